@@ -1,0 +1,298 @@
+// Package config reads, checks and compares a node's configuration.
+package config
+
+import (
+	"encoding/json"
+	"net/netip"
+	"time"
+)
+
+// The type of kubetend's own document.
+const (
+	APIVersion = "kubetend/v1"
+	Kind       = "NodeConfig"
+)
+
+// Config is everything that the operator asked for, with drop-ins merged,
+// defaults filled in and secret files read. Its JSON form is stored as the last
+// good config, so it holds secrets and must stay readable.
+type Config struct {
+	Node
+	Documents Documents `json:"documents,omitzero"`
+}
+
+// Documents are kubeadm's own documents as JSON. Each is nil unless given.
+type Documents struct {
+	Cluster   json.RawMessage `json:"cluster,omitempty"`
+	Kubelet   json.RawMessage `json:"kubelet,omitempty"`
+	KubeProxy json.RawMessage `json:"kubeProxy,omitempty"`
+}
+
+// Node is the NodeConfig document.
+type Node struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// The Kubernetes distribution to drive.
+	Distribution Distribution `json:"distribution,omitempty"`
+	// The Kubernetes version. Default: the bundle's, else the newest tested. It never moves by itself.
+	Version string `json:"version,omitempty"`
+	// The Node's name. Default: made from the host name, then kept for good.
+	Name string `json:"name,omitempty"`
+	// What the node does in its cluster.
+	Role Role `json:"role,omitempty"`
+	// Labels of the Node. One that leaves this map leaves the Node.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Annotations of the Node. One that leaves this map leaves the Node.
+	Annotations map[string]string `json:"annotations,omitempty"`
+	// Taints of the Node. One that leaves this list leaves the Node.
+	Taints []Taint `json:"taints,omitempty"`
+	// The node's address and the cluster's networks.
+	Network Network `json:"network,omitzero"`
+	// How clients reach the API server.
+	API API `json:"api,omitzero"`
+	// Settings of single Kubernetes components.
+	Components Components `json:"components,omitzero"`
+	// How Secrets are stored.
+	Secrets Secrets `json:"secrets,omitzero"`
+	// The container runtime.
+	Runtime Runtime `json:"runtime,omitzero"`
+	// Mirrors and credentials by registry host, such as docker.io.
+	Registries map[string]Registry `json:"registries,omitempty"`
+	// The proxy for downloads and image pulls. Cluster traffic bypasses it.
+	Proxy Proxy `json:"proxy,omitzero"`
+	// Where programs and images come from.
+	Artifacts Artifacts `json:"artifacts,omitzero"`
+	// Host settings. Those left out are not touched.
+	Host Host `json:"host,omitzero"`
+	// The checks that run before the node starts.
+	Preflight Preflight `json:"preflight,omitzero"`
+	// The programs in hooks.d.
+	Hooks Hooks `json:"hooks,omitzero"`
+	// When a changed file takes effect.
+	Reload Reload `json:"reload,omitempty"`
+}
+
+// Distribution names a driver.
+type Distribution string
+
+// Kubeadm is stock Kubernetes, set up by kubeadm.
+const Kubeadm Distribution = "kubeadm"
+
+// Role is what a node does in its cluster.
+type Role string
+
+// The roles.
+const (
+	ControlPlane Role = "control-plane"
+	Worker       Role = "worker"
+)
+
+// Reload says when a changed file takes effect.
+type Reload string
+
+// The ways to reload.
+const (
+	// ReloadAuto follows every change of the files.
+	ReloadAuto Reload = "auto"
+	// ReloadManual waits for apply, up, SIGHUP or the daemon's next start.
+	ReloadManual Reload = "manual"
+)
+
+// Taint is a Kubernetes taint.
+type Taint struct {
+	Key   string `json:"key"`
+	Value string `json:"value,omitempty"`
+	// NoSchedule, PreferNoSchedule or NoExecute.
+	Effect string `json:"effect"`
+}
+
+// Network holds the node's address and the cluster's networks.
+type Network struct {
+	// An address, an interface or a CIDR. Default: the address on the default route.
+	Address string `json:"address,omitempty"`
+	// The pod networks, at most one for each IP family.
+	PodCIDRs []netip.Prefix `json:"podCIDRs,omitempty"`
+	// The Service networks, at most one for each IP family.
+	ServiceCIDRs []netip.Prefix `json:"serviceCIDRs,omitempty"`
+	// The cluster's DNS domain.
+	DNSDomain string `json:"dnsDomain,omitempty"`
+	// The pod network plugin. With none, you install one.
+	CNI CNI `json:"cni,omitempty"`
+}
+
+// CNI names a pod network.
+type CNI string
+
+// The pod networks.
+const (
+	CNIBridge CNI = "bridge"
+	CNINone   CNI = "none"
+)
+
+// API says how clients reach the API server.
+type API struct {
+	// The port on which this node's API server listens.
+	Port int `json:"port,omitempty"`
+	// Your own load balancer or VIP, as host:port. Default: a loopback proxy on each node.
+	Endpoint string `json:"endpoint,omitempty"`
+	// More names and addresses for the API server's certificate.
+	ExtraSANs []string `json:"extraSANs,omitempty"`
+}
+
+// Components holds the settings of single Kubernetes components.
+type Components struct {
+	APIServer         Component `json:"apiServer,omitzero"`
+	ControllerManager Component `json:"controllerManager,omitzero"`
+	Scheduler         Component `json:"scheduler,omitzero"`
+	Etcd              Component `json:"etcd,omitzero"`
+	Kubelet           Component `json:"kubelet,omitzero"`
+}
+
+// Component holds the settings of one Kubernetes component.
+type Component struct {
+	// Command-line flags by name, without the leading dashes.
+	Args map[string]string `json:"args,omitempty"`
+}
+
+// Secrets says how Secrets are stored.
+type Secrets struct {
+	// Encrypt Secrets in the datastore. Changing this rewrites those that exist.
+	EncryptAtRest bool `json:"encryptAtRest,omitempty"`
+}
+
+// Runtime selects the container runtime.
+type Runtime struct {
+	// The socket of a CRI runtime that the host runs, as unix:///path. Default: one that is found running, else kubetend runs its own.
+	Endpoint string `json:"endpoint,omitempty"`
+	// The runtime that kubetend runs when the host runs none. CRI-O must be installed already.
+	Start RuntimeKind `json:"start,omitempty"`
+}
+
+// RuntimeKind names a container runtime.
+type RuntimeKind string
+
+// The runtimes.
+const (
+	Containerd RuntimeKind = "containerd"
+	CRIO       RuntimeKind = "cri-o"
+)
+
+// Registry says how images of one registry are pulled.
+type Registry struct {
+	// Tried in order before the registry itself.
+	Mirrors []Mirror `json:"mirrors,omitempty"`
+	Access
+}
+
+// Mirror is a server that holds another registry's images.
+type Mirror struct {
+	// The mirror's http or https URL.
+	URL string `json:"url"`
+	Access
+}
+
+// Access is what it takes to talk to a registry or a mirror.
+type Access struct {
+	Username string `json:"username,omitempty"`
+	Password Secret `json:"password,omitempty"`
+	// A file that holds the password.
+	PasswordFile string `json:"passwordFile,omitempty"`
+	// A PEM file with the authority that signed the server's certificate.
+	CAFile string `json:"caFile,omitempty"`
+	// Accept any server certificate.
+	InsecureSkipVerify bool `json:"insecureSkipVerify,omitempty"`
+}
+
+// Proxy is the proxy for downloads and image pulls.
+type Proxy struct {
+	// The proxy's URL for plain HTTP. It may hold a password.
+	HTTP Secret `json:"http,omitempty"`
+	// A file that holds the URL for plain HTTP.
+	HTTPFile string `json:"httpFile,omitempty"`
+	// The proxy's URL for HTTPS. It may hold a password.
+	HTTPS Secret `json:"https,omitempty"`
+	// A file that holds the URL for HTTPS.
+	HTTPSFile string `json:"httpsFile,omitempty"`
+	// More hosts, domains and CIDRs to reach directly. The cluster's own are always added.
+	NoProxy []string `json:"noProxy,omitempty"`
+}
+
+// Artifacts says where programs and images come from.
+type Artifacts struct {
+	// An air-gap bundle. It is copied, so its medium can go afterwards.
+	Bundle string `json:"bundle,omitempty"`
+	// A server to try before the official release sites, with each site's files under its host name.
+	Mirror string `json:"mirror,omitempty"`
+	// SHA-256 digests by file name. They replace the publishers' checksum files.
+	Digests map[string]string `json:"digests,omitempty"`
+}
+
+// Host holds the host settings that kubetend applies at every boot.
+type Host struct {
+	// The host name to set.
+	Hostname string `json:"hostname,omitempty"`
+	// The management interface to bring up.
+	Interface Interface `json:"interface,omitzero"`
+	// The host's resolver.
+	DNS DNS `json:"dns,omitzero"`
+	// What must be there before any state is read.
+	WaitFor WaitFor `json:"waitFor,omitzero"`
+	// More kernel modules to load.
+	Modules []string `json:"modules,omitempty"`
+	// More sysctls to set, by dotted name.
+	Sysctls map[string]string `json:"sysctls,omitempty"`
+}
+
+// Interface is a statically configured network interface.
+type Interface struct {
+	Name string `json:"name,omitempty"`
+	// The address with its prefix length, such as 192.0.2.10/24.
+	Address netip.Prefix `json:"address,omitzero"`
+	// The default route's next hop.
+	Gateway netip.Addr `json:"gateway,omitzero"`
+}
+
+// DNS is the host's resolver.
+type DNS struct {
+	Servers []netip.Addr `json:"servers,omitempty"`
+	Search  []string     `json:"search,omitempty"`
+}
+
+// WaitFor lists what must be there before any state is read.
+type WaitFor struct {
+	// Folders that must be mount points.
+	Mounts []string `json:"mounts,omitempty"`
+	// Files or folders that must exist.
+	Paths []string `json:"paths,omitempty"`
+}
+
+// Preflight tunes the checks that run before the node starts.
+type Preflight struct {
+	// Checks whose errors count as warnings, by name.
+	Waive []string `json:"waive,omitempty"`
+}
+
+// Hooks tunes the programs in hooks.d.
+type Hooks struct {
+	// How long each hook may run, such as 90s.
+	Timeout Duration `json:"timeout,omitempty"`
+}
+
+// Secret is text that must stay out of logs and messages. Printing one shows a
+// placeholder; convert it to a string to use it.
+type Secret string
+
+func (Secret) String() string { return "(hidden)" }
+
+// Duration is a time span written as 90s or 5m.
+type Duration time.Duration
+
+// MarshalText implements [encoding.TextMarshaler].
+func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	*d = Duration(parsed)
+	return err
+}

@@ -1,0 +1,33 @@
+// Package layout names the places that kubetend uses on a host. They are part
+// of its public surface.
+package layout
+
+// What the operator writes.
+const (
+	ConfigDir  = "/etc/kubetend"
+	ConfigFile = ConfigDir + "/node.yaml"
+	DropInDir  = ConfigFile + ".d"
+	HooksDir   = ConfigDir + "/hooks.d"
+)
+
+// What kubetend keeps across boots.
+const (
+	StateDir       = "/var/lib/kubetend"
+	StateFile      = StateDir + "/state.json"
+	BreakpointFile = StateDir + "/breakpoints.json"
+	ArtifactDir    = StateDir + "/artifacts"
+	LogDir         = "/var/log/kubetend"
+
+	// AsideDir receives data that would otherwise be destroyed. It lies outside
+	// StateDir so that it outlives a reset.
+	AsideDir = "/var/lib/kubetend-aside"
+)
+
+// What lasts for one boot.
+const (
+	RunDir      = "/run/kubetend"
+	Socket      = RunDir + "/control.sock"
+	LockFile    = RunDir + "/daemon.lock"
+	PIDFile     = RunDir + "/daemon.pid"
+	ChildrenDir = RunDir + "/children"
+)
