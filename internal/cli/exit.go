@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"errors"
+)
+
+// The exit statuses.
+const (
+	exitOK       = 0
+	exitFailed   = 1
+	exitUsage    = 2
+	exitNotReady = 3
+)
+
+// usageError marks bad usage or a bad config.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+// notReadyError marks a node that is not ready, or not yet.
+type notReadyError struct{ error }
+
+func (e notReadyError) Unwrap() error { return e.error }
+
+func exitStatus(err error) int {
+	switch {
+	case errors.As(err, new(usageError)):
+		return exitUsage
+	case errors.As(err, new(notReadyError)):
+		return exitNotReady
+	default:
+		return exitFailed
+	}
+}

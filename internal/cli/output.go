@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/terminal"
+)
+
+// format is the value of --output.
+type format string
+
+const (
+	textFormat format = "text"
+	jsonFormat format = "json"
+)
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "format" }
+
+func (f *format) Set(value string) error {
+	if format(value) != textFormat && format(value) != jsonFormat {
+		return errors.New("use text or json")
+	}
+	*f = format(value)
+	return nil
+}
+
+// print writes a command's result: value as JSON, or what text writes, with
+// control characters made harmless.
+func (a *app) print(value any, text func(w io.Writer)) error {
+	a.printed = true
+	if a.format == jsonFormat {
+		encoder := json.NewEncoder(a.stdout)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+	var b strings.Builder
+	text(&b)
+	_, err := io.WriteString(a.stdout, terminal.Plain(b.String()))
+	return err
+}
+
+// failure is the JSON form of an error.
+type failure struct {
+	Error    string       `json:"error"`
+	Problems problem.List `json:"problems,omitempty"`
+}
+
+// report explains err on standard error. A script that asked for JSON gets an
+// object too, unless the command has printed its own.
+func (a *app) report(err error) {
+	var problems problem.List
+	if errors.As(err, new(*problem.Problem)) {
+		problems = problem.From(err, "", "")
+	}
+	var b strings.Builder
+	if len(problems) == 0 {
+		fmt.Fprintf(&b, "error: %v\n", err)
+	}
+	writeProblems(&b, problems)
+	fmt.Fprint(a.stderr, terminal.Plain(b.String()))
+
+	if a.format == jsonFormat && !a.printed {
+		// The exit status already reports a failure, and there is nowhere to report another.
+		_ = a.print(failure{Error: err.Error(), Problems: problems}, nil)
+	}
+}
+
+func writeProblems(w io.Writer, problems problem.List) {
+	for _, p := range problems {
+		fmt.Fprintf(w, "%s: %s [%s]\n", p.Severity, p.Message, p.Code)
+		for line := range strings.Lines(p.Evidence) {
+			fmt.Fprintf(w, "  | %s\n", strings.TrimRight(line, "\n"))
+		}
+		if p.Remedy != "" {
+			fmt.Fprintf(w, "  fix: %s\n", p.Remedy)
+		}
+	}
+}
