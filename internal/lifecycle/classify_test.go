@@ -1,0 +1,35 @@
+package lifecycle
+
+import "testing"
+
+func TestClassify(t *testing.T) {
+	running := Observed{Standing: Member, Settled: true}
+	for name, c := range map[string]struct {
+		want   Desired
+		have   Observed
+		action Action
+	}{
+		"empty host":                         {Desired{}, Observed{Standing: Fresh}, DoInit},
+		"empty host, invalid config":         {Desired{Unknown: true}, Observed{Standing: Fresh}, Refuse},
+		"first boot was cut":                 {Desired{}, Observed{Standing: Partial, Pending: DoInit}, Resume},
+		"first boot, config since put right": {Desired{}, Observed{Standing: Partial, Pending: DoInit, PendingOutdated: true}, Abandon},
+		"first boot was abandoned":           {Desired{}, Observed{Standing: Partial}, DoInit},
+		"someone else's node":                {Desired{}, Observed{Standing: Foreign}, Refuse},
+		"later boot":                         {Desired{}, Observed{Standing: Member}, DoStart},
+		"all is well":                        {Desired{}, running, Nothing},
+		"new label":                          {Desired{Difference: Live}, running, DoUpdate},
+		"new flag":                           {Desired{Difference: NeedsRestart}, running, DoReconfigure},
+		"new flag on a broken node":          {Desired{Difference: NeedsRestart}, Observed{Standing: Member}, DoReconfigure},
+		"restart":                            {Desired{Restart: true}, running, DoRestart},
+		"restart with a new label":           {Desired{Restart: true, Difference: Live}, running, DoReconfigure},
+		"boot while stopped":                 {Desired{Stopped: true}, Observed{Standing: Member}, DoStop},
+		"new flag while stopped":             {Desired{Stopped: true, Difference: NeedsRestart}, running, Nothing},
+		"stop holds a pending restart":       {Desired{Stopped: true}, Observed{Standing: Member, Pending: DoRestart}, DoStop},
+		"reset overrules what is pending":    {Desired{Reset: true}, Observed{Standing: Partial, Pending: DoInit}, DoReset},
+		"reset was cut":                      {Desired{Stopped: true}, Observed{Standing: Member, Pending: DoReset, PendingOutdated: true}, Resume},
+	} {
+		if got := Classify(c.want, c.have); got != c.action {
+			t.Errorf("%s: got %q, want %q", name, got, c.action)
+		}
+	}
+}

@@ -1,0 +1,195 @@
+package operation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// StepFailed is the code of a step's failure that has none of its own.
+const StepFailed problem.Code = "step-failed"
+
+// Runner runs one operation at a time.
+type Runner struct {
+	Journal     Journal
+	Breakpoints Breakpoints
+	Publish     func(event.Event)
+	// GiveWay is done when another request should have the node. Unlike
+	// cancelling, it lets an unbroken step finish.
+	GiveWay context.Context
+}
+
+// Run starts op, or resumes it if record is from an earlier run. It returns
+// nil, ErrInterrupted, an *UndoneError, or a failure that leaves op pending.
+func (r Runner) Run(ctx context.Context, op Operation, record Record) error {
+	return r.begin(op, record).report(func(x *run) error {
+		if x.record.Undoing {
+			return x.undo(ctx)
+		}
+		return x.forward(ctx)
+	})
+}
+
+// Abandon takes a pending operation out of the journal, undoing it unless it is
+// past its point of no return.
+func (r Runner) Abandon(ctx context.Context, op Operation, record Record) error {
+	x := r.begin(op, record)
+	x.publish(event.Event{Type: event.Notice, Message: "giving up the unfinished " + op.Name + ": the config has changed"})
+	if x.record.pastReturn(op) {
+		return r.Journal.Finish(nil)
+	}
+	x.record.Undoing, x.record.Cause = true, nil
+	return x.undo(ctx)
+}
+
+// run is one pass over an operation.
+type run struct {
+	Runner
+	op     Operation
+	record Record
+}
+
+func (r Runner) begin(op Operation, record Record) *run {
+	record.Name = op.Name
+	record.Begun, record.Done = slices.Clone(record.Begun), slices.Clone(record.Done)
+	return &run{Runner: r, op: op, record: record}
+}
+
+func (x *run) report(pass func(*run) error) error {
+	x.publish(event.Event{Type: event.OperationStarted, Steps: x.op.StepNames()})
+	start := time.Now()
+	err := pass(x)
+	end := event.Event{Type: event.OperationDone, Seconds: time.Since(start).Seconds()}
+	if err != nil {
+		end.Type, end.Message = event.OperationFailed, err.Error()
+	}
+	x.publish(end)
+	return err
+}
+
+func (x *run) forward(ctx context.Context) error {
+	for _, step := range x.op.Steps {
+		if slices.Contains(x.record.Done, step.Name) && !step.Volatile {
+			x.publish(event.Event{Type: event.StepSkipped, Step: step.Name})
+			continue
+		}
+		err := x.step(ctx, step)
+		if err == nil {
+			continue
+		}
+		if errors.Is(err, ErrInterrupted) {
+			return err
+		}
+		cause := problem.From(fmt.Errorf("%s: %w", step.Name, err), StepFailed, "see 'kubetend logs' for what led to it")
+		if x.op.Transient || x.record.pastReturn(x.op) || errors.As(err, new(laterError)) {
+			return cause
+		}
+		x.record.Undoing, x.record.Cause = true, cause
+		return x.undo(ctx)
+	}
+	if x.op.Transient {
+		return nil
+	}
+	return x.Journal.Finish(nil)
+}
+
+func (x *run) step(ctx context.Context, step Step) error {
+	yielding, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(x.GiveWay, cancel)()
+	if !step.Unbroken {
+		ctx = yielding
+	}
+
+	if err := x.pass(yielding, Point{Operation: x.op.Name, Step: step.Name}); err != nil {
+		return err
+	}
+	if err := x.note(&x.record.Begun, step); err != nil {
+		return err
+	}
+	x.publish(event.Event{Type: event.StepStarted, Step: step.Name})
+	start := time.Now()
+	err := step.Do(ctx, func(text string) {
+		x.publish(event.Event{Type: event.StepProgress, Step: step.Name, Message: text})
+	})
+	end := event.Event{Type: event.StepDone, Step: step.Name, Seconds: time.Since(start).Seconds()}
+	if err != nil {
+		if ctx.Err() != nil {
+			err = ErrInterrupted
+		}
+		end.Type, end.Message = event.StepFailed, err.Error()
+	}
+	x.publish(end)
+	if err != nil {
+		return err
+	}
+
+	// This point lies between the work and its record: the worst place to be cut.
+	held := x.hold(yielding, Point{Operation: x.op.Name, Step: step.Name, After: true})
+	return errors.Join(x.note(&x.record.Done, step), held)
+}
+
+// pass decides whether a step may begin.
+func (x *run) pass(ctx context.Context, at Point) error {
+	if ctx.Err() != nil || x.GiveWay.Err() != nil {
+		return ErrInterrupted
+	}
+	return x.hold(ctx, at)
+}
+
+func (x *run) hold(ctx context.Context, at Point) error {
+	err := x.Breakpoints.hold(ctx, at, func() {
+		x.publish(event.Event{Type: event.Held, Step: at.Step, Message: at.String()})
+	})
+	if err != nil && ctx.Err() != nil {
+		return ErrInterrupted
+	}
+	return Later(err)
+}
+
+// note adds a step to one of the record's lists.
+func (x *run) note(list *[]string, step Step) error {
+	if x.op.Transient || slices.Contains(*list, step.Name) {
+		return nil
+	}
+	*list = append(*list, step.Name)
+	return Later(x.Journal.Save(x.record))
+}
+
+// undo takes back the steps that were begun, last first. It does not give way:
+// whatever comes next needs it finished.
+func (x *run) undo(ctx context.Context) error {
+	if err := x.Journal.Save(x.record); err != nil {
+		return err
+	}
+	for _, step := range slices.Backward(x.op.Steps) {
+		if step.Undo == nil || !slices.Contains(x.record.Begun, step.Name) {
+			continue
+		}
+		if err := step.Undo(ctx); ctx.Err() != nil {
+			return ErrInterrupted
+		} else if err != nil {
+			failure := problem.From(fmt.Errorf("undo %s: %w", step.Name, err), StepFailed, "remove the cause; the undo is tried again")
+			return slices.Concat(x.record.Cause, failure)
+		}
+		x.record.Begun = slices.DeleteFunc(slices.Clone(x.record.Begun), func(name string) bool { return name == step.Name })
+		if err := x.Journal.Save(x.record); err != nil {
+			return err
+		}
+		x.publish(event.Event{Type: event.StepUndone, Step: step.Name})
+	}
+	if err := x.Journal.Finish(x.record.Cause); err != nil || x.record.Cause == nil {
+		return err
+	}
+	return &UndoneError{x.record.Cause}
+}
+
+func (x *run) publish(e event.Event) {
+	e.Operation = x.op.Name
+	x.Publish(e)
+}
