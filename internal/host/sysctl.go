@@ -1,0 +1,130 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	ipv4Forwarding = "net.ipv4.ip_forward"
+	ipv6Forwarding = "net.ipv6.conf.all.forwarding"
+)
+
+// ForwardingSysctl names the sysctl that lets the host route for cidr's family.
+func ForwardingSysctl(cidr netip.Prefix) string {
+	if cidr.Addr().Is4() {
+		return ipv4Forwarding
+	}
+	return ipv6Forwarding
+}
+
+// BridgeSysctl names the sysctl that sends bridged packets of cidr's family
+// through the packet filter, and so lets Services work between pods.
+func BridgeSysctl(cidr netip.Prefix) string {
+	if cidr.Addr().Is4() {
+		return "net.bridge.bridge-nf-call-iptables"
+	}
+	return "net.bridge.bridge-nf-call-ip6tables"
+}
+
+// Sysctl reads a sysctl. The fields of its value are separated by one space.
+func Sysctl(name string) (string, error) {
+	path, err := sysctlPath(name)
+	if err != nil {
+		return "", err
+	}
+	value, err := os.ReadFile(path)
+	return singleSpaced(string(value)), err
+}
+
+// setSysctls sets what the pod networks need and then what the user asked for,
+// whose values win.
+func setSysctls(podCIDRs []netip.Prefix, configured map[string]string) []error {
+	var errs []error
+	need := func(name, value string) {
+		if _, overridden := configured[name]; !overridden {
+			errs = append(errs, setSysctl(name, value))
+		}
+	}
+	for _, cidr := range podCIDRs {
+		if cidr.Addr().Is6() {
+			for _, name := range acceptRASysctls() {
+				need(name, "2")
+			}
+		}
+		need(ForwardingSysctl(cidr), "1")
+		if _, err := Sysctl(BridgeSysctl(cidr)); !absent(err) { // preflight reports a missing module
+			need(BridgeSysctl(cidr), "1")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(configured)) {
+		errs = append(errs, setSysctl(name, configured[name]))
+	}
+	return errs
+}
+
+// acceptRASysctls names the accept_ra of each link that would lose its default
+// route when IPv6 forwarding is turned on. Links to containers are left out: a
+// pod must not become the host's router.
+func acceptRASysctls() []string {
+	if forwarding, _ := Sysctl(ipv6Forwarding); forwarding != "0" {
+		return nil
+	}
+	links, _ := os.ReadDir("/proc/sys/net/ipv6/conf") // without it, forwarding fails and is reported
+	var names []string
+	for _, entry := range links {
+		link := entry.Name()
+		if link == "all" || link == "default" || link == "lo" || PodLink(link) || guestLink(link) {
+			continue
+		}
+		name := "net.ipv6.conf." + swapSeparators(link) + ".accept_ra"
+		if value, _ := Sysctl(name); value == "1" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func setSysctl(name, value string) error {
+	if current, err := Sysctl(name); err == nil && current == singleSpaced(value) {
+		return nil
+	}
+	path, err := sysctlPath(name)
+	if err != nil {
+		return err
+	}
+	if err := overwrite(path, []byte(value+"\n")); err != nil {
+		return fmt.Errorf("set the sysctl %s to %q: %w", name, value, err)
+	}
+	return nil
+}
+
+// sysctlPath follows sysctl.d(5): in a dotted name, a slash stands for a dot
+// that is part of a link's name.
+func sysctlPath(name string) (string, error) {
+	path := swapSeparators(name)
+	if !filepath.IsLocal(path) || filepath.Clean(path) != path {
+		return "", fmt.Errorf("%q is not the name of a sysctl", name)
+	}
+	return "/proc/sys/" + path, nil
+}
+
+func swapSeparators(s string) string { return strings.NewReplacer(".", "/", "/", ".").Replace(s) }
+
+func singleSpaced(s string) string { return strings.Join(strings.Fields(s), " ") }
+
+// overwrite is for existing files that cannot be replaced by a rename.
+func overwrite(path string, data []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC|os.O_SYNC, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	return errors.Join(err, f.Close())
+}

@@ -1,0 +1,72 @@
+package podnet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/userdata"
+
+	"github.com/kubetend/kubetend/internal/host"
+)
+
+// removePortMaps removes portmap's rules for this network from both of its
+// backends. What it shares between networks goes only with the last mapping.
+func removePortMaps(ctx context.Context, containers map[string]bool) error {
+	tables, err := tablesNamed("cni_hostport")
+	errs := []error{err}
+	for _, table := range tables {
+		errs = append(errs, removeNFTPortMaps(table, containers))
+	}
+	for _, program := range []string{"iptables", "ip6tables"} {
+		if _, ok := host.Program(program + "-save"); ok {
+			errs = append(errs, pruneIPTables(ctx, program, portMapChains))
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("remove the rules for host ports: %w", err)
+	}
+	return nil
+}
+
+// portMapChains finds each pod's chain by the comment on the rule that leads to it.
+func portMapChains(t iptablesTable) map[string]bool {
+	const dispatch = "CNI-HOSTPORT-DNAT"
+	doomed, shared := map[string]bool{}, false
+	for _, rule := range t.rules {
+		switch {
+		case rule.chain != dispatch:
+		case strings.Contains(rule.spec, `dnat name: \"`+networkName+`\"`):
+			doomed[rule.target] = true
+		default:
+			shared = true
+		}
+	}
+	for _, chain := range []string{dispatch, "CNI-HOSTPORT-SETMARK", "CNI-HOSTPORT-MASQ"} {
+		doomed[chain] = !shared
+	}
+	return doomed
+}
+
+// removeNFTPortMaps finds rules by their comment, which is the container's ID.
+func removeNFTPortMaps(table *nftables.Table, containers map[string]bool) error {
+	shared := false
+	for _, name := range []string{"hostports", "hostip_hostports", "masquerading"} {
+		left, err := removeRules(&nftables.Chain{Table: table, Name: name}, func(rule *nftables.Rule) bool {
+			comment, _ := userdata.GetString(rule.UserData, userdata.TypeComment)
+			return containers[comment]
+		})
+		if err != nil {
+			return err
+		}
+		shared = shared || left > 0
+	}
+	if shared {
+		return nil
+	}
+	conn := new(nftables.Conn)
+	conn.DelTable(table)
+	return conn.Flush()
+}
