@@ -1,0 +1,105 @@
+// Package artifact gets the programs and images that a node runs: into the
+// node's store, or into a bundle for a node that has no network.
+package artifact
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/download"
+	"github.com/kubetend/kubetend/internal/release"
+)
+
+// component is something that its makers publish as one file: a program, or a
+// gzipped tar of programs. In its templates, {version} is v1.2.3 and {number} is 1.2.3.
+type component struct {
+	name    string
+	version string
+	// url and checksum are templates. The latter is a name in the former's folder.
+	url, checksum string
+	// local is the template of a pattern that finds the file in a folder.
+	local string
+
+	// archiveDir is where a tar keeps its programs. It is empty for a bare program.
+	archiveDir string
+	// programs must all be there. Others in a tar are taken only with takeAll.
+	programs []string
+	takeAll  bool
+}
+
+// The components of the kubeadm distribution.
+const (
+	kubeadm = "kubeadm"
+	kubelet = "kubelet"
+	kubectl = "kubectl"
+)
+
+func kubernetesProgram(name, version string) component {
+	return component{
+		name: name, version: version,
+		url:      "https://dl.k8s.io/release/{version}/bin/linux/{arch}/" + name,
+		checksum: name + ".sha256",
+		local:    name,
+		programs: []string{name},
+	}
+}
+
+func kubernetesComponents(version string) []component {
+	return []component{kubernetesProgram(kubeadm, version), kubernetesProgram(kubelet, version), kubernetesProgram(kubectl, version)}
+}
+
+func runtimeComponents() []component {
+	return []component{{
+		name: "containerd", version: release.Containerd,
+		// The static build does not depend on the host's C library.
+		url:        "https://github.com/containerd/containerd/releases/download/{version}/containerd-static-{number}-linux-{arch}.tar.gz",
+		checksum:   "containerd-static-{number}-linux-{arch}.tar.gz.sha256sum",
+		local:      "containerd-*-linux-{arch}.tar.gz",
+		archiveDir: "bin",
+		programs:   []string{"containerd", "containerd-shim-runc-v2", "ctr"},
+	}, {
+		name: "runc", version: release.Runc,
+		url:      "https://github.com/opencontainers/runc/releases/download/{version}/runc.{arch}",
+		checksum: "runc.sha256sum",
+		local:    "runc.{arch}",
+		programs: []string{"runc"},
+	}}
+}
+
+func cniComponents() []component {
+	return []component{{
+		name: "cni-plugins", version: release.CNIPlugins,
+		url:        "https://github.com/containernetworking/plugins/releases/download/{version}/cni-plugins-linux-{arch}-{version}.tgz",
+		checksum:   "cni-plugins-linux-{arch}-{version}.tgz.sha256",
+		local:      "cni-plugins-linux-{arch}-*.tgz",
+		archiveDir: ".",
+		programs:   []string{"bridge", "host-local", "loopback", "portmap"},
+		takeAll:    true,
+	}}
+}
+
+func (c component) expand(template, arch string) string {
+	return strings.NewReplacer("{version}", c.version, "{number}", strings.TrimPrefix(c.version, "v"), "{arch}", arch).Replace(template)
+}
+
+// fileName is the name under which the component is published.
+func (c component) fileName(arch string) string { return path.Base(c.expand(c.url, arch)) }
+
+func (c component) published(arch string, digests map[string]string) download.File {
+	url, name := c.expand(c.url, arch), c.fileName(arch)
+	return download.File{URL: url, ChecksumURL: strings.TrimSuffix(url, name) + c.expand(c.checksum, arch), SHA256: digests[name]}
+}
+
+// Versions become parts of paths and URLs.
+var fullVersion = regexp.MustCompile(`^v\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]{1,40})?$`)
+
+// ParseVersion returns a Kubernetes version with its leading v.
+func ParseVersion(text string) (string, error) {
+	version := "v" + strings.TrimPrefix(text, "v")
+	if !fullVersion.MatchString(version) {
+		return "", fmt.Errorf("%.60q is not a version such as %s", text, release.NewestKubernetes)
+	}
+	return version, nil
+}

@@ -1,0 +1,158 @@
+package artifact
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/ociarchive"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// CodeIncomplete is the problem of a bundle whose parts could not all be had.
+const CodeIncomplete problem.Code = "bundle-incomplete"
+
+// gatherFromFolder reports everything that is missing or wrong at once, since
+// each try may mean another walk to the air gap.
+func (d *draft) gatherFromFolder(ctx context.Context) error {
+	if _, err := os.ReadDir(d.From); err != nil {
+		return err
+	}
+	required, err := d.askLocalKubeadm(ctx)
+	faults := []error{err}
+	for _, c := range kubernetesComponents(d.Version) {
+		faults = append(faults, d.addLocal(c))
+	}
+	if !d.WithoutRuntime {
+		faults = append(faults, d.addOptional(runtimeComponents()), d.addOptional(cniComponents()))
+	}
+	faults = append(faults, d.addArchives())
+	wanted, err := d.wantedImages(required)
+	faults = append(faults, err)
+	for _, name := range wanted {
+		if _, ok := d.images[name]; !ok {
+			faults = append(faults, fmt.Errorf("image %s is missing from images/*.tar", name))
+		}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if err := errors.Join(faults...); err != nil {
+		return &problem.Problem{
+			Code: CodeIncomplete, Severity: problem.Error,
+			Message:  "cannot make a bundle from " + d.From,
+			Evidence: err.Error(),
+			Remedy:   "Add or replace these in the folder, or leave out --from to download everything.",
+		}
+	}
+	return nil
+}
+
+// askLocalKubeadm settles the version and returns the required images.
+func (d *draft) askLocalKubeadm(ctx context.Context) ([]string, error) {
+	name := kubeadm
+	if d.Arch != runtime.GOARCH {
+		name += "." + runtime.GOARCH
+	}
+	k, err := newLocalKubeadm(filepath.Join(d.From, name), d.work)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("the required images are unknown without %s, a kubeadm of the same version that runs on this machine", name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	version, err := k.version(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if d.Version != "" && d.Version != version {
+		return nil, fmt.Errorf("%s is %s, not %s", name, version, d.Version)
+	}
+	d.Version = version
+	return k.images(ctx, version, d.Config.Documents.Cluster)
+}
+
+// addOptional adds components that are of use only together: all, or none.
+func (d *draft) addOptional(group []component) error {
+	var faults []error
+	var names []string
+	absent := 0
+	for _, c := range group {
+		c.version = "" // the folder decides
+		err := d.addLocal(c)
+		if errors.Is(err, errAbsent) {
+			absent++
+		}
+		faults, names = append(faults, err), append(names, c.name)
+	}
+	if absent == len(group) {
+		d.Progress(fmt.Sprintf("no %s in %s: the host must have its own", strings.Join(names, " or "), d.From))
+		return nil
+	}
+	return errors.Join(faults...)
+}
+
+var (
+	errAbsent     = errors.New("is missing")
+	versionInName = regexp.MustCompile(`\d+\.\d+\.\d+(-(alpha|beta|rc)[.\d]*\d)?`)
+)
+
+func (d *draft) addLocal(c component) error {
+	pattern := c.expand(c.local, d.Arch)
+	names, err := fs.Glob(os.DirFS(d.From), pattern)
+	switch {
+	case err != nil:
+		return err
+	case len(names) == 0:
+		return fmt.Errorf("%s %w", pattern, errAbsent)
+	case len(names) > 1:
+		return fmt.Errorf("keep only one of %s", strings.Join(names, ", "))
+	}
+	if number := versionInName.FindString(names[0]); number != "" {
+		c.version = "v" + number
+	}
+	return d.addFile(c, filepath.Join(d.From, names[0]))
+}
+
+func (d *draft) addArchives() error {
+	names, err := fs.Glob(os.DirFS(d.From), "images/*.tar")
+	faults := []error{err}
+	// macOS leaves a ._ file beside each that it copies.
+	for _, name := range slices.DeleteFunc(names, func(n string) bool { return strings.HasPrefix(n, "images/.") }) {
+		if err := d.addArchive(filepath.Join(d.From, name)); err != nil {
+			faults = append(faults, fmt.Errorf("%s: %w", name, err))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func (d *draft) addArchive(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	d.archives = append(d.archives, f)
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	images, err := ociarchive.Read(io.NewSectionReader(f, 0, info.Size()), d.Arch)
+	if err != nil {
+		return err
+	}
+	for _, image := range images {
+		if earlier, ok := d.images[image.Name]; ok && earlier.ID() != image.ID() {
+			return fmt.Errorf("another image is also named %s", image.Name)
+		}
+		d.images[image.Name] = image
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+package artifact
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/download"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// CodeMismatch is the problem of a bundle that was made for another node.
+const CodeMismatch problem.Code = "bundle-mismatch"
+
+// bundleCopy is the store's copy of one version's bundle. It stays after its
+// programs are installed, so that a damaged one heals in an air gap.
+type bundleCopy struct {
+	Manifest bundle.Manifest `json:"manifest"`
+	// Origins are the paths from which a bundle of this version was copied.
+	Origins []string `json:"origins"`
+
+	dir string
+}
+
+func (s *Store) bundleCopy(version string) *bundleCopy {
+	dir := filepath.Join(s.dir, version, "bundle")
+	b := readRecord[bundleCopy](dir + ".json")
+	b.dir = dir
+	return &b
+}
+
+// path goes by digest, so that the next bundle overwrites nothing of this one.
+func (b *bundleCopy) path(f bundle.File) string {
+	return filepath.Join(b.dir, f.SHA256+"-"+f.Name)
+}
+
+func (b *bundleCopy) has(f bundle.File) bool {
+	info, err := os.Stat(b.path(f))
+	return err == nil && info.Mode().IsRegular() && info.Size() == f.Size
+}
+
+func (b *bundleCopy) holds(m bundle.Manifest) bool {
+	return b.Manifest.Equal(m) && !slices.ContainsFunc(m.Files, func(f bundle.File) bool { return !b.has(f) })
+}
+
+// refresh copies in the requested bundle, unless that has been done.
+func (b *bundleCopy) refresh(ctx context.Context, req Request) error {
+	if req.Bundle == "" {
+		return nil
+	}
+	origin := filepath.Clean(req.Bundle)
+	known := slices.Contains(b.Origins, origin)
+	if _, err := os.Stat(origin); known && errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	r, err := bundle.Open(origin)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	if err := checkFit(r.Manifest, req); err != nil {
+		return err
+	}
+	if !b.holds(r.Manifest) {
+		if err := b.copyFiles(ctx, r, req.Progress); err != nil {
+			return err
+		}
+	}
+	b.Manifest = r.Manifest
+	if !known {
+		b.Origins = append(b.Origins, origin)
+	}
+	if err := writeRecord(b.dir+".json", b); err != nil {
+		return err
+	}
+	return b.keepOnly(b.Manifest.Files)
+}
+
+func checkFit(m bundle.Manifest, req Request) error {
+	holds := fmt.Sprintf("%s %s for %s", m.Distribution, m.Version, m.Arch)
+	needs := fmt.Sprintf("%s %s for %s", config.Kubeadm, req.Version, runtime.GOARCH)
+	p := &problem.Problem{Code: CodeMismatch, Severity: problem.Error}
+	if holds != needs {
+		p.Message = fmt.Sprintf("the bundle %s holds %s, but this node needs %s", req.Bundle, holds, needs)
+		p.Remedy = fmt.Sprintf("Make one with 'kubetend bundle create --version %s --arch %s'.", req.Version, runtime.GOARCH)
+		return p
+	}
+	for _, f := range m.Files {
+		if err := checkPin(req.Digests, f.Name, f.SHA256); err != nil {
+			p.Message = fmt.Sprintf("in the bundle %s, %v", req.Bundle, err)
+			p.Remedy = "Correct artifacts.digests, or use the bundle that it was written for."
+			return p
+		}
+	}
+	return nil
+}
+
+func (b *bundleCopy) copyFiles(ctx context.Context, r *bundle.Reader, progress func(string)) error {
+	// What earlier tries left would otherwise fill the disk.
+	if err := b.keepOnly(slices.Concat(b.Manifest.Files, r.Manifest.Files)); err != nil {
+		return err
+	}
+	meter := &download.Meter{Name: "bundle", Report: progress}
+	for _, f := range r.Manifest.Files {
+		meter.Total += f.Size
+	}
+	return r.Each(ctx, func(f bundle.File, content io.Reader) error {
+		content = io.TeeReader(content, meter)
+		if b.has(f) {
+			_, err := io.Copy(io.Discard, content)
+			return err
+		}
+		return durable.WriteFrom(b.path(f), content, 0o644)
+	})
+}
+
+func (b *bundleCopy) keepOnly(files []bundle.File) error {
+	return sweep(b.dir, func(name string) bool {
+		return !slices.ContainsFunc(files, func(f bundle.File) bool { return filepath.Base(b.path(f)) == name })
+	})
+}
+
+var errDamagedCopy = errors.New("the copy of the bundle is damaged")
+
+// verify removes every file of the copy that has rotted, if f has.
+func (b *bundleCopy) verify(f bundle.File) error {
+	if b.intact(f) {
+		return nil
+	}
+	if err := b.keepOnly(slices.DeleteFunc(slices.Clone(b.Manifest.Files), func(f bundle.File) bool { return !b.intact(f) })); err != nil {
+		return err
+	}
+	return fmt.Errorf("%s: %w", f.Name, errDamagedCopy)
+}
+
+func (b *bundleCopy) intact(f bundle.File) bool {
+	sum, _, err := download.Measure(b.path(f))
+	return err == nil && sum == f.SHA256
+}

@@ -1,0 +1,128 @@
+package artifact
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/kubetend/kubetend/internal/download"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// receipt records an installed component: the published file that it came from,
+// and the size of each of its programs.
+type receipt struct {
+	Version string           `json:"version,omitempty"`
+	Name    string           `json:"name"`
+	SHA256  string           `json:"sha256"`
+	Sizes   map[string]int64 `json:"sizes"`
+}
+
+func (r receipt) intact(bin string) bool {
+	for name, size := range r.Sizes {
+		info, err := os.Stat(filepath.Join(bin, name))
+		if err != nil || !info.Mode().IsRegular() || info.Mode()&0o100 == 0 || info.Size() != size {
+			return false
+		}
+	}
+	return len(r.Sizes) > 0
+}
+
+type installer struct {
+	Request
+
+	copied *bundleCopy
+}
+
+// ensure installs components in dir and returns the folder of their programs.
+func (in installer) ensure(ctx context.Context, dir string, components []component) (string, error) {
+	for _, c := range components {
+		if err := in.ensureOne(ctx, slot{c, dir}); err != nil {
+			return "", err
+		}
+	}
+	return slot{dir: dir}.bin(), nil
+}
+
+func (in installer) ensureOne(ctx context.Context, s slot) error {
+	have := readRecord[receipt](s.receiptPath())
+	usable := have.intact(s.bin()) && checkPin(in.Digests, have.Name, have.SHA256) == nil
+
+	f, bundled := in.copied.Manifest.File(s.name)
+	bundled = bundled && in.copied.has(f) && checkPin(in.Digests, f.Name, f.SHA256) == nil
+	switch {
+	case usable && (!bundled || f.SHA256 == have.SHA256):
+		return sweep(s.dir, func(name string) bool { return name == s.downloadName() })
+	case bundled:
+		if err := in.copied.verify(f); err != nil {
+			return err
+		}
+		in.Progress("installing " + s.name)
+		return s.install(in.copied.path(f), receipt{Version: f.Version, Name: f.Name, SHA256: f.SHA256})
+	}
+
+	// A repair brings back the version that was there, not today's default.
+	if fullVersion.MatchString(have.Version) {
+		s.version = have.Version
+	}
+	return in.download(ctx, s)
+}
+
+func (in installer) download(ctx context.Context, s slot) error {
+	client := download.Client{Transport: in.Transport, Mirror: in.Mirror, Progress: in.Progress}
+	file := filepath.Join(s.dir, s.downloadName())
+	sum, err := client.Fetch(ctx, s.published(runtime.GOARCH, in.Digests), file, 0o644)
+	if p, ok := errors.AsType[*problem.Problem](err); ok && len(in.copied.Manifest.Files) > 0 {
+		if _, declared := in.copied.Manifest.File(s.name); declared {
+			p.Remedy = fmt.Sprintf("The bundle's copy of %s is damaged. Supply the bundle again with 'kubetend up --bundle'.", s.name)
+		} else {
+			p.Remedy = fmt.Sprintf("The bundle has no %s. Make one that has, install it on the host, or give the node a network.", s.name)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.install(file, receipt{Version: s.version, Name: s.fileName(runtime.GOARCH), SHA256: sum}); err != nil {
+		return err
+	}
+	return os.Remove(file)
+}
+
+// slot is a component's place in the store.
+type slot struct {
+	component
+
+	dir string
+}
+
+func (s slot) bin() string          { return filepath.Join(s.dir, "bin") }
+func (s slot) receiptPath() string  { return filepath.Join(s.dir, s.name+".json") }
+func (s slot) downloadName() string { return s.name + ".download" }
+
+// install replaces each program by a rename, which one that is running survives.
+func (s slot) install(file string, r receipt) error {
+	// A first pass keeps a bad archive from replacing half of a good install.
+	if err := s.check(file, runtime.GOARCH); err != nil {
+		return fmt.Errorf("%s: %w", r.Name, err)
+	}
+	// Without sizes, the receipt keeps the version and vouches for nothing.
+	if err := errors.Join(sweep(s.dir, isTemporary), sweep(s.bin(), isTemporary), writeRecord(s.receiptPath(), r)); err != nil {
+		return err
+	}
+	r.Sizes = map[string]int64{}
+	err := s.eachProgram(file, runtime.GOARCH, func(name string, content io.Reader) error {
+		var counter download.Meter
+		err := durable.WriteFrom(filepath.Join(s.bin(), name), io.TeeReader(content, &counter), 0o755)
+		r.Sizes[name] = counter.Done
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("install %s: %w", r.Name, err)
+	}
+	return writeRecord(s.receiptPath(), r)
+}
