@@ -1,0 +1,49 @@
+# sudo resets PATH, and with it often the way to Go.
+export PATH := $(PATH):/usr/local/go/bin
+export CGO_ENABLED := 0
+# make looks programs up on its original PATH unless a shell runs them.
+SHELL := /bin/bash
+
+LAB_TESTS := ./internal/lab ./test/e2e
+ON_N1 := bin/lab exec n1 --
+
+.PHONY: build packages lab test e2e lint demo
+
+build:
+	go build -ldflags '-s -w' -o bin/ ./cmd/...
+
+packages:
+	tools/install-packages
+
+lab: packages build
+	bin/lab prepare
+
+test: lab
+	go test ./...
+	go test -tags lab -count=1 -p 1 -timeout 20m $(LAB_TESTS)
+
+e2e: lab
+	go test -tags lab,e2e -count=1 -p 1 -timeout 2h $(LAB_TESTS)
+
+bin/golangci-lint bin/deadcode: tools/lint/go.mod tools/lint/go.sum
+	go -C tools/lint build -buildvcs=false -ldflags '-s -w' -o ../../bin/ tool
+	touch bin/golangci-lint bin/deadcode
+
+# Only tests call labtest, so it is left out of deadcode's view.
+lint: bin/golangci-lint bin/deadcode
+	go vet -tags lab,e2e ./...
+	bin/golangci-lint run ./...
+	dead=$$(bin/deadcode $$(go list ./... | grep -v /labtest$$)) && { [ -z "$$dead" ] || { echo "$$dead"; false; }; }
+
+demo: lab
+	@$(ON_N1) true 2>/dev/null || { bin/lab down && bin/lab up; }
+	$(ON_N1) kubetend up --bundle /srv/bundles/v1.34.3.tar
+	$(ON_N1) kubectl wait --for=create serviceaccount/default --timeout=2m
+	$(ON_N1) kubectl delete pod hello --ignore-not-found --now
+	$(ON_N1) kubectl run hello --image lab.test/busybox:1 -- sh -c 'echo Hello from a pod; exec sleep 86400'
+	$(ON_N1) kubectl wait --for=condition=Ready pod/hello --timeout=2m
+	$(ON_N1) kubectl logs hello
+	@echo
+	@echo 'Use kubectl:  sudo $(ON_N1) kubectl get pods --all-namespaces'
+	@echo 'Get a shell:  sudo $(ON_N1) bash'
+	@echo 'Clean up:     sudo bin/lab down'

@@ -1,0 +1,55 @@
+package lab
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+
+	"github.com/kubetend/kubetend/internal/release"
+)
+
+// Cache is the folder that holds everything of the lab's: what was prepared for
+// it, and its hosts' disks.
+type Cache string
+
+// DefaultCache returns the cache that KUBETEND_LAB_CACHE names, or the usual one.
+func DefaultCache() (Cache, error) {
+	// Sockets live in the cache, and their paths are short.
+	const longest = 64
+	dir, err := filepath.Abs(cmp.Or(os.Getenv("KUBETEND_LAB_CACHE"), "/var/cache/kubetend-lab"))
+	if err != nil {
+		return "", err
+	}
+	if len(dir) > longest {
+		return "", fmt.Errorf("KUBETEND_LAB_CACHE is %q: choose a path of at most %d bytes", dir, longest)
+	}
+	return Cache(dir), nil
+}
+
+// Versions lists the Kubernetes releases for which hosts have a bundle.
+func Versions() []string {
+	return []string{release.OldestKubernetes, release.NewestKubernetes}
+}
+
+// Path returns the place of something in the cache.
+func (c Cache) Path(elements ...string) string {
+	return filepath.Join(string(c), filepath.Join(elements...))
+}
+
+// Bundle returns the path of a release's bundle.
+func (c Cache) Bundle(version string) string {
+	return c.Path("bundle-"+version, version+".tar")
+}
+
+// Kubernetes returns the folder of a release's programs.
+func (c Cache) Kubernetes(version string) string {
+	return c.Path("kubernetes-" + version)
+}
+
+// TestLock returns the lock that a test holds while it uses the lab TestName.
+func (c Cache) TestLock() *flock.Flock {
+	return flock.New(c.Path("tests.lock"))
+}

@@ -1,0 +1,139 @@
+package prepare
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+const (
+	busyboxImage = "lab.test/busybox:1"
+	busybox      = "/bin/busybox"
+	nft          = "/usr/sbin/nft"
+)
+
+// parts are the entries that a bundle is made of.
+type parts struct{ kubernetes, etcd, coredns, pause entry }
+
+func (b Builder) parts(ctx context.Context, version string) (p parts, images []string, err error) {
+	if p.kubernetes, err = b.kubernetes(ctx, version); err != nil {
+		return p, nil, err
+	}
+	list, err := run(ctx, p.kubernetes.file("kubeadm"), "config", "images", "list", "--kubernetes-version", version)
+	if err != nil {
+		return p, nil, err
+	}
+	images = strings.Fields(list)
+	line, err := etcdLine(images)
+	if err != nil {
+		return p, nil, err
+	}
+	if p.etcd, err = b.tool(ctx, "etcd-"+line, "etcd"); err != nil {
+		return p, nil, err
+	}
+	if p.coredns, err = b.tool(ctx, "coredns", "coredns"); err != nil {
+		return p, nil, err
+	}
+	p.pause, err = b.pause(ctx)
+	return p, images, err
+}
+
+// etcdLine returns the major and minor version of the etcd among the images.
+func etcdLine(images []string) (string, error) {
+	for _, image := range images {
+		if tag, ok := strings.CutPrefix(path.Base(image), "etcd:"); ok {
+			if numbers := strings.Split(tag, "."); len(numbers) > 2 {
+				return numbers[0] + "." + numbers[1], nil
+			}
+		}
+	}
+	return "", fmt.Errorf("kubeadm lists no etcd release among %v", images)
+}
+
+func (b Builder) bundle(ctx context.Context, version string) error {
+	p, images, err := b.parts(ctx, version)
+	if err != nil {
+		return err
+	}
+	recipe, err := b.recipe()
+	if err != nil {
+		return err
+	}
+	file := b.Cache.Bundle(version)
+	key := strings.Join([]string{p.kubernetes.key, p.etcd.key, p.coredns.key, p.pause.key, recipe}, "\n")
+	return b.ensure(entry{dir: filepath.Dir(file), key: key}, func(dir string) error {
+		from := filepath.Join(dir, "from")
+		if err := p.layOut(ctx, from, append(images, busyboxImage)); err != nil {
+			return err
+		}
+		_, err := run(ctx, filepath.Join(b.Checkout, "bin/kubetend"), "bundle", "create",
+			"--version", version, "--arch", runtime.GOARCH, "--from", from, "--image", busyboxImage,
+			"--without-runtime", "--file", filepath.Join(dir, filepath.Base(file)))
+		if err != nil {
+			return err
+		}
+		return os.RemoveAll(from)
+	})
+}
+
+// recipe is a key for the code that shapes a bundle and for what the machine
+// adds to it. Keying on bin/kubetend would remake the bundles at every build.
+func (b Builder) recipe() (string, error) {
+	inputs := []string{busybox, nft}
+	for _, dir := range []string{"internal/artifact", "internal/bundle", "internal/ociarchive", "internal/lab/prepare"} {
+		files, err := os.ReadDir(filepath.Join(b.Checkout, dir))
+		if err != nil {
+			return "", err
+		}
+		for _, file := range files {
+			if name := file.Name(); filepath.Ext(name) == ".go" && !strings.HasSuffix(name, "_test.go") {
+				inputs = append(inputs, filepath.Join(b.Checkout, dir, name))
+			}
+		}
+	}
+	return digest(inputs...)
+}
+
+// layOut makes the folder that "kubetend bundle create --from" takes.
+func (p parts) layOut(ctx context.Context, dir string, images []string) error {
+	if err := os.MkdirAll(filepath.Join(dir, "images"), 0o755); err != nil {
+		return err
+	}
+	for _, program := range nodePrograms() {
+		if err := os.Link(p.kubernetes.file(program), filepath.Join(dir, program)); err != nil {
+			return err
+		}
+	}
+	for _, name := range images {
+		program, _, _ := strings.Cut(path.Base(name), ":")
+		img, err := p.image(ctx, program)
+		if err == nil {
+			err = img.write(name, filepath.Join(dir, "images", program+".tar"))
+		}
+		if err != nil {
+			return fmt.Errorf("make the image %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (p parts) image(ctx context.Context, program string) (*image, error) {
+	switch program {
+	case "busybox":
+		return shellImage(ctx)
+	case "etcd":
+		return programImage(ctx, p.etcd.file(program))
+	case "coredns":
+		return programImage(ctx, p.coredns.file(program))
+	case "pause":
+		return programImage(ctx, p.pause.file(program))
+	case "kube-proxy":
+		return programImage(ctx, p.kubernetes.file(program), nft)
+	default:
+		return programImage(ctx, p.kubernetes.file(program))
+	}
+}

@@ -1,0 +1,113 @@
+// Package prepare fills the lab's cache with programs, and with the bundles that
+// kubetend makes of them. No image registry is needed.
+package prepare
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/lab"
+)
+
+// Builder fills one cache.
+type Builder struct {
+	Cache lab.Cache
+	// Checkout is kubetend's source, with bin/kubetend built.
+	Checkout string
+	// Progress is told of each piece of work as it starts.
+	Progress func(what string)
+}
+
+// Run builds whatever is missing or was made from other inputs.
+func (b Builder) Run(ctx context.Context) error {
+	if err := os.MkdirAll(b.Cache.Path(), 0o755); err != nil {
+		return err
+	}
+	lock := flock.New(b.Cache.Path("prepare.lock"))
+	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
+		return fmt.Errorf("wait for another 'lab prepare': %w", err)
+	}
+	defer lock.Close()
+	for _, version := range lab.Versions() {
+		if err := b.bundle(ctx, version); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// entry is one folder of the cache.
+type entry struct {
+	dir string
+	// key stands for everything that the folder is made from.
+	key string
+}
+
+func (e entry) file(name string) string { return filepath.Join(e.dir, name) }
+
+// ensure fills the entry unless it is current. An entry is whole or absent:
+// build works in another folder, which then takes its place.
+func (b Builder) ensure(e entry, build func(dir string) error) error {
+	const keyFile = ".key"
+	if durable.Holds(e.file(keyFile), []byte(e.key), 0o644) {
+		return nil
+	}
+	name := filepath.Base(e.dir)
+	b.Progress(name)
+	work := b.Cache.Path("unfinished")
+	if err := os.RemoveAll(work); err != nil {
+		return err
+	}
+	if err := os.Mkdir(work, 0o755); err != nil {
+		return err
+	}
+	if err := build(work); err != nil {
+		return fmt.Errorf("prepare %s: %w", name, err)
+	}
+	if err := durable.SyncFS(work); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(e.dir); err != nil {
+		return err
+	}
+	if err := durable.Rename(work, e.dir); err != nil {
+		return err
+	}
+	return durable.WriteFile(e.file(keyFile), []byte(e.key), 0o644)
+}
+
+// digest returns a key for the content of some files.
+func digest(paths ...string) (string, error) {
+	hash := sha256.New()
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return "", err
+		}
+		hash.Write(data)
+	}
+	return hex.EncodeToString(hash.Sum(nil)), nil
+}
+
+// run returns a program's standard output. Its error quotes the other stream.
+func run(ctx context.Context, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return string(out), nil
+}
