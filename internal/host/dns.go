@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -57,13 +58,16 @@ func podResolvConf() string {
 }
 
 func configureDNS(dns config.DNS) error {
-	if len(dns.Servers) == 0 {
+	if len(dns.Servers) == 0 && len(dns.Search) == 0 {
 		return restoreDNS()
 	}
 	if !exists(originalResolvConf) && !resolvConfIsOurs() {
 		if err := saveResolvConf(); err != nil {
 			return fmt.Errorf("keep the original %s: %w", resolvConf, err)
 		}
+	}
+	if len(dns.Servers) == 0 {
+		dns.Servers = originalNameservers()
 	}
 	text := []byte(resolvConfHeader)
 	for _, server := range dns.Servers {
@@ -73,6 +77,14 @@ func configureDNS(dns config.DNS) error {
 		text = fmt.Appendf(text, "search %s\n", singleSpaced(strings.Join(dns.Search, " ")))
 	}
 	return writeResolvConf(text, 0o644)
+}
+
+func originalNameservers() []netip.Addr {
+	// A relative link was made for /etc.
+	if target, err := os.Readlink(originalResolvConf); err == nil && !filepath.IsAbs(target) {
+		return Nameservers(filepath.Join("/etc", target))
+	}
+	return Nameservers(originalResolvConf)
 }
 
 func saveResolvConf() error {

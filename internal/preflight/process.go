@@ -109,6 +109,7 @@ func listeners(ports []Port) (map[int]string, error) {
 		return nil, err
 	}
 	holders := map[int]string{}
+	//nolint:staticcheck // the replacement needs inet_diag, which small kernels leave out
 	for _, read := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} {
 		sockets, err := read()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) { // a kernel without IPv6
