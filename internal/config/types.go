@@ -21,25 +21,29 @@ type Config struct {
 	Documents Documents `json:"documents,omitzero"`
 }
 
-// Documents are kubeadm's own documents as JSON. Each is nil unless given.
+// Documents are kubeadm's own documents as canonical JSON, with their apiVersion
+// and kind. Each is nil unless it sets something.
 type Documents struct {
 	Cluster   json.RawMessage `json:"cluster,omitempty"`
 	Kubelet   json.RawMessage `json:"kubelet,omitempty"`
 	KubeProxy json.RawMessage `json:"kubeProxy,omitempty"`
 }
 
-// Node is the NodeConfig document.
+// Node is the NodeConfig document. The comments on its fields, at every depth,
+// are the descriptions in the schema and in the manual.
 type Node struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
+	// The version of this format. A drop-in may leave it out.
+	APIVersion string `json:"apiVersion" enum:"kubetend/v1"`
+	// The type of this document. A drop-in may leave it out.
+	Kind string `json:"kind" enum:"NodeConfig"`
 	// The Kubernetes distribution to drive.
-	Distribution Distribution `json:"distribution,omitempty"`
+	Distribution Distribution `json:"distribution,omitempty" enum:"kubeadm"`
 	// The Kubernetes version. Default: the bundle's, else the newest tested. It never moves by itself.
 	Version string `json:"version,omitempty"`
 	// The Node's name. Default: made from the host name, then kept for good.
 	Name string `json:"name,omitempty"`
 	// What the node does in its cluster.
-	Role Role `json:"role,omitempty"`
+	Role Role `json:"role,omitempty" enum:"control-plane,worker"`
 	// Labels of the Node. One that leaves this map leaves the Node.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Annotations of the Node. One that leaves this map leaves the Node.
@@ -69,7 +73,7 @@ type Node struct {
 	// The programs in hooks.d.
 	Hooks Hooks `json:"hooks,omitzero"`
 	// When a changed file takes effect.
-	Reload Reload `json:"reload,omitempty"`
+	Reload Reload `json:"reload,omitempty" enum:"auto,manual"`
 }
 
 // Distribution names a driver.
@@ -100,10 +104,12 @@ const (
 
 // Taint is a Kubernetes taint.
 type Taint struct {
-	Key   string `json:"key"`
+	// The key that a toleration must name.
+	Key string `json:"key"`
+	// The value that a toleration may match.
 	Value string `json:"value,omitempty"`
-	// NoSchedule, PreferNoSchedule or NoExecute.
-	Effect string `json:"effect"`
+	// What happens to pods that do not tolerate the taint.
+	Effect string `json:"effect" enum:"NoSchedule,PreferNoSchedule,NoExecute"`
 }
 
 // Network holds the node's address and the cluster's networks.
@@ -117,7 +123,7 @@ type Network struct {
 	// The cluster's DNS domain.
 	DNSDomain string `json:"dnsDomain,omitempty"`
 	// The pod network plugin. With none, you install one.
-	CNI CNI `json:"cni,omitempty"`
+	CNI CNI `json:"cni,omitempty" enum:"bridge,none"`
 }
 
 // CNI names a pod network.
@@ -141,11 +147,16 @@ type API struct {
 
 // Components holds the settings of single Kubernetes components.
 type Components struct {
-	APIServer         Component `json:"apiServer,omitzero"`
+	// The API server.
+	APIServer Component `json:"apiServer,omitzero"`
+	// The controller manager.
 	ControllerManager Component `json:"controllerManager,omitzero"`
-	Scheduler         Component `json:"scheduler,omitzero"`
-	Etcd              Component `json:"etcd,omitzero"`
-	Kubelet           Component `json:"kubelet,omitzero"`
+	// The scheduler.
+	Scheduler Component `json:"scheduler,omitzero"`
+	// The datastore.
+	Etcd Component `json:"etcd,omitzero"`
+	// The kubelet.
+	Kubelet Component `json:"kubelet,omitzero"`
 }
 
 // Component holds the settings of one Kubernetes component.
@@ -165,7 +176,7 @@ type Runtime struct {
 	// The socket of a CRI runtime that the host runs, as unix:///path. Default: one that is found running, else kubetend runs its own.
 	Endpoint string `json:"endpoint,omitempty"`
 	// The runtime that kubetend runs when the host runs none. CRI-O must be installed already.
-	Start RuntimeKind `json:"start,omitempty"`
+	Start RuntimeKind `json:"start,omitempty" enum:"containerd,cri-o"`
 }
 
 // RuntimeKind names a container runtime.
@@ -193,7 +204,9 @@ type Mirror struct {
 
 // Access is what it takes to talk to a registry or a mirror.
 type Access struct {
+	// The user to log in as.
 	Username string `json:"username,omitempty"`
+	// The user's password or token.
 	Password Secret `json:"password,omitempty"`
 	// A file that holds the password.
 	PasswordFile string `json:"passwordFile,omitempty"`
@@ -245,6 +258,7 @@ type Host struct {
 
 // Interface is a statically configured network interface.
 type Interface struct {
+	// The interface's name, such as eth0.
 	Name string `json:"name,omitempty"`
 	// The address with its prefix length, such as 192.0.2.10/24.
 	Address netip.Prefix `json:"address,omitzero"`
@@ -254,8 +268,10 @@ type Interface struct {
 
 // DNS is the host's resolver.
 type DNS struct {
+	// The name servers' addresses.
 	Servers []netip.Addr `json:"servers,omitempty"`
-	Search  []string     `json:"search,omitempty"`
+	// The domains in which to look up short names.
+	Search []string `json:"search,omitempty"`
 }
 
 // WaitFor lists what must be there before any state is read.

@@ -1,0 +1,125 @@
+package config
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/kubetend/kubetend/internal/release"
+)
+
+const (
+	keyFix   = "use up to 63 letters, digits, -, _ and ., with a letter or digit at each end, after an optional prefix such as example.com/"
+	valueFix = "use up to 63 letters, digits, -, _ and ., with a letter or digit at each end"
+	nameFix  = "use lower-case letters, digits, - and ., with a letter or digit at each end"
+)
+
+var releaseVersion = regexp.MustCompile(`^v\d+\.\d+\.\d+$`)
+
+func (d *draft) checkNode(n *Node, checks []string) {
+	d.checkVersion(n.Version)
+	// The name is also the value of the label kubernetes.io/hostname.
+	if n.Name != "" && (!isDomain(n.Name) || len(n.Name) > validation.LabelValueMaxLength) {
+		d.fault(path{"name"}, quote(n.Name)+" is not a valid Node name", nameFix+", at most 63 in all")
+	}
+	d.checkMetadata(n)
+	d.checkTaints(n.Taints)
+	d.checkRuntime(&n.Runtime)
+	for i, name := range n.Preflight.Waive {
+		if !slices.Contains(checks, name) {
+			d.fault(keys("preflight.waive").index(i), "unknown check "+quote(name), suggest(name, checks))
+		}
+	}
+	if n.Hooks.Timeout <= 0 {
+		d.fault(keys("hooks.timeout"), "must be longer than zero", "write a duration such as 90s")
+	}
+}
+
+func (d *draft) checkVersion(text string) {
+	if text == "" {
+		return
+	}
+	v, err := version.ParseSemantic(text)
+	if err != nil || !releaseVersion.MatchString(text) {
+		d.fault(path{"version"}, quote(text)+" is not a Kubernetes version", "write all three numbers of a release, such as "+release.NewestKubernetes)
+		return
+	}
+	if oldest := version.MustParseSemantic(release.OldestKubernetes).WithPatch(0); v.LessThan(oldest) {
+		d.fault(path{"version"}, text+" is older than this release of kubetend supports", fmt.Sprintf("use v%d.%d or later", oldest.Major(), oldest.Minor()))
+	}
+}
+
+func (d *draft) checkMetadata(n *Node) {
+	for key, value := range n.Labels {
+		switch {
+		case len(validation.IsQualifiedName(key)) > 0:
+			d.fault(path{"labels", key}, "not a valid label key", keyFix)
+		case len(validation.IsValidLabelValue(value)) > 0:
+			d.fault(path{"labels", key}, "not a valid label value", valueFix)
+		}
+	}
+	const maxAnnotations = 256 << 10 // the API server's limit
+	size := 0
+	for key, value := range n.Annotations {
+		size += len(key) + len(value)
+		if len(validation.IsQualifiedName(strings.ToLower(key))) > 0 {
+			d.fault(path{"annotations", key}, "not a valid annotation key", keyFix)
+		}
+	}
+	if size > maxAnnotations {
+		d.fault(path{"annotations"}, "larger than Kubernetes' limit of 256 KiB", "shorten or remove some")
+	}
+}
+
+func (d *draft) checkTaints(taints []Taint) {
+	seen := map[Taint]bool{}
+	for i, taint := range taints {
+		p := path{"taints"}.index(i)
+		if len(validation.IsQualifiedName(taint.Key)) > 0 {
+			d.fault(p.key("key"), quote(taint.Key)+" is not a valid taint key", keyFix)
+		}
+		if len(validation.IsValidLabelValue(taint.Value)) > 0 {
+			d.fault(p.key("value"), "not a valid taint value", valueFix)
+		}
+		taint.Value = ""
+		switch {
+		case taint.Effect == "":
+			d.fault(p.key("effect"), "is missing", "add NoSchedule, PreferNoSchedule or NoExecute")
+		case seen[taint]:
+			d.fault(p, "an earlier taint has the same key and effect", "keep one of them")
+		}
+		seen[taint] = true
+	}
+}
+
+func (d *draft) checkRuntime(r *Runtime) {
+	if r.Endpoint == "" {
+		return
+	}
+	socket := strings.TrimPrefix(r.Endpoint, "unix://")
+	if !isAbsolute(socket) {
+		d.fault(keys("runtime.endpoint"), "not the address of a Unix socket", "write one such as unix:///run/containerd/containerd.sock")
+	}
+	r.Endpoint = "unix://" + filepath.Clean(socket)
+}
+
+// checkPath does not quote the path, which may be a secret put under the wrong key.
+func (d *draft) checkPath(p path, file string) bool {
+	ok := isAbsolute(file)
+	if !ok {
+		d.fault(p, "not an absolute path", "write the whole path, starting with /")
+	}
+	return ok
+}
+
+func isAbsolute(file string) bool {
+	return filepath.IsAbs(file) && !strings.ContainsFunc(file, unicode.IsControl)
+}
+
+func isDomain(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }

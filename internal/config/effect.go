@@ -1,0 +1,76 @@
+package config
+
+// Effect says what it takes for a change to come into force.
+type Effect string
+
+// The effects.
+const (
+	// Live changes need no restart.
+	Live Effect = "live"
+	// Restart changes need files rendered and components restarted.
+	Restart Effect = "restart"
+	// Refused changes cannot be made to a node that exists.
+	Refused Effect = "refused"
+)
+
+// effectOf returns the effect of changing the value at p, and why if it is refused.
+func effectOf(p path) (Effect, string) {
+	for n := len(p); n > 0; n-- {
+		if effect, reason := rule(p[:n].String()); effect != "" {
+			return effect, reason
+		}
+	}
+	return Refused, "kubetend does not know how to change this"
+}
+
+// rule decides the effect of one key. It names every key rather than whole
+// sections, so that a test fails until a new key has been thought about.
+func rule(key string) (Effect, string) {
+	switch key {
+	case "labels", "annotations", "taints", "preflight.waive", "hooks.timeout", "reload",
+		"artifacts.bundle", "artifacts.mirror", "artifacts.digests",
+		"host.hostname", "host.interface.name", "host.interface.address", "host.interface.gateway",
+		"host.dns.servers", "host.dns.search", "host.waitFor.mounts", "host.waitFor.paths", "host.modules", "host.sysctls":
+		return Live, ""
+	case "network.address", "api.port", "api.endpoint", "api.extraSANs", "secrets.encryptAtRest", "registries",
+		"components.apiServer.args", "components.controllerManager.args", "components.scheduler.args",
+		"components.etcd.args", "components.kubelet.args",
+		"proxy.http", "proxy.httpFile", "proxy.https", "proxy.httpsFile", "proxy.noProxy",
+		clusterKind, kubeletKind, kubeProxyKind:
+		return Restart, ""
+	}
+	if reason := refusal(key); reason != "" {
+		return Refused, reason
+	}
+	return "", ""
+}
+
+func refusal(key string) string {
+	switch key {
+	case "distribution":
+		return "one distribution cannot take over another's data"
+	case "version":
+		return "this release of kubetend cannot upgrade or downgrade a node"
+	case "name":
+		return "the Node, its certificates and its etcd member carry the first name"
+	case "role":
+		return "the node's credentials and its place in etcd were made for its first role"
+	case "network.serviceCIDRs":
+		return "existing Services, cluster DNS among them, have addresses in the old network"
+	case "network.podCIDRs":
+		return "each Node holds a part of the old network, and Kubernetes never reassigns it"
+	case "network.dnsDomain":
+		return "running pods and the API server's certificate use the old domain"
+	case "network.cni":
+		return "running pods are attached to the old pod network"
+	case "runtime.endpoint", "runtime.start":
+		return "the old runtime holds the running pods, which would then run twice"
+	case clusterKind + ".clusterName":
+		return "the kubeconfigs that were issued carry the old name"
+	case clusterKind + ".etcd.local.dataDir":
+		return "etcd would start empty in the new folder, without the cluster's objects"
+	case clusterKind + ".encryptionAlgorithm":
+		return "the cluster's authorities have keys of the old type"
+	}
+	return ""
+}

@@ -1,0 +1,154 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+)
+
+// Loader reads configs. What is wrong with their content comes back as [Faults].
+type Loader struct {
+	// Checks are the names that preflight.waive may use.
+	Checks []string
+}
+
+// Load reads file and the drop-ins in dropInDir, which may be missing or "".
+// The error matches [fs.ErrNotExist] only when file itself is missing.
+func (l Loader) Load(file, dropInDir string) (Config, error) {
+	data, err := ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Config{}, fmt.Errorf("read the config: %w", err)
+	}
+	return l.complete(gather(file, data, err, dropInDir))
+}
+
+// Parse is Load with the main file's content given. With nil data there is no
+// main file, and the drop-ins apply to the defaults.
+func (l Loader) Parse(name string, data []byte, dropInDir string) (Config, error) {
+	return l.complete(gather(name, data, nil, dropInDir))
+}
+
+// WaitFor returns host.waitFor alone. It reads no secret files, which may lie on
+// the awaited mounts, and a missing main file counts as none. It fails only on
+// faults that may hide something to wait for, and even then returns what it
+// could read: a typo elsewhere must not make a node start before its disk is there.
+func (l Loader) WaitFor(file, dropInDir string) (WaitFor, error) {
+	data, err := ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	d := gather(file, data, err, dropInDir)
+	c := Default()
+	if err := d.unmarshal(nil, &c.Node); err != nil {
+		return WaitFor{}, err
+	}
+	d.checkWaitFor(c.Host.WaitFor)
+	return c.Host.WaitFor, d.err(keys("host.waitFor"))
+}
+
+func (l Loader) complete(d *draft) (Config, error) {
+	d.foldCluster()
+	c := Default()
+	var cluster clusterConfiguration
+	if err := errors.Join(d.unmarshal(nil, &c.Node), d.unmarshal(path{clusterKind}, &cluster)); err != nil {
+		return Config{}, err
+	}
+	d.checkNode(&c.Node, l.Checks)
+	d.checkNetwork(&c.Node, cluster)
+	d.checkSources(&c.Node)
+	d.checkHost(c.Host)
+	d.checkComponents(c.Node, cluster)
+	d.checkDocuments(c.Node, cluster)
+	if err := d.err(nil); err != nil {
+		return Config{}, err
+	}
+	c.Documents = Documents{Cluster: d.document(clusterKind), Kubelet: d.document(kubeletKind), KubeProxy: d.document(kubeProxyKind)}
+
+	// A trip through JSON turns empty lists into nil, as storing the config would.
+	var stored Config
+	if err := json.Unmarshal(encode(c), &stored); err != nil {
+		return Config{}, fmt.Errorf("store the config: %w", err)
+	}
+	return stored, nil
+}
+
+// draft is a config between its files and its Go form.
+type draft struct {
+	report
+	budget budget
+	root   *value // the NodeConfig's keys, and each other document under its kind
+}
+
+// gather merges the main file, or the error of reading it, and the drop-ins.
+func gather(name string, data []byte, readErr error, dropInDir string) *draft {
+	d := &draft{root: newMap(position{file: name})}
+	if data != nil || readErr != nil {
+		d.mergeFile(name, data, readErr, false)
+	}
+	files, err := dropIns(dropInDir)
+	if err != nil {
+		d.mergeFile(dropInDir, nil, err, true)
+	}
+	for _, file := range files {
+		if d.budget.spent() {
+			break
+		}
+		data, err := ReadFile(file)
+		d.mergeFile(file, data, err, true)
+	}
+	return d
+}
+
+func (d *draft) mergeFile(file string, data []byte, readErr error, dropIn bool) {
+	d.files = append(d.files, file)
+	if readErr != nil {
+		d.keep(readFault(file, readErr), nil)
+		return
+	}
+	docs, understood := d.parse(file, data)
+	hasNode := false
+	for _, doc := range docs {
+		if fault, ok := d.budget.spend(file, doc, 0); !ok {
+			d.keep(fault, nil)
+			return
+		}
+		kind := d.mergeDocument(file, doc, dropIn)
+		hasNode = hasNode || kind == Kind
+		understood = understood && kind != ""
+	}
+	if understood && !hasNode && !dropIn {
+		d.add(position{file, 1, 0}, nil, "the file holds no "+Kind+" document", headerFix)
+	}
+}
+
+// unmarshal fills target from the merged value at p, if there is one.
+func (d *draft) unmarshal(p path, target any) error {
+	v, ok := d.root.nearest(p)
+	if !ok {
+		return nil
+	}
+	if err := json.Unmarshal(encode(v.plain()), target); err != nil {
+		return fmt.Errorf("decode the merged config: %w", err)
+	}
+	return nil
+}
+
+// given reports whether any file sets p.
+func (d *draft) given(p path) bool {
+	_, ok := d.root.nearest(p)
+	return ok
+}
+
+// reported tells whether the value at p, or one around it, could not be read.
+func (d *draft) reported(p path) bool {
+	v, _ := d.root.nearest(p)
+	return v.shape == broken
+}
+
+// fault reports what is wrong with the merged value at p, where it was written.
+func (d *draft) fault(p path, message, fix string) {
+	if v, _ := d.root.nearest(p); v.shape != broken {
+		d.add(v.at, p, message, fix)
+	}
+}

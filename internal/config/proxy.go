@@ -1,0 +1,69 @@
+package config
+
+import (
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+)
+
+// ProxyEnv returns the proxy variables for a child, in both cases, or nil if no
+// proxy is configured. The cluster's own addresses and direct bypass the proxy.
+func (c Config) ProxyEnv(direct ...string) []string {
+	if !c.hasProxy() {
+		return nil
+	}
+	var env []string
+	for _, v := range []struct{ name, value string }{
+		{"HTTP_PROXY", string(c.Proxy.HTTP)},
+		{"HTTPS_PROXY", string(c.Proxy.HTTPS)},
+		{"NO_PROXY", c.noProxy(direct)},
+	} {
+		if v.value != "" {
+			env = append(env, v.name+"="+v.value, strings.ToLower(v.name)+"="+v.value)
+		}
+	}
+	return env
+}
+
+// Transport returns a new transport for downloads. It uses the configured proxy,
+// else that of the process's environment.
+func (c Config) Transport() *http.Transport {
+	proxy := httpproxy.FromEnvironment()
+	if c.hasProxy() {
+		proxy = &httpproxy.Config{HTTPProxy: string(c.Proxy.HTTP), HTTPSProxy: string(c.Proxy.HTTPS), NoProxy: c.noProxy(nil)}
+	}
+	proxyFor := proxy.ProxyFunc()
+	return &http.Transport{
+		Proxy:                 func(r *http.Request) (*url.URL, error) { return proxyFor(r.URL) },
+		DialContext:           (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+		TLSHandshakeTimeout:   30 * time.Second,
+		ResponseHeaderTimeout: time.Minute,
+		IdleConnTimeout:       90 * time.Second,
+		ForceAttemptHTTP2:     true,
+	}
+}
+
+func (c Config) hasProxy() bool { return c.Proxy.HTTP != "" || c.Proxy.HTTPS != "" }
+
+func (c Config) noProxy(direct []string) string {
+	entries := slices.Concat(c.Proxy.NoProxy, []string{"localhost", "127.0.0.1", "::1"})
+	for _, cidr := range slices.Concat(c.Network.PodCIDRs, c.Network.ServiceCIDRs) {
+		entries = append(entries, cidr.String())
+	}
+	entries = append(entries, ".svc", "."+c.Network.DNSDomain)
+	if host, _, err := net.SplitHostPort(c.API.Endpoint); err == nil {
+		entries = append(entries, host)
+	}
+	var unique []string
+	for _, entry := range append(entries, direct...) {
+		if entry != "" && !slices.Contains(unique, entry) {
+			unique = append(unique, entry)
+		}
+	}
+	return strings.Join(unique, ",")
+}
