@@ -1,0 +1,115 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+
+	"golang.org/x/sys/unix"
+)
+
+// process is one run of a child.
+type process struct {
+	record
+	ended chan struct{}
+	exit  string // valid once ended is closed
+	// witnessed says that this daemon saw the run alive. Otherwise it may have
+	// ended so long ago that its PID now names somebody else's session.
+	witnessed bool
+	pidfd     *os.File // only for an adopted run
+}
+
+// own watches a process that this daemon started. It reaps it even after Close.
+func own(rec record, cmd *exec.Cmd) *process {
+	p := &process{record: rec, ended: make(chan struct{}), witnessed: true}
+	go func() {
+		defer close(p.ended)
+		p.exit = "exit status 0"
+		if err := cmd.Wait(); err != nil {
+			p.exit = err.Error()
+		}
+	}()
+	return p
+}
+
+// attach watches a process that an earlier daemon started. It may have ended.
+func attach(rec record) (*process, error) {
+	p := &process{record: rec, ended: make(chan struct{}), exit: "ended while no daemon was running"}
+	fd, err := openProcess(rec.PID, rec.alive)
+	if errors.Is(err, os.ErrProcessDone) {
+		close(p.ended)
+		return p, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	// In non-blocking mode, the runtime's poller does the waiting.
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return nil, errors.Join(os.NewSyscallError("fcntl", err), unix.Close(fd))
+	}
+	p.pidfd = os.NewFile(uintptr(fd), "pidfd")
+	conn, err := p.pidfd.SyscallConn()
+	if err != nil {
+		return nil, errors.Join(err, p.pidfd.Close())
+	}
+	p.witnessed, p.exit = true, "exit status unknown (an earlier daemon started it)"
+	go func() {
+		if conn.Read(hasExited) == nil {
+			close(p.ended)
+		}
+	}()
+	return p, nil
+}
+
+func hasExited(pidfd uintptr) bool {
+	for {
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0) //nolint:gosec // Descriptors are small.
+		if !errors.Is(err, unix.EINTR) {
+			return n > 0
+		}
+	}
+}
+
+func (p *process) running() bool { return !isClosed(p.ended) }
+
+func (p *process) release() {
+	if p.pidfd != nil {
+		_ = p.pidfd.Close() // Nothing was written.
+	}
+}
+
+// openProcess returns a pidfd, or os.ErrProcessDone. It verifies the process
+// only once it holds the pidfd, which can never come to mean another one.
+func openProcess(pid int, verify func() bool) (int, error) {
+	fd, err := unix.PidfdOpen(pid, 0)
+	switch {
+	case !verify():
+		if err == nil {
+			_ = unix.Close(fd)
+		}
+		return 0, os.ErrProcessDone
+	case err != nil:
+		return 0, fmt.Errorf("open process %d (this needs Linux 5.3 or later): %w", pid, err)
+	}
+	return fd, nil
+}
+
+// signal reaches exactly the process that s describes, if it is still there.
+func (s procStat) signal(sig unix.Signal) error {
+	fd, err := openProcess(s.pid, func() bool {
+		now, err := readStat(s.pid)
+		return err == nil && now.startTicks == s.startTicks
+	})
+	if errors.Is(err, os.ErrProcessDone) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd) //nolint:errcheck // Nothing was written.
+	if err := unix.PidfdSendSignal(fd, sig, nil, 0); err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("send %s to %s: %w", unix.SignalName(sig), describe(s.pid), err)
+	}
+	return nil
+}
