@@ -1,0 +1,97 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/uuid"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/host"
+)
+
+// Scrub removes the files that containerd writes without syncing and cannot
+// read back after a power cut. Call it while the runtime is not running.
+func (r Runtime) Scrub() error {
+	if !r.Managed || r.Kind != config.Containerd {
+		return nil
+	}
+	return errors.Join(scrubUUID(), scrubDownloads())
+}
+
+// scrubUUID removes an identity that makes containerd's introspection service fail.
+func scrubUUID() error {
+	const path = containerdRoot + "/io.containerd.grpc.v1.introspection/uuid"
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return ignoreMissing(err)
+	}
+	if uuid.Validate(string(data)) == nil {
+		return nil
+	}
+	return durable.Remove(path)
+}
+
+// scrubDownloads removes unfinished downloads that have lost their name.
+// containerd can neither resume nor collect them.
+func scrubDownloads() error {
+	const dir = containerdRoot + "/io.containerd.content.v1.content/ingest"
+	downloads, err := os.ReadDir(dir)
+	if err != nil {
+		return ignoreMissing(err)
+	}
+	for _, download := range downloads {
+		path := filepath.Join(dir, download.Name())
+		if info, err := os.Stat(filepath.Join(path, "ref")); err == nil && info.Size() > 0 {
+			continue
+		}
+		if err := os.RemoveAll(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Remove deletes what a managed runtime leaves behind once it has stopped.
+func (r Runtime) Remove() error {
+	if !r.Managed {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), changeTimeout)
+	defer cancel()
+	if listening(ctx, r.Endpoint) {
+		return fmt.Errorf("a runtime still listens at %s: stop it, then reset again", r.Endpoint)
+	}
+
+	dirs := []string{crioState, crioStagingDir}
+	if r.Kind == config.Containerd {
+		if err := endShims(ctx, r.socket()); err != nil {
+			return err
+		}
+		dirs = []string{containerdState}
+		if r.OwnsData {
+			dirs = append(dirs, containerdRoot)
+		}
+	}
+	for _, dir := range append(dirs, configDir) {
+		if err := host.Unmount(dir); err != nil {
+			return err
+		}
+		if err := host.RemoveTree(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

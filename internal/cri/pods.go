@@ -1,0 +1,104 @@
+package cri
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// RemovePods stops and removes every pod that a kubelet made, and no other.
+// kubelet must not be running.
+//
+// A runtime keeps the record of a pod whose network plugin fails. Such a pod is
+// left stopped, without containers or a network, for the next kubelet to remove.
+func (c *Client) RemovePods(ctx context.Context) error {
+	resp, err := c.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
+	if err != nil {
+		return fmt.Errorf("list pods: %w", err)
+	}
+	errs := make([]error, len(resp.GetItems()))
+	var wg sync.WaitGroup
+	for i, pod := range resp.GetItems() {
+		if pod.GetLabels()[podUIDLabel] == "" {
+			continue
+		}
+		wg.Go(func() {
+			if err := c.removePod(ctx, pod.GetId()); err != nil {
+				errs[i] = fmt.Errorf("remove pod %s/%s: %w", pod.GetMetadata().GetNamespace(), pod.GetMetadata().GetName(), err)
+			}
+		})
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}
+
+func (c *Client) removePod(ctx context.Context, id string) error {
+	if _, refusal := c.runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id}); refusal != nil {
+		if err := c.dismantle(ctx, id); err != nil {
+			return errors.Join(refusal, err)
+		}
+		return nil
+	}
+	_, err := c.runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
+	return err
+}
+
+// dismantle takes apart a pod that the runtime could not finish stopping.
+func (c *Client) dismantle(ctx context.Context, id string) error {
+	listed, err := c.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{
+		Filter: &runtimeapi.ContainerFilter{PodSandboxId: id},
+	})
+	if err != nil {
+		return err
+	}
+	for _, container := range listed.GetContainers() {
+		if _, err := c.runtime.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: container.GetId()}); err != nil {
+			return err
+		}
+	}
+
+	resp, err := c.runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: id, Verbose: true})
+	if err != nil {
+		return err
+	}
+	if resp.GetStatus().GetState() == runtimeapi.PodSandboxState_SANDBOX_READY {
+		return errors.New("its sandbox is still running")
+	}
+	var info struct {
+		Spec specs.Spec `json:"runtimeSpec"`
+	}
+	if err := json.Unmarshal([]byte(resp.GetInfo()["info"]), &info); err != nil {
+		return fmt.Errorf("read the pod's description: %w", err)
+	}
+	path := ownNetwork(info.Spec)
+	if path == "" {
+		return nil
+	}
+	// The pod's links go with its network namespace. EINVAL means not mounted.
+	if err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); ignoreMissing(err) != nil && !errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("unmount %s: %w", path, err)
+	}
+	return ignoreMissing(os.Remove(path))
+}
+
+// ownNetwork returns the file that holds a pod's network namespace open, or ""
+// for a pod on the host's network.
+func ownNetwork(spec specs.Spec) string {
+	if spec.Linux == nil {
+		return ""
+	}
+	for _, ns := range spec.Linux.Namespaces {
+		if ns.Type == specs.NetworkNamespace && filepath.Base(filepath.Dir(ns.Path)) == "netns" {
+			return ns.Path
+		}
+	}
+	return ""
+}

@@ -1,0 +1,100 @@
+// Package cri chooses, configures and talks to a node's container runtime.
+package cri
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// The problems that this package reports.
+const (
+	CodeUnreachable  problem.Code = "runtime-unreachable"
+	CodeUnsupported  problem.Code = "runtime-unsupported"
+	CodeAmbiguous    problem.Code = "runtime-ambiguous"
+	CodeCRIDisabled  problem.Code = "runtime-cri-disabled"
+	CodeNotInstalled problem.Code = "runtime-not-installed"
+	CodeUnapplied    problem.Code = "runtime-settings-unapplied"
+	CodeCredentials  problem.Code = "registry-credentials-conflict"
+	CodeImageImport  problem.Code = "image-import-failed"
+	CodeImagePull    problem.Code = "image-pull-failed"
+	CodeNoLoader     problem.Code = "image-loader-missing"
+)
+
+// The runtimes' own default places, which a managed runtime keeps to so that
+// stock tools find it.
+const (
+	containerdRoot     = "/var/lib/containerd"
+	containerdState    = "/run/containerd"
+	containerdEndpoint = "unix://" + containerdState + "/containerd.sock"
+
+	crioState    = "/run/crio"
+	crioEndpoint = "unix://" + crioState + "/crio.sock"
+)
+
+// configDir holds a managed runtime's configuration, and nothing else.
+const configDir = layout.StateDir + "/runtime"
+
+// Runtime is the choice of a container runtime. It is made once and stored.
+type Runtime struct {
+	Kind     config.RuntimeKind `json:"kind"`
+	Endpoint string             `json:"endpoint"`
+	// Managed is true if kubetend runs the runtime.
+	Managed bool `json:"managed,omitempty"`
+	// OwnsData is true if its data folder was empty before kubetend first ran it.
+	OwnsData bool `json:"ownsData,omitempty"`
+}
+
+// NeedsPrograms reports whether kubetend must bring containerd, its shim and runc.
+func (r Runtime) NeedsPrograms() bool {
+	return r.Managed && r.Kind == config.Containerd &&
+		slices.ContainsFunc([]string{"containerd", "containerd-shim-runc-v2", "runc"}, notInstalled)
+}
+
+// Unapplied warns of the settings in cfg that do not reach the runtime.
+func (r Runtime) Unapplied(cfg config.Config) problem.List {
+	var list problem.List
+	warn := func(message, remedy string) {
+		list = append(list, problem.Problem{Code: CodeUnapplied, Severity: problem.Warning, Message: message, Remedy: remedy})
+	}
+	if r.Managed {
+		if r.Kind == config.CRIO && namesCA(cfg.Registries) {
+			warn("caFile under registries does not reach CRI-O",
+				"Copy each CA to /etc/containers/certs.d/HOST/ca.crt, and remove caFile from the config.")
+		}
+		return list
+	}
+
+	unit, place := "containerd", "/etc/containerd/certs.d/HOST/hosts.toml"
+	if r.Kind == config.CRIO {
+		unit, place = "crio", "/etc/containers/registries.conf.d/"
+	}
+	if len(cfg.Registries) > 0 {
+		warn("the registries setting does not reach the host's own "+string(r.Kind),
+			"Set mirrors in "+place+" and give pods imagePullSecrets, then remove registries from the config.")
+	}
+	if cfg.Proxy.HTTP != "" || cfg.Proxy.HTTPS != "" {
+		warn("the proxy setting does not reach image pulls by the host's own "+string(r.Kind),
+			"Set HTTP_PROXY, HTTPS_PROXY and NO_PROXY for it with `systemctl edit "+unit+"`, and restart it.")
+	}
+	return list
+}
+
+func (r Runtime) socket() string { return strings.TrimPrefix(r.Endpoint, "unix://") }
+
+func notInstalled(program string) bool {
+	_, ok := host.Program(program)
+	return !ok
+}
+
+func failure(code problem.Code, message string, cause error, remedy string) *problem.Problem {
+	p := &problem.Problem{Code: code, Severity: problem.Error, Message: message, Remedy: remedy}
+	if cause != nil {
+		p.Evidence = cause.Error()
+	}
+	return p
+}

@@ -1,0 +1,103 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// endShims kills the shims of the containerd at socket, and their containers.
+func endShims(ctx context.Context, socket string) error {
+	isShim := func(pid int) bool { return servesSocket(pid, socket) }
+	return await(ctx, changeTimeout, func(context.Context) error {
+		pids, err := processes()
+		if err != nil {
+			return err
+		}
+		children := make(map[int][]int)
+		for _, pid := range pids {
+			parent := parentOf(pid)
+			children[parent] = append(children[parent], pid)
+		}
+
+		var errs []error
+		for _, shim := range slices.DeleteFunc(pids, func(pid int) bool { return !isShim(pid) }) {
+			errs = append(errs, fmt.Errorf("containerd's shim with process ID %d has not ended", shim))
+			// A shim inherits its containers' orphans. It goes last, or they would be lost to init.
+			for _, child := range children[shim] {
+				errs = append(errs, killIf(child, func(pid int) bool { return parentOf(pid) == shim && isShim(shim) }))
+			}
+			if len(children[shim]) == 0 {
+				errs = append(errs, killIf(shim, isShim))
+			}
+		}
+		return errors.Join(errs...)
+	})
+}
+
+// servesSocket reports whether pid is a shim of the containerd at socket. A
+// containerd inside a container has shims that name the same path, so the
+// socket's folder is compared as the process sees it.
+func servesSocket(pid int, socket string) bool {
+	cmdline, err := os.ReadFile(procPath(pid, "cmdline"))
+	if err != nil {
+		return false
+	}
+	args := strings.Split(string(cmdline), "\x00")
+	flag := slices.Index(args, "-address")
+	if !strings.HasPrefix(filepath.Base(args[0]), "containerd-shim") || flag < 0 || flag+1 == len(args) || args[flag+1] != socket {
+		return false
+	}
+	ours, err := os.Stat(filepath.Dir(socket))
+	if err != nil {
+		return false
+	}
+	theirs, err := os.Stat(procPath(pid, "root"+filepath.Dir(socket)))
+	return err == nil && os.SameFile(ours, theirs)
+}
+
+// killIf takes hold of the process before it checks it, so that the signal
+// cannot reach another one that has been given the same ID.
+func killIf(pid int, verified func(pid int) bool) error {
+	process, err := os.FindProcess(pid)
+	if err != nil {
+		return err
+	}
+	if verified(pid) {
+		err = process.Kill()
+	}
+	return errors.Join(err, process.Release())
+}
+
+func processes() ([]int, error) {
+	entries, err := os.ReadDir("/proc")
+	var pids []int
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids, err
+}
+
+// parentOf returns 0 for a process that has ended.
+func parentOf(pid int) int {
+	stat, err := os.ReadFile(procPath(pid, "stat"))
+	if err != nil {
+		return 0
+	}
+	var state string
+	var parent int
+	afterName := string(stat)[strings.LastIndexByte(string(stat), ')')+1:]
+	if _, err := fmt.Sscan(afterName, &state, &parent); err != nil || state == "Z" {
+		return 0
+	}
+	return parent
+}
+
+func procPath(pid int, name string) string { return filepath.Join("/proc", strconv.Itoa(pid), name) }
