@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 )
 
 // Loader reads configs. What is wrong with their content comes back as [Faults].
@@ -39,12 +40,13 @@ func (l Loader) WaitFor(file, dropInDir string) (WaitFor, error) {
 		err = nil
 	}
 	d := gather(file, data, err, dropInDir)
-	c := Default()
-	if err := d.unmarshal(nil, &c.Node); err != nil {
+	var w WaitFor
+	if err := d.unmarshal(keys("host.waitFor"), &w); err != nil {
 		return WaitFor{}, err
 	}
-	d.checkWaitFor(c.Host.WaitFor)
-	return c.Host.WaitFor, d.err(keys("host.waitFor"))
+	d.checkWaitFor(w)
+	faulty := func(file string) bool { return !isAbsolute(file) }
+	return WaitFor{slices.DeleteFunc(w.Mounts, faulty), slices.DeleteFunc(w.Paths, faulty)}, d.err(keys("host.waitFor"))
 }
 
 func (l Loader) complete(d *draft) (Config, error) {

@@ -4,12 +4,15 @@ import (
 	"encoding/json"
 	"net/netip"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	logsapi "k8s.io/component-base/logs/api/v1"
 )
+
+var hugeExponent = regexp.MustCompile(`^[-+\d.]+[eE][-+]?\d{3}`)
 
 // scalar reads text as a t, and keeps it in its canonical spelling.
 func (d decoder) scalar(text string, at position, p path, t reflect.Type) *value {
@@ -35,10 +38,10 @@ func (d decoder) scalar(text string, at position, p path, t reflect.Type) *value
 
 // jsonSpellings returns the JSON values that text may stand for in a t.
 func jsonSpellings(text string, t reflect.Type) [][]byte {
-	// No number or duration is this long, and a quantity's cost grows with its digits.
+	// No real value is this long or this large, and a quantity costs time by its digits.
 	const longest = 64
 	switch {
-	case text == "" || text == "null" || len(text) > longest:
+	case text == "" || text == "null" || len(text) > longest || hugeExponent.MatchString(text):
 		return nil
 	case parsesItself(t):
 		if strings.Trim(text, "0123456789") == "" {

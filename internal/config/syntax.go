@@ -34,6 +34,11 @@ func (r *report) parse(file string, data []byte) ([]*yaml.Node, bool) {
 	}
 
 	docs, err := parseYAML(text)
+	if err != nil && idleTabs.MatchString(text) {
+		// YAML allows tabs on a blank or comment line, though the parser does not.
+		text = idleTabs.ReplaceAllString(text, "$1")
+		docs, err = parseYAML(text)
+	}
 	if err == nil {
 		return docs, true
 	}
@@ -57,6 +62,7 @@ func (r *report) parse(file string, data []byte) ([]*yaml.Node, bool) {
 
 var (
 	indentation  = regexp.MustCompile(`(?m)^[ \t]*`)
+	idleTabs     = regexp.MustCompile(`(?m)^ *\t[ \t]*(#|$)`)
 	jsonString   = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 	parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 )

@@ -72,6 +72,10 @@ func (v *value) merge(over *value) {
 				v.fields[key] = newMap(field.at)
 			}
 			v.fields[key].merge(field)
+		case broken:
+			if old := v.fields[key]; old == nil || old.shape != mapShape {
+				v.fields[key] = field // an earlier section stays, for its own faults
+			}
 		default:
 			v.fields[key] = field
 		}
