@@ -27,6 +27,8 @@ type child struct {
 	mu      sync.Mutex // lets status read what the one actor writes
 	proc    *process
 	history history
+	// launching means that the record is of a run that may yet fail to start.
+	launching bool
 }
 
 // history is what is known of earlier runs.
@@ -65,17 +67,23 @@ func (c *child) ensureRunning(ctx context.Context) error {
 		return err
 	}
 	c.rotateLog()
+	return c.launch(ctx)
+}
+
+func (c *child) launch(ctx context.Context) error {
+	c.mu.Lock()
+	c.launching = true
+	c.mu.Unlock()
+
 	proc, err := launch(ctx, c.spec, c.opts)
-	if err != nil {
-		return err
-	}
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.proc = proc
-	if c.history.lastExit != "" {
+	c.proc, c.launching = proc, false
+	if err == nil && c.history.lastExit != "" {
 		c.history.restarts++
 	}
-	return nil
+	return err
 }
 
 // adopt takes over the run that an earlier daemon recorded, dead or alive.
@@ -247,6 +255,7 @@ func (c *child) status() Status {
 		LastOutput: c.history.lastOutput,
 	}
 	switch {
+	case c.launching:
 	case c.proc == nil:
 		if rec, err := readRecord(c.opts.RunDir, c.name); err == nil && rec.alive() {
 			status.Running, status.PID, status.Since = true, rec.PID, rec.Since

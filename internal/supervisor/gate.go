@@ -42,7 +42,7 @@ func become(argv []string) error {
 		limit.Cur = limit.Max
 		_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit) // A low limit is better than no child.
 	}
-	return fmt.Errorf("execute %s: %w", argv[0], syscall.Exec(argv[0], argv, os.Environ())) //nolint:gosec // The daemon chose it.
+	return fmt.Errorf("execute %s: %w", argv[0], syscall.Exec(argv[0], argv, os.Environ()))
 }
 
 // gate is the daemon's side of a child that has yet to execute its program.

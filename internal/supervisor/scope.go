@@ -23,13 +23,13 @@ func enterScope(ctx context.Context, name string, rec record) error {
 	scope := fmt.Sprintf("kubetend-%s-%d-%d.scope", name, rec.PID, rec.StartTicks)
 	properties := []systemd.Property{
 		systemd.PropDescription(name + ", supervised by kubetend"),
-		systemd.PropPids(uint32(rec.PID)), //nolint:gosec // PIDs are small and positive.
+		systemd.PropPids(uint32(rec.PID)),
 		// At shutdown the daemon stops first, and so restarts nothing.
 		systemd.PropBefore(service.Unit),
 		{Name: "Delegate", Value: dbus.MakeVariant(true)},
 		{Name: "TasksMax", Value: dbus.MakeVariant(uint64(math.MaxUint64))},
 		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
-		{Name: "TimeoutStopUSec", Value: dbus.MakeVariant(uint64(rec.StopTimeout.Microseconds()))}, //nolint:gosec // Never negative.
+		{Name: "TimeoutStopUSec", Value: dbus.MakeVariant(uint64(rec.StopTimeout.Microseconds()))},
 	}
 	done := make(chan string, 1)
 	if _, err := conn.StartTransientUnitContext(ctx, scope, "fail", properties, done); err != nil {
