@@ -36,7 +36,7 @@ lint: bin/golangci-lint bin/deadcode
 	dead=$$(bin/deadcode $$(go list ./... | grep -v /labtest$$)) && { [ -z "$$dead" ] || { echo "$$dead"; false; }; }
 
 demo: lab
-	@$(ON_N1) true 2>/dev/null || { bin/lab down && bin/lab up; }
+	bin/lab boot n1 2>/dev/null || bin/lab up
 	$(ON_N1) kubetend up --bundle /srv/bundles/v1.34.3.tar
 	$(ON_N1) kubectl wait --for=create serviceaccount/default --timeout=2m
 	$(ON_N1) kubectl delete pod hello --ignore-not-found --now

@@ -159,9 +159,9 @@ func (h *Host) cutDisk(ctx context.Context) error {
 	if err != nil {
 		return ignoreOff(err)
 	}
-	// An init that is still booting has written nothing that could be lost.
+	// An init that is still booting, or is dying of itself, has no root on the disk.
 	if err := h.disk().Cut(rootOf(pid)); !errors.Is(err, disk.ErrElsewhere) {
-		return err
+		return ignoreMissing(err)
 	}
 	return nil
 }

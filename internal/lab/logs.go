@@ -63,7 +63,7 @@ func copyLogs(hostRoot, dir string) error {
 	return errors.Join(err, ignoreMissing(copyFile(root.FS(), layout.StateFile[1:], filepath.Join(dir, "state.json"))))
 }
 
-// ignoreMissing is for files that a running host removes while they are listed.
+// ignoreMissing is for files that may go at any moment, as a running host's do.
 func ignoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
