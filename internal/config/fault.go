@@ -27,7 +27,7 @@ func (f Fault) String() string {
 }
 
 // Faults is everything that is wrong with a config, in file and line order.
-type Faults []Fault
+type Faults []Fault //nolint:errname // Named for what it lists.
 
 func (f Faults) Error() string {
 	lines := make([]string, len(f))

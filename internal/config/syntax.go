@@ -55,7 +55,7 @@ func (r *report) parse(file string, data []byte) ([]*yaml.Node, bool) {
 		docs, _ = parseYAML(indentation.ReplaceAllStringFunc(text, strings.NewReplacer("\t", "  ").Replace))
 		return docs, false
 	}
-	message, fix := explainSyntax(err)
+	message, fix := explainSyntax(err, strings.TrimLeft(lines[at.line-1], " "))
 	r.add(at, nil, message, fix)
 	return docs, false
 }
@@ -104,10 +104,16 @@ func faultyLine(lines []string, err error) int {
 	})
 }
 
-func explainSyntax(err error) (message, fix string) {
+func explainSyntax(err error, line string) (message, fix string) {
 	problem := parserPrefix.ReplaceAllString(err.Error(), "")
 	has := func(part string) bool { return strings.Contains(problem, part) }
 	switch {
+	case strings.Contains(line, "\u00a0"):
+		return "this line holds a no-break space", "replace it with an ordinary one"
+	case strings.HasPrefix(line, "```"):
+		return "this line is a Markdown fence", "remove it"
+	case strings.HasPrefix(line, "//"):
+		return "// does not start a comment", "use #"
 	case has("unknown anchor"):
 		// The parser quotes the name, which may be a password that starts with *.
 		return "this alias has no anchor", "define the anchor above it, or quote a value that starts with *"

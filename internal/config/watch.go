@@ -58,8 +58,11 @@ func watchOnce(ctx context.Context, file, dropInDir string, watching func()) err
 			if w.concerns(filepath.Clean(event.Name)) {
 				settled = time.After(settleTime)
 			}
-		case <-notify.Errors:
-			settled = time.After(settleTime) // events were lost, so assume a change
+		case err := <-notify.Errors:
+			if !errors.Is(err, fsnotify.ErrEventOverflow) && !errors.Is(err, syscall.EINVAL) {
+				return err
+			}
+			settled = time.After(settleTime) // events or a watched folder were lost
 		}
 	}
 }
