@@ -164,6 +164,7 @@ func (d *draft) write(ctx context.Context, path string) (bundle.Manifest, error)
 	// written straight into the bundle.
 	archive := bundle.File{Component: bundle.ImagesComponent, Name: "images.tar"}
 	spool := filepath.Join(d.work, archive.Name)
+	defer func() { _ = os.Remove(spool) }() // at worst, the next try overwrites it
 	err := d.writeImages(ctx, spool, images)
 	if err != nil {
 		return m, err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -59,7 +58,8 @@ func (b *bundleCopy) refresh(ctx context.Context, req Request) error {
 	}
 	origin := filepath.Clean(req.Bundle)
 	known := slices.Contains(b.Origins, origin)
-	if _, err := os.Stat(origin); known && errors.Is(err, fs.ErrNotExist) {
+	// A medium that was pulled out fails in more ways than "no such file".
+	if _, err := os.Stat(origin); known && err != nil {
 		return nil
 	}
 	r, err := bundle.Open(origin)

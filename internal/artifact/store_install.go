@@ -8,11 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"github.com/kubetend/kubetend/internal/download"
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/problem"
 )
+
+const downloadSuffix = ".download"
 
 // receipt records an installed component: the published file that it came from,
 // and the size of each of its programs.
@@ -46,7 +49,8 @@ func (in installer) ensure(ctx context.Context, dir string, components []compone
 			return "", err
 		}
 	}
-	return slot{dir: dir}.bin(), nil
+	// All is installed, so no download is of further use, whole or partial.
+	return slot{dir: dir}.bin(), sweep(dir, func(name string) bool { return strings.Contains(name, downloadSuffix) })
 }
 
 func (in installer) ensureOne(ctx context.Context, s slot) error {
@@ -57,7 +61,7 @@ func (in installer) ensureOne(ctx context.Context, s slot) error {
 	bundled = bundled && in.copied.has(f) && checkPin(in.Digests, f.Name, f.SHA256) == nil
 	switch {
 	case usable && (!bundled || f.SHA256 == have.SHA256):
-		return sweep(s.dir, func(name string) bool { return name == s.downloadName() })
+		return nil
 	case bundled:
 		if err := in.copied.verify(f); err != nil {
 			return err
@@ -75,7 +79,7 @@ func (in installer) ensureOne(ctx context.Context, s slot) error {
 
 func (in installer) download(ctx context.Context, s slot) error {
 	client := download.Client{Transport: in.Transport, Mirror: in.Mirror, Progress: in.Progress}
-	file := filepath.Join(s.dir, s.downloadName())
+	file := filepath.Join(s.dir, s.name+downloadSuffix)
 	sum, err := client.Fetch(ctx, s.published(runtime.GOARCH, in.Digests), file, 0o644)
 	if p, ok := errors.AsType[*problem.Problem](err); ok && len(in.copied.Manifest.Files) > 0 {
 		if _, declared := in.copied.Manifest.File(s.name); declared {
@@ -87,10 +91,7 @@ func (in installer) download(ctx context.Context, s slot) error {
 	if err != nil {
 		return err
 	}
-	if err := s.install(file, receipt{Version: s.version, Name: s.fileName(runtime.GOARCH), SHA256: sum}); err != nil {
-		return err
-	}
-	return os.Remove(file)
+	return s.install(file, receipt{Version: s.version, Name: s.fileName(runtime.GOARCH), SHA256: sum})
 }
 
 // slot is a component's place in the store.
@@ -100,9 +101,8 @@ type slot struct {
 	dir string
 }
 
-func (s slot) bin() string          { return filepath.Join(s.dir, "bin") }
-func (s slot) receiptPath() string  { return filepath.Join(s.dir, s.name+".json") }
-func (s slot) downloadName() string { return s.name + ".download" }
+func (s slot) bin() string         { return filepath.Join(s.dir, "bin") }
+func (s slot) receiptPath() string { return filepath.Join(s.dir, s.name+".json") }
 
 // install replaces each program by a rename, which one that is running survives.
 func (s slot) install(file string, r receipt) error {

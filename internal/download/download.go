@@ -45,8 +45,7 @@ type Client struct {
 	// Progress, if set, receives short lines for a person who waits.
 	Progress func(line string)
 
-	// Tests shorten these.
-	stallLimit, firstDelay time.Duration
+	firstDelay time.Duration // tests shorten the back-off
 }
 
 // Fetch makes dest hold the file, with the given mode, and returns its SHA-256.

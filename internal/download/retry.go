@@ -63,17 +63,19 @@ func (c Client) get(ctx context.Context, u *url.URL, offset int64) (*http.Respon
 	if offset > 0 {
 		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
+	// A file takes few requests, so no connection is left idle in a daemon.
+	req.Close = true
 	transport := c.Transport
 	if transport == nil {
 		transport = http.DefaultTransport
 	}
-	client := http.Client{Transport: FailStalled(transport, cmp.Or(c.stallLimit, StallLimit)), CheckRedirect: checkRedirect}
+	client := http.Client{Transport: Guard(transport), CheckRedirect: checkRedirect}
 	resp, err := client.Do(req)
 	if err == nil {
 		return resp, nil
 	}
 	err = withoutURL(err)
-	if errors.As(err, new(net.Error)) || errors.As(err, new(stallError)) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	if errors.As(err, new(net.Error)) || errors.Is(err, errStalled) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, transientError{err}
 	}
 	return nil, err

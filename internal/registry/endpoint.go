@@ -75,7 +75,7 @@ func (e *endpoint) setUp(base *http.Transport, access config.Access) (err error)
 			return err
 		}
 	}
-	e.next = download.FailStalled(transport, download.StallLimit)
+	e.next = download.Guard(transport)
 	return nil
 }
 

@@ -5,30 +5,36 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"time"
 )
 
-// StallLimit is how long a server may send nothing.
-const StallLimit = 30 * time.Second
+const stallLimit = 30 * time.Second
 
-// FailStalled ends each request of next whose server sends nothing for limit.
-// A slow transfer may take as long as it needs.
-func FailStalled(next http.RoundTripper, limit time.Duration) http.RoundTripper {
-	return stallGuard{next, limit}
+var errStalled = fmt.Errorf("nothing arrived for %s", stallLimit)
+
+// Guard returns a transport that ends each request whose server sends nothing
+// for a while: a slow transfer may take as long as it needs. It also says when
+// it is a proxy that refuses, where net/http says only "Forbidden".
+func Guard(next http.RoundTripper) http.RoundTripper {
+	if t, ok := next.(*http.Transport); ok {
+		t = t.Clone()
+		t.OnProxyConnectResponse = func(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Response) error {
+			if resp.StatusCode != http.StatusOK {
+				return fmt.Errorf("the proxy %w", statusError(resp.StatusCode))
+			}
+			return nil
+		}
+		next = t
+	}
+	return stallGuard{next}
 }
 
-type stallError time.Duration
-
-func (e stallError) Error() string { return fmt.Sprintf("nothing arrived for %s", time.Duration(e)) }
-
-type stallGuard struct {
-	next  http.RoundTripper
-	limit time.Duration
-}
+type stallGuard struct{ next http.RoundTripper }
 
 func (g stallGuard) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
-	timer := time.AfterFunc(g.limit, func() { cancel(stallError(g.limit)) })
+	timer := time.AfterFunc(stallLimit, func() { cancel(errStalled) })
 	defer timer.Stop()
 	// HTTP/2 reports a plain cancellation, whatever its cause.
 	explain := func(err error) error {
@@ -42,21 +48,20 @@ func (g stallGuard) RoundTrip(req *http.Request) (*http.Response, error) {
 		defer cancel(nil)
 		return nil, explain(err)
 	}
-	resp.Body = &guardedBody{body: resp.Body, timer: timer, limit: g.limit, explain: explain, cancel: cancel}
+	resp.Body = &guardedBody{body: resp.Body, timer: timer, explain: explain, cancel: cancel}
 	return resp, nil
 }
 
 type guardedBody struct {
 	body    io.ReadCloser
 	timer   *time.Timer
-	limit   time.Duration
 	explain func(error) error
 	cancel  context.CancelCauseFunc
 }
 
 // Read times only the wait for the server, so a slow disk is not a stall.
 func (b *guardedBody) Read(p []byte) (int, error) {
-	b.timer.Reset(b.limit)
+	b.timer.Reset(stallLimit)
 	defer b.timer.Stop()
 	n, err := b.body.Read(p)
 	return n, b.explain(err)
