@@ -68,7 +68,7 @@ func (r Runtime) Remove() error {
 		return fmt.Errorf("a runtime still listens at %s: stop it, then reset again", r.Endpoint)
 	}
 
-	dirs := []string{crioState, crioStagingDir}
+	dirs := []string{crioState}
 	if r.Kind == config.Containerd {
 		if err := endShims(ctx, r.socket()); err != nil {
 			return err

@@ -22,8 +22,8 @@ const (
 	crioRegistriesDir = configDir + "/registries.conf.d"
 	crioAuthFile      = configDir + "/auth.json"
 
-	// crioStagingDir holds one image on its way into CRI-O's storage.
-	crioStagingDir = layout.StateDir + "/image-staging"
+	// crioStagedImage holds one image on its way into CRI-O's storage.
+	crioStagedImage = layout.StateDir + "/image.tar"
 )
 
 // crioLocation is a registry or a mirror in registries.conf.
@@ -100,20 +100,23 @@ func crioRegistryFiles(s Settings) (map[string][]byte, error) {
 func loadIntoCRIO(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) error {
 	var command []string
 	if skopeo, ok := host.Program("skopeo"); ok {
-		command = []string{skopeo, "copy", "--quiet", "oci:" + crioStagingDir, "containers-storage:" + image.Name}
+		command = []string{skopeo, "copy", "--quiet", "oci-archive:" + crioStagedImage, "containers-storage:" + image.Name}
 	} else if podman, ok := host.Program("podman"); ok {
-		command = []string{podman, "load", "--quiet", "--input", crioStagingDir}
+		command = []string{podman, "load", "--quiet", "--input", crioStagedImage}
 	} else {
 		return failure(CodeNoLoader, "CRI-O needs skopeo or podman to load the bundle's images, and neither is installed", nil,
 			"Install skopeo or podman.")
 	}
 	// Neither program can pick an image from an archive by containerd's name for it.
-	err := os.RemoveAll(crioStagingDir)
-	if err == nil {
-		err = archive.Extract(ctx, image, crioStagingDir)
+	if err := os.MkdirAll(layout.StateDir, 0o700); err != nil {
+		return err
 	}
-	if err == nil {
+	staged, err := os.Create(crioStagedImage)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(archive.Export(image, staged), staged.Close()); err == nil {
 		_, err = output(ctx, transferTimeout, command[0], command[1:]...)
 	}
-	return errors.Join(err, os.RemoveAll(crioStagingDir))
+	return errors.Join(err, os.Remove(crioStagedImage))
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/containerd/containerd/v2/client"
@@ -16,10 +17,12 @@ import (
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/containerd/v2/pkg/rootfs"
 	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
 	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/sirupsen/logrus"
 
 	"github.com/kubetend/kubetend/internal/cri/ocitar"
 )
@@ -57,6 +60,8 @@ func (s *Store) Import(ctx context.Context, archive *ocitar.Archive, image ocita
 		return errors.New("its manifest and its config disagree on the number of layers")
 	}
 
+	// containerd's library logs the failures that it also returns.
+	ctx = log.WithLogger(ctx, logrus.NewEntry(&logrus.Logger{Out: io.Discard}))
 	return s.withLease(namespaces.WithNamespace(ctx, namespace), nil, func(ctx context.Context) error {
 		// From the top down, so that each part is referred to before it is there:
 		// one that another import shares cannot be collected under this one.

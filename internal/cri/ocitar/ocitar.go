@@ -3,7 +3,7 @@ package ocitar
 
 import (
 	"archive/tar"
-	"context"
+	"bytes"
 	_ "crypto/sha256" // the digests of blobs
 	"encoding/json"
 	"errors"
@@ -11,7 +11,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"path/filepath"
 
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/platforms"
@@ -183,27 +182,29 @@ func (a *Archive) Decode(desc ocispec.Descriptor, into any) error {
 	return nil
 }
 
-// Extract writes an OCI layout with this one image into dir.
-func (a *Archive) Extract(ctx context.Context, image Image, dir string) error {
+// Export writes an archive of this one image, named in the OCI's own way.
+func (a *Archive) Export(image Image, to io.Writer) error {
 	parts, err := a.Resolve(image)
 	if err != nil {
 		return err
 	}
+	w := tar.NewWriter(to)
 	manifest := parts.Chain[len(parts.Chain)-1]
 	for _, desc := range append([]ocispec.Descriptor{manifest, parts.Config}, parts.Layers...) {
 		blob, err := a.Blob(desc)
-		if err = errors.Join(err, ctx.Err()); err != nil {
+		if err != nil {
 			return err
 		}
-		if err := writeFile(filepath.Join(dir, blobPath(desc)), blob); err != nil {
+		if err := add(w, blobPath(desc), desc.Size, blob); err != nil {
 			return err
 		}
 	}
 	manifest.Annotations = map[string]string{ocispec.AnnotationRefName: image.Name}
 	index := ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, Manifests: []ocispec.Descriptor{manifest}}
 	return errors.Join(
-		writeJSON(filepath.Join(dir, ocispec.ImageIndexFile), index),
-		writeJSON(filepath.Join(dir, ocispec.ImageLayoutFile), ocispec.ImageLayout{Version: ocispec.ImageLayoutVersion}),
+		addJSON(w, ocispec.ImageIndexFile, index),
+		addJSON(w, ocispec.ImageLayoutFile, ocispec.ImageLayout{Version: ocispec.ImageLayoutVersion}),
+		w.Close(),
 	)
 }
 
@@ -211,22 +212,18 @@ func blobPath(desc ocispec.Descriptor) string {
 	return path.Join(ocispec.ImageBlobsDir, desc.Digest.Algorithm().String(), desc.Digest.Encoded())
 }
 
-func writeJSON(name string, value any) error {
+func addJSON(w *tar.Writer, name string, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(name, data, 0o600)
+	return add(w, name, int64(len(data)), bytes.NewReader(data))
 }
 
-func writeFile(name string, r io.Reader) error {
-	if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+func add(w *tar.Writer, name string, size int64, content io.Reader) error {
+	if err := w.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: size}); err != nil {
 		return err
 	}
-	file, err := os.Create(name)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(file, r)
-	return errors.Join(err, file.Close())
+	_, err := io.Copy(w, content)
+	return err
 }
