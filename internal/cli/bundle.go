@@ -13,6 +13,7 @@ import (
 	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/node"
 	"github.com/kubetend/kubetend/internal/ociarchive"
 	"github.com/kubetend/kubetend/internal/terminal"
 )
@@ -72,7 +73,7 @@ func (a *app) bundleCreateCommand() *cobra.Command {
 func completeBundleSpec(spec *artifact.BundleSpec, configFile string) (err error) {
 	spec.Config = config.Default()
 	if configFile != "" {
-		if spec.Config, err = (config.Loader{}).Load(configFile, ""); err != nil {
+		if spec.Config, err = node.Loader().Load(configFile, ""); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,9 @@ const (
 	exitNotReady = 3
 )
 
+// errShown stands for a failure that the command's output has explained.
+var errShown = errors.New("see above")
+
 // usageError marks bad usage or a bad config.
 type usageError struct{ error }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/terminal"
 )
@@ -48,8 +49,9 @@ func (a *app) print(value any, text func(w io.Writer)) error {
 
 // failure is the JSON form of an error.
 type failure struct {
-	Error    string       `json:"error"`
-	Problems problem.List `json:"problems,omitempty"`
+	Error    string        `json:"error"`
+	Problems problem.List  `json:"problems,omitempty"`
+	Faults   config.Faults `json:"faults,omitempty"`
 }
 
 // report explains err on standard error. A script that asked for JSON gets an
@@ -60,7 +62,12 @@ func (a *app) report(err error) {
 		problems = problem.From(err, "", "")
 	}
 	var b strings.Builder
-	if len(problems) == 0 {
+	faults, _ := errors.AsType[config.Faults](err)
+	switch {
+	case errors.Is(err, errShown):
+	case faults != nil:
+		fmt.Fprintln(&b, faults)
+	case problems == nil:
 		fmt.Fprintf(&b, "error: %v\n", err)
 	}
 	writeProblems(&b, problems)
@@ -68,7 +75,7 @@ func (a *app) report(err error) {
 
 	if a.format == jsonFormat && !a.printed {
 		// The exit status already reports a failure, and there is nowhere to report another.
-		_ = a.print(failure{Error: err.Error(), Problems: problems}, nil)
+		_ = a.print(failure{Error: err.Error(), Problems: problems, Faults: faults}, nil)
 	}
 }
 
@@ -82,4 +89,11 @@ func writeProblems(w io.Writer, problems problem.List) {
 			fmt.Fprintf(w, "  fix: %s\n", p.Remedy)
 		}
 	}
+}
+
+// warn shows problems that do not fail the command.
+func (a *app) warn(problems problem.List) {
+	var b strings.Builder
+	writeProblems(&b, problems)
+	fmt.Fprint(a.stderr, terminal.Plain(b.String()))
 }

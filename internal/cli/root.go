@@ -8,19 +8,24 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
 )
 
 // app is one invocation of the command line.
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	daemon         *control.Client
 	format         format
 	printed        bool // a result has gone to standard output
 }
 
 // Run executes the command line and returns the exit status.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, format: textFormat}
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, format: textFormat, daemon: control.NewClient(layout.Socket)}
 	parsed := false
 	root := &cobra.Command{
 		Use:           "kubetend",
@@ -52,7 +57,16 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 }
 
 func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{a.bundleCommand()}
+	return []*cobra.Command{
+		a.upCommand(), a.runCommand(), a.apiProxyCommand(),
+		a.validateCommand(), a.planCommand(), a.applyCommand(), a.schemaCommand(),
+		a.statusCommand(), a.waitCommand(), a.eventsCommand(), a.logsCommand(), a.doctorCommand(),
+		a.kubeconfigCommand(), a.versionCommand(),
+		a.verbCommand(lifecycle.Restart, "Restart kubelet, with the hooks between stop and start"),
+		a.verbCommand(lifecycle.Stop, "Stop kubelet until 'start', and leave the pods running"),
+		a.verbCommand(lifecycle.Start, "Run the hooks and start kubelet after a 'stop'"),
+		a.resetCommand(), a.bundleCommand(), a.debugCommand(),
+	}
 }
 
 // group returns a command that only holds others.

@@ -128,3 +128,16 @@ func withFile(path string, do func(*os.File) error) error {
 	}
 	return errors.Join(do(f), f.Close())
 }
+
+// RemoveIfEmpty deletes a folder unless it holds something, is a mount point,
+// or is not a folder at all.
+func RemoveIfEmpty(dir string) error {
+	switch err := unix.Rmdir(dir); err {
+	case nil:
+		return SyncDir(filepath.Dir(dir))
+	case unix.ENOENT, unix.ENOTEMPTY, unix.EBUSY, unix.ENOTDIR, unix.EROFS:
+		return nil
+	default:
+		return &fs.PathError{Op: "rmdir", Path: dir, Err: err}
+	}
+}

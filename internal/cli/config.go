@@ -1,0 +1,199 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+func fileFlag(cmd *cobra.Command, file *string) {
+	cmd.Flags().StringVarP(file, "file", "f", "", "a config file, or - for standard input (default: the installed config)")
+}
+
+// candidate is a config that a command was given, or the installed one.
+type candidate struct {
+	node.Input
+	// text is the file to install. It is nil for the installed config.
+	text []byte
+}
+
+// readCandidate loads a file together with the drop-ins in dropInDir.
+func (a *app) readCandidate(file, dropInDir string) (c candidate, err error) {
+	switch file {
+	case "":
+		if c.Input = node.ReadInput(); c.Err != nil {
+			return c, usageError{c.Err}
+		}
+		return c, nil
+	case "-":
+		file = "(standard input)"
+		c.text, err = config.Read(a.stdin)
+	default:
+		c.text, err = config.ReadFile(file)
+	}
+	if err == nil {
+		// An empty file is a fault, which nil would hide.
+		c.text = append([]byte{}, c.text...)
+		c.Settings = state.Settings{FromFile: true}
+		c.Config, err = node.Loader().Parse(file, c.text, dropInDir)
+	}
+	if err != nil {
+		return c, usageError{err}
+	}
+	return c, nil
+}
+
+// install writes the candidate as the node's config, and reports whether it differed.
+func (c candidate) install() (bool, error) {
+	const mode = 0o600 // It may hold secrets.
+	if old, err := config.ReadFile(layout.ConfigFile); c.text == nil || err == nil && slices.Equal(old, c.text) {
+		return false, nil
+	}
+	return true, durable.WriteFile(layout.ConfigFile, c.text, mode)
+}
+
+// plan asks what the candidate would do. A plan with problems comes with an error.
+func (c candidate) plan(bundle string) (node.Plan, error) {
+	n, err := node.Open(node.Observer{})
+	if err != nil {
+		return node.Plan{}, err
+	}
+	defer n.Close()
+	plan, err := n.Plan(c.Input, bundle)
+	switch {
+	case err != nil || len(plan.Problems) == 0:
+		return plan, err
+	case slices.ContainsFunc(plan.Problems, func(p problem.Problem) bool { return p.Code == node.CodeForeign }):
+		return plan, plan.Problems
+	default:
+		return plan, usageError{plan.Problems}
+	}
+}
+
+func (a *app) validateCommand() *cobra.Command {
+	var file string
+	cmd := &cobra.Command{
+		Use:   "validate",
+		Short: "Check a config, with the drop-ins in FILE.d; needs neither root nor a daemon",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			dropInDir := file + ".d"
+			if file == "-" {
+				dropInDir = ""
+			}
+			if _, err := a.readCandidate(file, dropInDir); err != nil {
+				return err
+			}
+			return a.print(struct {
+				Valid bool `json:"valid"`
+			}{true}, func(w io.Writer) { fmt.Fprintln(w, "The config is valid.") })
+		},
+	}
+	cmd.Flags().StringVarP(&file, "file", "f", layout.ConfigFile, "the config file, or - for standard input")
+	return cmd
+}
+
+func (a *app) planCommand() *cobra.Command {
+	var file string
+	cmd := &cobra.Command{
+		Use:   "plan",
+		Short: "Show what applying a config would change, and by which steps",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			c, err := a.readCandidate(file, layout.DropInDir)
+			if err != nil {
+				return err
+			}
+			if err := node.CheckStorage(c.Config.Host.WaitFor); err != nil {
+				return err
+			}
+			plan, err := c.plan("")
+			if err != nil && len(plan.Problems) == 0 {
+				return err
+			}
+			return errors.Join(err, a.print(plan, func(w io.Writer) { writePlan(w, plan) }))
+		},
+	}
+	fileFlag(cmd, &file)
+	return cmd
+}
+
+func writePlan(w io.Writer, plan node.Plan) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, c := range plan.Changes {
+		fmt.Fprintf(table, "%s\t%s -> %s\t(%s)\n", c.Path, cmp.Or(c.From, "unset"), cmp.Or(c.To, "unset"), c.Effect)
+	}
+	table.Flush()
+	switch {
+	case plan.Operation != "":
+		fmt.Fprintf(w, "Operation %s, on Kubernetes %s:\n", plan.Operation, plan.Version)
+		for i, step := range plan.Steps {
+			fmt.Fprintf(w, "%4d. %s\n", i+1, step)
+		}
+	case len(plan.Problems) == 0:
+		fmt.Fprintln(w, "Nothing to do.")
+	}
+}
+
+func (a *app) applyCommand() *cobra.Command {
+	var file string
+	cmd := &cobra.Command{Use: "apply", Short: "Install a config and bring the node in line with it"}
+	fileFlag(cmd, &file)
+	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
+		c, err := a.readCandidate(file, layout.DropInDir)
+		if err != nil {
+			return err
+		}
+		if _, err := a.daemon.Status(ctx, false); errors.Is(err, control.ErrNoDaemon) {
+			return fmt.Errorf("%w; 'kubetend up -f FILE' installs a config and starts it", err)
+		} else if err != nil {
+			return err
+		}
+		if _, err := c.plan(""); err != nil {
+			return err
+		}
+		written, err := c.install()
+		if err != nil {
+			return err
+		}
+		result, err := f.follow(ctx, control.Request{Verb: lifecycle.Reconcile})
+		if err != nil {
+			return err
+		}
+		result.Changed = result.Changed || written
+		if result.State == lifecycle.Stopped {
+			return f.finish(result, "The node is stopped. The config takes effect at 'kubetend start'.")
+		}
+		return f.finish(result, "The config is in force, and the node is ready.")
+	})
+}
+
+func (a *app) schemaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "schema",
+		Short: "Print the config's JSON Schema",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			schema, err := config.Schema()
+			if err == nil {
+				_, err = a.stdout.Write(schema)
+			}
+			return err
+		},
+	}
+}

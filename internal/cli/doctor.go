@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// diagnosis is the result of doctor.
+type diagnosis struct {
+	// Healthy means that there are warnings at most.
+	Healthy  bool         `json:"healthy"`
+	Problems problem.List `json:"problems"`
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	var file string
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this host, with or without a daemon; changes nothing",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// The faults of the installed config are findings like any other.
+			c, err := a.readCandidate(file, layout.DropInDir)
+			if err != nil && file != "" {
+				return err
+			}
+			found, err := a.diagnose(cmd.Context(), c.Input)
+			if err != nil {
+				return err
+			}
+			d := diagnosis{Healthy: !found.Blocking(), Problems: append(problem.List{}, found...)}
+			err = a.print(d, func(w io.Writer) {
+				if writeProblems(w, found); len(found) == 0 {
+					fmt.Fprintln(w, "No problems found.")
+				}
+			})
+			if err != nil || d.Healthy {
+				return err
+			}
+			return errShown
+		},
+	}
+	fileFlag(cmd, &file)
+	return cmd
+}
+
+func (a *app) diagnose(ctx context.Context, input node.Input) (problem.List, error) {
+	if err := node.CheckStorage(input.Config.Host.WaitFor); err != nil {
+		return problem.From(err, node.CodeStorageAwaited, "check host.waitFor"), nil
+	}
+	n, err := node.Open(node.Observer{})
+	if err != nil {
+		return nil, err
+	}
+	defer n.Close()
+	found, err := n.Doctor(ctx, input)
+	if err != nil {
+		return nil, err
+	}
+	status, err := a.status(ctx, true)
+	if err != nil || status.State == stateDown && !n.State().Node.HasCluster() {
+		return found, err
+	}
+	// The daemon adds what only it has seen. Its own preflight is the older one.
+	for _, p := range status.Problems {
+		if p.Code == codeNoDaemon {
+			p.Severity = problem.Warning
+		}
+		if !slices.Contains(node.Loader().Checks, string(p.Code)) && !slices.ContainsFunc(found, func(q problem.Problem) bool { return q.Code == p.Code && q.Message == p.Message }) {
+			found = append(found, p)
+		}
+	}
+	return found, nil
+}

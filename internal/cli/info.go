@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/url"
+	"runtime"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/release"
+)
+
+func (a *app) kubeconfigCommand() *cobra.Command {
+	var server string
+	cmd := &cobra.Command{
+		Use:   "kubeconfig",
+		Short: "Print the administrator's kubeconfig, with an address that other machines can reach",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if parsed, err := url.Parse(server); server != "" && (err != nil || parsed.Scheme != "https" || parsed.Host == "") {
+				return usageError{fmt.Errorf("--server %q is not a URL such as https://edge.example.com:6443", server)}
+			}
+			if err := requireRoot(); err != nil {
+				return err
+			}
+			n, err := node.Open(node.Observer{})
+			if err != nil {
+				return err
+			}
+			defer n.Close()
+			text, err := n.Kubeconfig(server)
+			if err != nil {
+				return err
+			}
+			asJSON, err := yaml.YAMLToJSON(text)
+			if err != nil {
+				return err
+			}
+			return a.print(json.RawMessage(asJSON), func(w io.Writer) { fmt.Fprintf(w, "%s", text) })
+		},
+	}
+	cmd.Flags().StringVar(&server, "server", "", "the API's URL; its host must be among api.extraSANs (default: api.endpoint, else this node)")
+	return cmd
+}
+
+// versions is the result of version.
+type versions struct {
+	Version string `json:"version"`
+	// Kubernetes is the version that a new node gets by default.
+	Kubernetes string `json:"kubernetes"`
+	Go         string `json:"go"`
+	Arch       string `json:"arch"`
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print kubetend's version",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			v := versions{release.Version(), release.NewestKubernetes, runtime.Version(), runtime.GOARCH}
+			return a.print(v, func(w io.Writer) {
+				fmt.Fprintf(w, "kubetend %s (%s, %s), Kubernetes %s by default\n", v.Version, v.Go, v.Arch, v.Kubernetes)
+			})
+		},
+	}
+}

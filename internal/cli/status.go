@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/daemon"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/terminal"
+)
+
+const (
+	codeNoDaemon problem.Code = "daemon-down"
+	// stateDown stands in for the state of a daemon that does not answer.
+	stateDown lifecycle.State = "down"
+
+	// statusTimeout is enough for a round of probes, with another ahead of it.
+	statusTimeout = 15 * time.Second
+)
+
+// status asks the daemon, or describes a node that has none.
+func (a *app) status(ctx context.Context, fresh bool) (control.Status, error) {
+	bounded, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	status, err := a.daemon.Status(bounded, fresh)
+	down := problem.Problem{Code: codeNoDaemon, Severity: problem.Error, Remedy: "start it with 'kubetend up'"}
+	switch {
+	case errors.Is(err, control.ErrNoDaemon), errors.Is(err, control.ErrLost):
+		down.Message = control.ErrNoDaemon.Error()
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		down.Message, down.Remedy = "the kubetend daemon does not answer", "end the process in "+layout.PIDFile+", then run 'kubetend up'"
+	default:
+		return status, err
+	}
+	// What is stored only adds detail, and only root can read it.
+	if store, err := state.Open(layout.StateFile); err == nil {
+		status = daemon.Describe(store.Get())
+	}
+	status.State, status.Problems = stateDown, problem.List{down}
+	return status, nil
+}
+
+func (a *app) printStatus(status control.Status) error {
+	if err := a.print(status, func(w io.Writer) { writeStatus(w, status) }); err != nil || status.Ready {
+		return err
+	}
+	return notReadyError{errShown}
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show the node's state and problems; exits 3 unless it is ready",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			status, err := a.status(cmd.Context(), false)
+			if err != nil {
+				return err
+			}
+			return a.printStatus(status)
+		},
+	}
+}
+
+func writeStatus(w io.Writer, s control.Status) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "State:\t%s\n", s.State)
+	if s.Name != "" {
+		fmt.Fprintf(table, "Node:\t%s, %s at %s\n", s.Name, s.Role, cmp.Or(s.Address, "an address yet to be chosen"))
+		fmt.Fprintf(table, "Kubernetes:\t%s (%s)\n", s.Version, s.Distribution)
+	}
+	if s.Operation != nil {
+		fmt.Fprintf(table, "Operation:\t%s\n", describe(s.Operation))
+	}
+	groups := map[bool][]string{}
+	for _, c := range s.Components {
+		groups[c.Healthy] = append(groups[c.Healthy], c.Name)
+	}
+	if groups[true] != nil {
+		fmt.Fprintf(table, "Healthy:\t%s\n", strings.Join(groups[true], ", "))
+	}
+	if groups[false] != nil {
+		fmt.Fprintf(table, "Not healthy:\t%s\n", strings.Join(groups[false], ", "))
+	}
+	for _, c := range s.Children {
+		text := "not running"
+		if c.Running {
+			text = fmt.Sprintf("pid %d, up %s", c.PID, time.Since(c.Since).Round(time.Second))
+		}
+		if c.Restarts > 0 {
+			text += fmt.Sprintf(", restarts: %d (last: %s)", c.Restarts, c.LastExit)
+		}
+		fmt.Fprintf(table, "%s:\t%s\n", c.Name, text)
+	}
+	table.Flush()
+	writeProblems(w, s.Problems)
+}
+
+func describe(op *control.Operation) string {
+	if op.Held != "" {
+		return "held at the breakpoint " + op.Held
+	}
+	return strings.TrimSuffix(op.Name+"/"+op.Step+": "+op.Detail, ": ")
+}
+
+func (a *app) waitCommand() *cobra.Command {
+	f := &follower{app: a, steps: terminal.NewSteps(a.stderr)}
+	cmd := &cobra.Command{
+		Use:   "wait",
+		Short: "Wait until the node is ready; exits 3 if it is not in time",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var last control.Status
+			err := f.bounded(cmd.Context(), func(ctx context.Context) error {
+				return poll(ctx, func() (bool, error) {
+					status, err := a.status(ctx, true)
+					if err == nil {
+						if last = status; !status.Ready {
+							f.steps.Waiting(whyNotReady(status))
+						}
+					}
+					return status.Ready, err
+				})
+			})
+			if last.State == "" {
+				return err
+			}
+			shown := a.printStatus(last)
+			return cmp.Or(err, shown)
+		},
+	}
+	cmd.Flags().DurationVar(&f.timeout, "timeout", 10*time.Minute, "give up after this long; 0 means never")
+	return cmd
+}
+
+func whyNotReady(s control.Status) string {
+	switch {
+	case s.Operation != nil:
+		return describe(s.Operation)
+	case s.Problems.Blocking():
+		return s.Problems[0].Message
+	default:
+		return "the node is " + string(s.State)
+	}
+}

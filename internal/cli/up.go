@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/daemon"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/logfile"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/service"
+)
+
+func (a *app) upCommand() *cobra.Command {
+	var file, bundlePath string
+	cmd := &cobra.Command{
+		Use:     "up",
+		Short:   "Make this machine a node; needs no config and is safe to repeat",
+		Example: "  kubetend up\n  kubetend up -f node.yaml --bundle /media/usb/edge.tar",
+	}
+	fileFlag(cmd, &file)
+	cmd.Flags().StringVar(&bundlePath, "bundle", "", "take programs and images from this air-gap bundle")
+	return a.workCommand(cmd, func(ctx context.Context, f *follower) error { return f.up(ctx, file, bundlePath) })
+}
+
+func (f *follower) up(ctx context.Context, file, bundlePath string) error {
+	c, err := f.readCandidate(file, layout.DropInDir)
+	if err != nil {
+		return err
+	}
+	if err := requireRoot(); err != nil {
+		return err
+	}
+	if err := f.awaitStorage(ctx, c); err != nil {
+		return err
+	}
+	if bundlePath != "" {
+		if bundlePath, err = filepath.Abs(bundlePath); err != nil {
+			return err
+		}
+	}
+	if err := f.finishCutReset(ctx); err != nil {
+		return err
+	}
+	if err := vet(c, bundlePath); err != nil {
+		return err
+	}
+
+	written, err := c.install()
+	if err != nil {
+		return err
+	}
+	started, err := f.startDaemon(ctx, bundlePath)
+	if err != nil {
+		return err
+	}
+	result, err := f.follow(ctx, control.Request{Verb: lifecycle.Reconcile, Bundle: bundlePath})
+	if err != nil {
+		return err
+	}
+	result.Changed = result.Changed || written || started
+	if result.State == lifecycle.Stopped {
+		return errors.Join(f.finish(result, "The node is stopped until 'kubetend start'."), notReadyError{errShown})
+	}
+	if status, err := f.daemon.Status(ctx, false); err == nil && result.Problems == nil {
+		f.warn(status.Problems)
+	}
+	return f.finish(result, "The node is ready. To use it:\n  kubetend kubeconfig > ~/.kube/config\n  kubectl get nodes")
+}
+
+func (f *follower) awaitStorage(ctx context.Context, c candidate) error {
+	return poll(ctx, func() (bool, error) {
+		err := node.CheckStorage(c.Config.Host.WaitFor)
+		if awaited, ok := errors.AsType[*problem.Problem](err); ok {
+			f.steps.Waiting(awaited.Message)
+			return false, nil
+		}
+		return true, err
+	})
+}
+
+// vet refuses what cannot work before anything is written.
+func vet(c candidate, bundlePath string) error {
+	if bundlePath == "" {
+		_, err := c.plan("")
+		return err
+	}
+	manifest, err := bundle.Inspect(bundlePath)
+	if err != nil {
+		return usageError{err}
+	}
+	plan, err := c.plan(bundlePath)
+	if err == nil && (manifest.Version != plan.Version || manifest.Arch != runtime.GOARCH) {
+		return usageError{fmt.Errorf("%s is for Kubernetes %s on %s, and this node needs %s on %s",
+			bundlePath, manifest.Version, manifest.Arch, plan.Version, runtime.GOARCH)}
+	}
+	return err
+}
+
+// startDaemon installs the service and returns once a daemon takes requests. It
+// reports whether it had to do anything.
+func (f *follower) startDaemon(ctx context.Context, bundlePath string) (changed bool, err error) {
+	executable, err := service.Executable()
+	if err != nil {
+		return false, err
+	}
+	if _, err := f.daemon.Status(ctx, false); errors.Is(err, control.ErrNoDaemon) {
+		if changed, err = handOver(ctx, bundlePath); err != nil {
+			return false, err
+		}
+	}
+	// The service comes after the bundle is recorded: a boot may start it at any time.
+	installed, err := service.Install(ctx, executable)
+	if err == nil && changed {
+		err = service.Start(ctx, executable)
+	}
+	if err != nil {
+		return false, err
+	}
+	if changed && !service.Systemd() {
+		fmt.Fprintf(f.stderr, "This host does not run systemd. Have its init run '%s run' at boot and restart it if it fails.\n", executable)
+	}
+	return changed || installed, f.awaitDaemon(ctx)
+}
+
+// handOver records the bundle for a daemon that has yet to start, and reports
+// false if one has started meanwhile.
+func handOver(ctx context.Context, bundlePath string) (bool, error) {
+	err := withNode(ctx, node.Observer{}, func(n *node.Node) error { return n.Offer(bundlePath) })
+	if errors.Is(err, daemon.ErrRunning) {
+		return false, nil
+	}
+	return true, err
+}
+
+// withNode works on the node in the daemon's place.
+func withNode(ctx context.Context, observer node.Observer, work func(*node.Node) error) error {
+	release, err := daemon.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	n, err := node.Open(observer)
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	return work(n)
+}
+
+func (f *follower) awaitDaemon(ctx context.Context) error {
+	const patience = 30 * time.Second
+	deadline := time.Now().Add(patience)
+	return poll(ctx, func() (bool, error) {
+		status, err := f.daemon.Status(ctx, false)
+		switch {
+		case err == nil && status.State != lifecycle.Starting:
+			return true, nil
+		case time.Now().Before(deadline):
+			return false, nil
+		case len(status.Problems) > 0:
+			return false, status.Problems
+		}
+		// The log only adds evidence; the failure stands without it.
+		console, _ := logfile.Tail(service.ConsoleLog, 20)
+		return false, &problem.Problem{
+			Code: service.CodeServiceFailed, Severity: problem.Error,
+			Message:  fmt.Sprintf("the daemon has not opened %s within %s", layout.Socket, patience),
+			Evidence: logfile.Excerpt(console),
+			Remedy:   "run 'kubetend run' to see why",
+		}
+	})
+}

@@ -1,0 +1,81 @@
+// Package control is the daemon's API: versioned HTTP and JSON on a Unix socket
+// that only root can use.
+package control
+
+import (
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/supervisor"
+)
+
+const (
+	statusPath   = "/v1/status"
+	eventsPath   = "/v1/events"
+	requestsPath = "/v1/requests"
+
+	// versionHeader carries the daemon's version in every reply.
+	versionHeader = "Kubetend-Version"
+)
+
+// Status describes the node.
+type Status struct {
+	State lifecycle.State `json:"state"`
+	Ready bool            `json:"ready"`
+	// Version is that of Kubernetes.
+	Version      string `json:"version"`
+	Name         string `json:"name,omitempty"`
+	Role         string `json:"role,omitempty"`
+	Distribution string `json:"distribution,omitempty"`
+	Address      string `json:"address,omitempty"`
+	// Operation is the one that runs, if any.
+	Operation  *Operation          `json:"operation,omitempty"`
+	Components []Component         `json:"components,omitempty"`
+	Children   []supervisor.Status `json:"children,omitempty"`
+	Problems   problem.List        `json:"problems"`
+	Daemon     Daemon              `json:"daemon,omitzero"`
+}
+
+// Operation says how far an operation has come.
+type Operation struct {
+	Name string `json:"name"`
+	Step string `json:"step,omitempty"`
+	// Detail is what the step does or waits for.
+	Detail string `json:"detail,omitempty"`
+	// Held is the breakpoint that holds it.
+	Held string `json:"held,omitempty"`
+}
+
+// Component is the result of one probe.
+type Component struct {
+	Name    string `json:"name"`
+	Healthy bool   `json:"healthy"`
+}
+
+// Daemon identifies the process that answered.
+type Daemon struct {
+	Version string `json:"version"`
+	PID     int    `json:"pid"`
+}
+
+// Request asks for work.
+type Request struct {
+	Verb lifecycle.Verb `json:"verb"`
+	// Bundle is the absolute path of a bundle for a reconcile to use.
+	Bundle string `json:"bundle,omitempty"`
+}
+
+// Update is one line of the reply to a request. The first says that it was
+// accepted and the last has its result; events come between.
+type Update struct {
+	Accepted bool         `json:"accepted,omitempty"`
+	Event    *event.Event `json:"event,omitempty"`
+	Result   *Result      `json:"result,omitempty"`
+}
+
+// Result is how a request ended. It succeeded if there are no problems.
+type Result struct {
+	Changed  bool            `json:"changed"`
+	State    lifecycle.State `json:"state"`
+	Problems problem.List    `json:"problems,omitempty"`
+}

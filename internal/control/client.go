@@ -1,0 +1,126 @@
+package control
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+
+	"github.com/kubetend/kubetend/internal/event"
+)
+
+// What can stand between a client and the daemon.
+var (
+	ErrNoDaemon = errors.New("the kubetend daemon is not running")
+	ErrLost     = errors.New("the daemon went away; it takes up unfinished work when it is back")
+)
+
+// Client talks to the daemon.
+type Client struct{ http *http.Client }
+
+// NewClient returns a client of the socket at path.
+func NewClient(path string) *Client {
+	return &Client{&http.Client{Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", path)
+		},
+	}}}
+}
+
+// Status returns the node's status. With fresh, the daemon probes first.
+func (c *Client) Status(ctx context.Context, fresh bool) (status Status, err error) {
+	err = stream(ctx, c, http.MethodGet, fmt.Sprint(statusPath, "?fresh=", fresh), nil, func(s Status) bool {
+		status = s
+		return false
+	})
+	return status, err
+}
+
+// Events hands over past events, and with follow later ones too, for as long as
+// each returns true.
+func (c *Client) Events(ctx context.Context, follow bool, each func(event.Event) bool) error {
+	return stream(ctx, c, http.MethodGet, fmt.Sprint(eventsPath, "?follow=", follow), nil, each)
+}
+
+// Submit sends a request and returns once it is accepted.
+func (c *Client) Submit(ctx context.Context, request Request) error {
+	return c.request(ctx, request, func(u Update) bool { return !u.Accepted })
+}
+
+// Follow sends a request and follows it to its end.
+func (c *Client) Follow(ctx context.Context, request Request, each func(event.Event)) (result Result, err error) {
+	err = c.request(ctx, request, func(u Update) bool {
+		if u.Event != nil {
+			each(*u.Event)
+		}
+		if u.Result != nil {
+			result = *u.Result
+		}
+		return u.Result == nil
+	})
+	return result, err
+}
+
+func (c *Client) request(ctx context.Context, request Request, more func(Update) bool) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	wanting := true
+	err = stream(ctx, c, http.MethodPost, requestsPath, body, func(u Update) bool {
+		wanting = more(u)
+		return wanting
+	})
+	if err == nil && wanting {
+		return ErrLost
+	}
+	return err
+}
+
+func stream[T any](ctx context.Context, c *Client, method, path string, body []byte, more func(T) bool) error {
+	request, err := http.NewRequestWithContext(ctx, method, "http://kubetend"+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return explain(ctx, err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		text, err := io.ReadAll(io.LimitReader(response.Body, maxRequestSize))
+		return errors.Join(fmt.Errorf("the daemon (%s) refused: %s", response.Header.Get(versionHeader), strings.TrimSpace(string(text))), err)
+	}
+	for decoder := json.NewDecoder(response.Body); ; {
+		var value T
+		switch err := decoder.Decode(&value); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return explain(ctx, err)
+		case !more(value):
+			return nil
+		}
+	}
+}
+
+func explain(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return ErrNoDaemon
+	case errors.Is(err, fs.ErrPermission):
+		return errors.New("only root can talk to the daemon; use sudo")
+	default:
+		return fmt.Errorf("%w (%w)", ErrLost, err)
+	}
+}

@@ -1,0 +1,136 @@
+// Package daemon is the long-running process. It feeds events to the lifecycle
+// and carries out the effects, and never itself waits on work.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+)
+
+type daemon struct {
+	events event.Log
+	board  board
+
+	// opened is closed once node is set.
+	opened chan struct{}
+	node   *node.Node
+
+	inbox chan message
+	// exited is closed once nothing reads the inbox.
+	exited chan struct{}
+
+	// intake keeps a reading of the config and its request together.
+	intake sync.Mutex
+	input  node.Input
+}
+
+// Run is the daemon. It returns when ctx is done or the node has been reset,
+// and leaves its children running.
+func Run(ctx context.Context, stderr io.Writer) error {
+	// Until it is caught, SIGHUP would end the process.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
+	release, err := Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := os.WriteFile(layout.PIDFile, fmt.Appendln(nil, os.Getpid()), 0o644); err != nil {
+		return err
+	}
+
+	d := &daemon{opened: make(chan struct{}), inbox: make(chan message), exited: make(chan struct{})}
+	d.board.state = lifecycle.Starting
+	listener, err := control.Listen(ctx, layout.Socket)
+	if err != nil {
+		return fmt.Errorf("open the control socket: %w", err)
+	}
+	if _, err := systemd.SdNotify(true, systemd.SdNotifyReady); err != nil {
+		return errors.Join(fmt.Errorf("tell systemd of the start: %w", err), listener.Close())
+	}
+
+	// These outlive ctx, so that the shutdown itself is logged and answered.
+	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	var wg sync.WaitGroup
+	server := control.NewServer(background, d)
+	wg.Go(func() { writeLog(background, &d.events, d.opened, stderr) })
+	wg.Go(func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			d.warn("the control socket has failed", err)
+		}
+	})
+
+	if d.open(ctx) {
+		wg.Go(func() { d.watchConfig(background) })
+		wg.Go(func() { d.watchHangups(background, hangups) })
+		wg.Go(func() { d.monitor(background) })
+		wg.Go(func() { d.reconcile(lifecycle.Boot) })
+		d.loop(ctx)
+		defer d.node.Close()
+	}
+	close(d.exited)
+	stopBackground()
+
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		err = server.Close()
+	}
+	wg.Wait()
+	return err
+}
+
+// open waits for the node's storage and reads its state. It keeps trying, so
+// that status can say what is wrong, and reports false if ctx ends first.
+func (d *daemon) open(ctx context.Context) bool {
+	for {
+		wanted, err := node.InstalledWaitFor()
+		if err == nil {
+			err = node.CheckStorage(wanted)
+		}
+		if err == nil {
+			d.node, err = node.Open(node.Observer{Event: d.publish, Crash: func() { go d.post(lifecycle.Event{Trigger: lifecycle.Crashed}) }})
+		}
+		if err == nil {
+			d.board.update(func(b *board) { b.failure = nil })
+			close(d.opened)
+			return true
+		}
+		d.holdUp(err)
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(500 * time.Millisecond):
+		}
+	}
+}
+
+func (d *daemon) publish(e event.Event) {
+	d.board.follow(e)
+	d.events.Publish(e)
+}
+
+func (d *daemon) warn(what string, err error) {
+	d.publish(event.Event{Type: event.Warning, Message: what + ": " + err.Error()})
+}
+
+// Events implements [control.Backend].
+func (d *daemon) Events() *event.Log { return &d.events }

@@ -1,0 +1,88 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+)
+
+// Submit implements [control.Backend].
+func (d *daemon) Submit(_ context.Context, request control.Request) (uint64, <-chan control.Result, error) {
+	select {
+	case <-d.opened:
+	case <-time.After(2 * time.Second):
+		return 0, nil, errors.Join(errors.New("it has not read the node's state yet"), d.board.read().failure)
+	}
+	reply := make(chan control.Result, 1)
+	m := message{Event: requested(request.Verb, lifecycle.Operator), reply: reply}
+
+	d.intake.Lock()
+	defer d.intake.Unlock()
+	if request.Verb == lifecycle.Reconcile {
+		if err := d.node.Offer(request.Bundle); err != nil {
+			return 0, nil, err
+		}
+		d.reload(&m, node.ReadInput())
+	}
+	// A request may join the job that runs, so it is shown that one from its start.
+	after := d.events.Last()
+	if b := d.board.read(); b.state == lifecycle.Working {
+		after = b.jobStart
+	}
+	if !d.send(m) {
+		return 0, nil, errors.New("it is shutting down")
+	}
+	return after, reply, nil
+}
+
+func requested(verb lifecycle.Verb, reason lifecycle.Reason) lifecycle.Event {
+	return lifecycle.Event{Trigger: lifecycle.Requested, Job: lifecycle.Job{Verb: verb, Reason: reason}}
+}
+
+// reload makes input the config that jobs go by. The caller holds d.intake.
+func (d *daemon) reload(m *message, input node.Input) {
+	d.input = input
+	m.input, m.Job.Goal = &input, d.node.Goal(input)
+}
+
+// reconcile reads the config and asks for it to be applied, without following.
+func (d *daemon) reconcile(reason lifecycle.Reason) {
+	d.intake.Lock()
+	defer d.intake.Unlock()
+	input := node.ReadInput()
+	if reason == lifecycle.ConfigChange {
+		// A file that asks for manual reloads waits for one itself.
+		manual := d.input.Config.Reload == config.ReloadManual || d.node.State().Node.Config.Reload == config.ReloadManual
+		if manual || input.Config.Reload == config.ReloadManual || d.node.Goal(input) == d.node.Goal(d.input) {
+			return
+		}
+	}
+	m := message{Event: requested(lifecycle.Reconcile, reason)}
+	d.reload(&m, input)
+	d.send(m)
+}
+
+func (d *daemon) watchConfig(ctx context.Context) {
+	err := config.Watch(ctx, layout.ConfigFile, layout.DropInDir, func() { d.reconcile(lifecycle.ConfigChange) })
+	if err != nil && ctx.Err() == nil {
+		d.warn("config changes now need 'kubetend apply'", err)
+	}
+}
+
+func (d *daemon) watchHangups(ctx context.Context, hangups <-chan os.Signal) {
+	for {
+		select {
+		case <-hangups:
+			d.reconcile(lifecycle.Operator)
+		case <-ctx.Done():
+			return
+		}
+	}
+}

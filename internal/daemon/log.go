@@ -1,0 +1,75 @@
+package daemon
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"os"
+	"sync"
+
+	"github.com/DeRuina/timberjack"
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/supervisor"
+)
+
+// LogName is the name of the daemon's own log.
+const LogName = "kubetend"
+
+// writeLog copies the events to the daemon's log file and to stderr until ctx
+// is done. The file waits for opened, as its disk may be one that is awaited.
+func writeLog(ctx context.Context, events *event.Log, opened <-chan struct{}, stderr io.Writer) {
+	// client-go would log the errors that it also returns.
+	klog.SetLogger(logr.Discard())
+
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	// In a file, the lines would be a second copy that nothing bounds.
+	if !isRegularFile(stderr) {
+		wg.Go(func() { copyEvents(ctx, events, stderr) })
+	}
+	select {
+	case <-opened:
+	case <-ctx.Done():
+		return
+	}
+	file := &timberjack.Logger{Filename: supervisor.LogPath(layout.LogDir, LogName), MaxSize: 10, MaxBackups: 1}
+	defer file.Close()
+	copyEvents(ctx, events, file)
+}
+
+func isRegularFile(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
+
+func copyEvents(ctx context.Context, events *event.Log, w io.Writer) {
+	handler := slog.NewTextHandler(w, nil)
+	for e := range events.Follow(ctx, 0) {
+		level := slog.LevelInfo
+		switch e.Type {
+		case event.StepFailed, event.OperationFailed:
+			level = slog.LevelError
+		case event.Warning, event.ChildExited:
+			level = slog.LevelWarn
+		}
+		record := slog.NewRecord(e.Time, level, string(e.Type), 0)
+		for _, attr := range []slog.Attr{slog.String("operation", e.Operation), slog.String("step", e.Step), slog.String("detail", e.Message)} {
+			if attr.Value.String() != "" {
+				record.AddAttrs(attr)
+			}
+		}
+		if e.Seconds > 0 {
+			record.AddAttrs(slog.Float64("seconds", e.Seconds))
+		}
+		// A full disk must not stop the daemon, and there is nowhere else to say so.
+		_ = handler.Handle(ctx, record)
+	}
+}

@@ -1,0 +1,145 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// Why a request was not served.
+const (
+	CodeSuperseded   problem.Code = "superseded"
+	CodeShuttingDown problem.Code = "shutting-down"
+)
+
+// message is an event with what the lifecycle has no use for.
+type message struct {
+	lifecycle.Event
+	input  *node.Input           // of a reconcile: the config as it was just read
+	reply  chan<- control.Result // of a request that is followed; it has room for one
+	result *node.Result          // of a job that has ended
+}
+
+// post hands an event to the loop, unless that has ended.
+func (d *daemon) post(e lifecycle.Event) { d.send(message{Event: e}) }
+
+func (d *daemon) send(m message) bool {
+	select {
+	case d.inbox <- m:
+		return true
+	case <-d.exited:
+		return false
+	}
+}
+
+// loop is the only goroutine that touches the machine.
+type loop struct {
+	*daemon
+	machine lifecycle.Machine
+	input   node.Input
+	result  node.Result
+
+	replies map[lifecycle.RequestID]chan<- control.Result
+	lastID  lifecycle.RequestID
+
+	interrupt, cancel context.CancelFunc
+	timer             *time.Timer
+}
+
+func (d *daemon) loop(ctx context.Context) {
+	l := &loop{daemon: d, machine: lifecycle.New(), replies: map[lifecycle.RequestID]chan<- control.Result{}, input: node.ReadInput()}
+	defer context.AfterFunc(ctx, func() { d.post(lifecycle.Event{Trigger: lifecycle.Shutdown}) })()
+	for l.machine.State != lifecycle.Exited {
+		// Jobs are ended by the machine, in order, and not by ctx.
+		l.handle(context.WithoutCancel(ctx), <-d.inbox)
+	}
+}
+
+func (l *loop) handle(ctx context.Context, m message) {
+	if m.input != nil {
+		l.input = *m.input
+	}
+	if m.reply != nil {
+		l.lastID++
+		l.replies[l.lastID] = m.reply
+		m.Job.Requests = []lifecycle.RequestID{l.lastID}
+	}
+	if m.result != nil {
+		l.result = *m.result
+		l.board.jobEnded(l.result)
+	}
+
+	before := l.machine.State
+	next, effects := lifecycle.Step(l.machine, m.Event)
+	l.machine = next
+	l.board.update(func(b *board) { b.state, b.attempt = next.State, next.Attempt })
+	if next.State != before {
+		l.publish(event.Event{Type: event.StateChanged, Message: string(next.State)})
+	}
+	for _, effect := range effects {
+		l.carryOut(ctx, effect)
+	}
+}
+
+func (l *loop) carryOut(ctx context.Context, effect lifecycle.Effect) {
+	switch effect := effect.(type) {
+	case lifecycle.Run:
+		l.run(ctx, effect)
+	case lifecycle.Interrupt:
+		l.interrupt()
+	case lifecycle.Cancel:
+		l.cancel()
+	case lifecycle.Reply:
+		l.replies[effect.ID] <- l.answer(effect.Answer)
+		delete(l.replies, effect.ID)
+	case lifecycle.SetTimer:
+		if l.timer != nil {
+			l.timer.Stop()
+		}
+		l.timer = time.AfterFunc(effect.After, func() { l.post(lifecycle.Event{Trigger: lifecycle.TimerDue, Attempt: effect.Attempt}) })
+	}
+}
+
+func (l *loop) run(ctx context.Context, run lifecycle.Run) {
+	ctx, cancel := context.WithCancel(ctx)
+	giveWay, interrupt := context.WithCancel(ctx)
+	l.cancel, l.interrupt = cancel, interrupt
+	l.board.update(func(b *board) { b.jobStart = l.events.Last() })
+	input := l.input
+	go func() {
+		defer cancel()
+		result := l.node.Serve(ctx, giveWay, run.Job, input)
+		l.send(message{Event: lifecycle.Event{Trigger: result.Trigger, Attempt: run.Attempt}, result: &result})
+	}()
+}
+
+func (l *loop) answer(answer lifecycle.Answer) control.Result {
+	result := control.Result{State: l.machine.State}
+	refuse := func(code problem.Code, message, remedy string) {
+		result.Problems = problem.List{{Code: code, Severity: problem.Error, Message: message, Remedy: remedy}}
+	}
+	switch answer {
+	case lifecycle.Served:
+		result = ResultOf(l.result)
+	case lifecycle.Superseded:
+		refuse(CodeSuperseded, "a later stop or reset has overruled this request", "see 'kubetend status'")
+	case lifecycle.ShuttingDown:
+		refuse(CodeShuttingDown, "the daemon is shutting down", "ask again when it is back")
+	}
+	return result
+}
+
+// ResultOf tells a requester how its job left the node, even if another job has
+// begun since.
+func ResultOf(job node.Result) control.Result {
+	states := map[lifecycle.Trigger]lifecycle.State{
+		lifecycle.JobReady: lifecycle.Ready, lifecycle.JobStopped: lifecycle.Stopped,
+		lifecycle.JobFailed: lifecycle.Failed, lifecycle.JobRemoved: lifecycle.Exited,
+	}
+	return control.Result{Changed: job.Changed, State: states[job.Trigger], Problems: job.Problems}
+}

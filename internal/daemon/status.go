@@ -1,0 +1,132 @@
+package daemon
+
+import (
+	"context"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// CodeStateUnreadable is the problem of a state file that cannot be opened.
+const CodeStateUnreadable problem.Code = "state-unreadable"
+
+// board is where the loop, the jobs and the monitor post what status shows, so
+// that status waits for none of them.
+type board struct {
+	mu sync.Mutex
+	postings
+}
+
+type postings struct {
+	state     lifecycle.State
+	attempt   int
+	jobStart  uint64 // the number of the last event before the newest job
+	operation control.Operation
+	report    health.Report
+	failure   problem.List // stays while the job is tried again
+}
+
+func (b *board) update(change func(*board)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	change(b)
+}
+
+func (b *board) read() postings {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.postings
+}
+
+func (b *board) follow(e event.Event) {
+	b.update(func(b *board) {
+		switch e.Type {
+		case event.OperationStarted, event.StepStarted:
+			b.operation = control.Operation{Name: e.Operation, Step: e.Step}
+		case event.StepProgress:
+			b.operation.Detail = e.Message
+		case event.Held:
+			b.operation = control.Operation{Name: e.Operation, Step: e.Step, Held: e.Message}
+		case event.OperationDone, event.OperationFailed:
+			b.operation = control.Operation{}
+		}
+	})
+}
+
+func (b *board) jobEnded(result node.Result) {
+	b.update(func(b *board) {
+		b.report = result.Report
+		switch result.Trigger {
+		case lifecycle.JobFailed:
+			b.failure = result.Problems
+		case lifecycle.JobInterrupted:
+		default:
+			b.failure = nil
+		}
+	})
+}
+
+// holdUp posts why the daemon cannot begin.
+func (d *daemon) holdUp(err error) {
+	if old := d.board.read().failure; old == nil || old.Error() != err.Error() {
+		d.publish(event.Event{Type: event.Warning, Message: err.Error()})
+	}
+	d.board.update(func(b *board) { b.failure = problem.From(err, CodeStateUnreadable, "check the disk that holds it") })
+}
+
+// Status implements [control.Backend].
+func (d *daemon) Status(ctx context.Context, fresh bool) control.Status {
+	if fresh {
+		d.probe(ctx)
+	}
+	b := d.board.read()
+	var status control.Status
+	var warnings problem.List
+	select {
+	case <-d.opened:
+		status = Describe(d.node.State())
+		status.Children, warnings = d.node.Children(), d.node.Warnings()
+	default:
+	}
+	status.State = b.state
+	status.Daemon = control.Daemon{Version: release.Version(), PID: os.Getpid()}
+	if b.operation.Name != "" {
+		status.Operation = &b.operation
+	}
+	if b.state != lifecycle.Ready && b.state != lifecycle.Degraded {
+		b.report = nil
+	}
+	// The loop may not have heard of the newest report yet.
+	if b.report != nil && !b.report.Healthy() {
+		status.State = lifecycle.Degraded
+	}
+	for _, result := range b.report {
+		status.Components = append(status.Components, control.Component{Name: result.Name, Healthy: result.Healthy})
+	}
+	status.Ready = status.State == lifecycle.Ready
+	status.Problems = append(problem.List{}, slices.Concat(b.failure, b.report.Problems(), warnings)...)
+	return status
+}
+
+// Describe returns the part of the status that is stored, and so is known
+// without a daemon.
+func Describe(st state.State) control.Status {
+	cfg := st.Node.Config
+	if st.Node.Stage == state.Untouched {
+		cfg = st.Operation.Target.Config
+	}
+	status := control.Status{Name: cfg.Name, Version: cfg.Version, Role: string(cfg.Role), Distribution: string(cfg.Distribution)}
+	if len(st.Node.Addresses) > 0 {
+		status.Address = st.Node.Addresses[0].String()
+	}
+	return status
+}

@@ -1,0 +1,110 @@
+// Package distro is the boundary between kubetend and a Kubernetes
+// distribution. Nothing outside it knows which one a node runs.
+package distro
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/preflight"
+	"github.com/kubetend/kubetend/internal/supervisor"
+)
+
+// Site is one node as a driver sees it.
+type Site struct {
+	// Config has its name and version filled in.
+	Config config.Config
+	// Addresses holds the node's address, and on a dual-stack node a second one.
+	Addresses []netip.Addr
+	// Facts has the cgroup driver of the runtime in use.
+	Facts host.Facts
+	// Programs is empty until they have been fetched.
+	Programs        artifact.Set
+	RuntimeEndpoint string
+	// Founded means that the cluster files on this host are kubetend's own, and
+	// not leftovers.
+	Founded bool
+}
+
+// Driver drives one distribution. Each method that changes something can be cut
+// and called again.
+type Driver interface {
+	// Traces lists the files that show a cluster to be on this host.
+	Traces(config.Config) []string
+	// Ports lists the ports that the node needs and does not hold already.
+	Ports(context.Context, Site, Running) []preflight.Port
+	// Images lists the images that the node needs. Without programs it lists
+	// those that follow from the config alone.
+	Images(context.Context, Site) (Images, error)
+	// Tools lists the programs that operators expect to find on PATH.
+	Tools(Site) []string
+
+	// Render prepares the distribution's files without touching those in use.
+	Render(context.Context, Site) (Files, error)
+	// Damaged lists the files in use that are missing or cannot be trusted. It
+	// fails if rendering them again would not be safe.
+	Damaged(site Site, member bool) ([]string, error)
+
+	// Main names the process that restart and stop act on.
+	Main() string
+	// Processes returns the main process and those that must run before it.
+	Processes(Site) (main supervisor.Spec, helpers []supervisor.Spec, err error)
+	// Access says how to reach the API as its administrator.
+	Access(Site) kube.Access
+	// Probes returns the components' probes in two groups: those that pass once
+	// the API is serving, among them one named API, and the rest.
+	Probes(Site, Running) (serving, rest []health.Probe)
+	// Publish brings what the cluster stores about itself in line with the
+	// config. It needs the API, and does nothing if that is so already.
+	Publish(context.Context, Site, *kube.Connection) error
+
+	// SetAside moves a cluster's data and credentials into dir.
+	SetAside(site Site, dir string) error
+	// Remove deletes all else that the distribution made. Its processes and
+	// pods must be gone.
+	Remove(context.Context, Site) error
+}
+
+// API names the probe of the local API server.
+const API = "kube-apiserver"
+
+// Images are the images that a node needs.
+type Images struct {
+	Required []string
+	Sandbox  string
+}
+
+// Files are rendered files that are not yet in use.
+type Files interface {
+	// Install puts them in place durably, and keeps those that need no change.
+	Install() error
+}
+
+// Running lets a driver look at what runs.
+type Running struct {
+	Child   func(name string) supervisor.Status
+	Runtime *cri.Client
+	Kube    *kube.Client
+}
+
+// crashLoopExits is how many short runs in a row make a crash loop.
+const crashLoopExits = 3
+
+// ChildUp checks that a supervised child runs and stays up.
+func ChildUp(child supervisor.Status) error {
+	remedy := "put right what it reports; 'kubetend logs " + child.Name + "' has its whole log"
+	switch {
+	case child.QuickExits >= crashLoopExits && !child.Running:
+		return health.CrashLoop(child.Name, child.LastExit, child.LastOutput, remedy)
+	case !child.Running:
+		return health.Failing(child.Name+" is not running", child.LastOutput, remedy)
+	default:
+		return nil
+	}
+}

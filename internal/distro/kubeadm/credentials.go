@@ -1,0 +1,147 @@
+package kubeadm
+
+import (
+	"bytes"
+	"crypto/tls"
+	"fmt"
+	"os"
+	"slices"
+
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/kubetend/kubetend/internal/pki"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// tree holds files by their path on the node.
+type tree map[string][]byte
+
+// readLive returns the credentials in use. A file that cannot be read is
+// treated like a damaged one.
+func readLive() tree {
+	paths := append(kubeconfigs(), kubeletConf, kubeletClientCert, serviceAccountKey, serviceAccountPublic, encryptionFile)
+	for _, ca := range authorities() {
+		paths = append(paths, ca.cert(), ca.key())
+	}
+	for _, l := range leaves() {
+		paths = append(paths, l.cert(), l.key())
+	}
+	return readTree(paths...)
+}
+
+func readTree(paths ...string) tree {
+	t := tree{}
+	for _, path := range paths {
+		if data, err := os.ReadFile(path); err == nil {
+			t[path] = data
+		}
+	}
+	return t
+}
+
+func (t tree) pair(k keyPair) pki.Pair { return pki.Pair{Cert: t[k.cert()], Key: t[k.key()]} }
+
+// kubeletPair is kubelet's client certificate, which shares a file with its key.
+func (t tree) kubeletPair() pki.Pair {
+	return pki.Pair{Cert: t[kubeletClientCert], Key: t[kubeletClientCert]}
+}
+
+// rootsOfTrust returns the CAs and the service account key that are sound. Once
+// a cluster depends on them, a damaged one is an error: making it anew would
+// lock out every client.
+func (t tree) rootsOfTrust(inUse bool) (tree, error) {
+	roots := tree{}
+	keep := func(public, private string, err error) error {
+		switch {
+		case err == nil:
+			roots[public], roots[private] = t[public], t[private]
+		case inUse:
+			return &problem.Problem{
+				Code: CodeAuthority, Severity: problem.Error,
+				Message:  fmt.Sprintf("%s or %s is missing or damaged", public, private),
+				Evidence: err.Error(),
+				Remedy:   "put both back from a backup; kubetend never replaces them",
+			}
+		}
+		return nil
+	}
+	for _, ca := range authorities() {
+		_, err := tls.X509KeyPair(t[ca.cert()], t[ca.key()])
+		if err := keep(ca.cert(), ca.key(), err); err != nil {
+			return nil, err
+		}
+	}
+	_, err := keyutil.ParsePrivateKeyPEM(t[serviceAccountKey])
+	if err == nil {
+		_, err = keyutil.ParsePublicKeysPEM(t[serviceAccountPublic])
+	}
+	return roots, keep(serviceAccountPublic, serviceAccountKey, err)
+}
+
+// keepCredentials puts live certificates in the place of new ones that say
+// nothing new, so that rendering again restarts nothing needlessly.
+func (t tree) keepCredentials(live tree) error {
+	for _, l := range leaves() {
+		if live.pair(l.keyPair).Serves(t.pair(l.keyPair), t[l.ca.cert()]) {
+			t[l.cert()], t[l.key()] = live[l.cert()], live[l.key()]
+		}
+	}
+	for _, path := range kubeconfigs() {
+		issued, err := pki.ParseKubeconfig(t[path])
+		if err != nil {
+			return fmt.Errorf("read kubeadm's %s: %w", path, err)
+		}
+		old, err := pki.ParseKubeconfig(live[path])
+		if err != nil || !old.Pair().Serves(issued.Pair(), t[clusterCA.cert()]) {
+			continue
+		}
+		*issued.User = *old.User
+		if t[path], err = issued.Marshal(); err != nil {
+			return err
+		}
+	}
+	return t.handOverKubeletCert(live)
+}
+
+// handOverKubeletCert moves kubelet's certificate out of its kubeconfig into
+// the file that kubelet rotates, as kubeadm's kubelet-finalize phase would.
+func (t tree) handOverKubeletCert(live tree) error {
+	issued, err := pki.ParseKubeconfig(t[kubeletConf])
+	if err != nil {
+		return fmt.Errorf("read kubeadm's %s: %w", kubeletConf, err)
+	}
+	if _, err := live.kubeletPair().Verify(t[clusterCA.cert()]); err != nil {
+		t[kubeletClientCert] = slices.Concat(issued.User.ClientCertificateData, issued.User.ClientKeyData)
+	}
+	issued.User.ClientCertificateData, issued.User.ClientKeyData = nil, nil
+	issued.User.ClientCertificate, issued.User.ClientKey = kubeletClientCert, kubeletClientCert
+	t[kubeletConf], err = issued.Marshal()
+	return err
+}
+
+// untrusted lists the credentials that are missing, expired or not made by the
+// current CAs.
+func (t tree) untrusted() []string {
+	var paths []string
+	for _, l := range leaves() {
+		if _, err := t.pair(l.keyPair).Verify(t[l.ca.cert()]); err != nil {
+			paths = append(paths, l.cert(), l.key())
+		}
+	}
+	ca := t[clusterCA.cert()]
+	for _, path := range append(kubeconfigs(), kubeletConf) {
+		k, err := pki.ParseKubeconfig(t[path])
+		if err == nil && path != kubeletConf {
+			_, err = k.Pair().Verify(ca)
+		}
+		// Operators are told to move super-admin.conf off the node.
+		removed := path == superAdminConf && t[path] == nil
+		if !removed && (err != nil || !bytes.Contains(ca, bytes.TrimSpace(k.Cluster.CertificateAuthorityData))) {
+			paths = append(paths, path)
+		}
+	}
+	if _, err := t.kubeletPair().Verify(ca); err != nil {
+		paths = append(paths, kubeletClientCert)
+	}
+	return paths
+}

@@ -1,0 +1,253 @@
+package kubeadm
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+)
+
+// kubeadm's Go types cannot be imported. These hold the fields that kubetend
+// sets or reads; the operator's other fields pass through as JSON.
+
+const kubeadmAPI = "kubeadm.k8s.io/v1beta4"
+
+type initConfiguration struct {
+	metav1.TypeMeta
+	BootstrapTokens  []bootstrapToken `json:"bootstrapTokens"`
+	LocalAPIEndpoint struct {
+		AdvertiseAddress netip.Addr `json:"advertiseAddress"`
+		BindPort         int        `json:"bindPort"`
+	} `json:"localAPIEndpoint"`
+	NodeRegistration struct {
+		Name             string `json:"name"`
+		CRISocket        string `json:"criSocket"`
+		KubeletExtraArgs args   `json:"kubeletExtraArgs"`
+	} `json:"nodeRegistration"`
+}
+
+type bootstrapToken struct {
+	TTL string `json:"ttl"`
+}
+
+type clusterConfiguration struct {
+	metav1.TypeMeta
+	KubernetesVersion    string `json:"kubernetesVersion"`
+	ControlPlaneEndpoint string `json:"controlPlaneEndpoint"`
+	ImageRepository      string `json:"imageRepository"`
+	Networking           struct {
+		PodSubnet     string `json:"podSubnet"`
+		ServiceSubnet string `json:"serviceSubnet"`
+		DNSDomain     string `json:"dnsDomain"`
+	} `json:"networking"`
+	APIServer struct {
+		component
+		CertSANs []string `json:"certSANs"`
+	} `json:"apiServer"`
+	ControllerManager component `json:"controllerManager"`
+	Scheduler         component `json:"scheduler"`
+	Etcd              struct {
+		Local struct {
+			component
+			DataDir string `json:"dataDir"`
+		} `json:"local"`
+	} `json:"etcd"`
+	DNS   addon `json:"dns,omitzero"`
+	Proxy addon `json:"proxy,omitzero"`
+}
+
+type component struct {
+	ExtraArgs args `json:"extraArgs,omitempty"`
+}
+
+type addon struct {
+	Disabled        bool   `json:"disabled,omitempty"`
+	ImageRepository string `json:"imageRepository,omitempty"`
+	ImageTag        string `json:"imageTag,omitempty"`
+}
+
+type kubeletConfiguration struct {
+	metav1.TypeMeta
+	CgroupDriver             string `json:"cgroupDriver"`
+	ContainerRuntimeEndpoint string `json:"containerRuntimeEndpoint"`
+	ResolvConf               string `json:"resolvConf"`
+	FailSwapOn               bool   `json:"failSwapOn"`
+	FailCgroupV1             *bool  `json:"failCgroupV1,omitempty"`
+	OOMScoreAdj              *int   `json:"oomScoreAdj,omitempty"`
+}
+
+type kubeProxyConfiguration struct {
+	metav1.TypeMeta
+	Mode        string `json:"mode"`
+	OOMScoreAdj *int   `json:"oomScoreAdj,omitempty"`
+	Conntrack   struct {
+		MaxPerCore *int `json:"maxPerCore,omitempty"`
+	} `json:"conntrack"`
+}
+
+type arg struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// args are command-line flags. A name may repeat.
+type args []arg
+
+// or adds those flags of a map that args does not have.
+func (a args) or(flags map[string]string) args {
+	a = slices.Clone(a)
+	for _, name := range slices.Sorted(maps.Keys(flags)) {
+		if !slices.ContainsFunc(a, func(have arg) bool { return have.Name == name }) {
+			a = append(a, arg{name, flags[name]})
+		}
+	}
+	return a
+}
+
+// documents are kubeadm's input for one node, each as JSON.
+type documents struct {
+	init, cluster, kubelet, kubeProxy []byte
+}
+
+func (d documents) all() []byte {
+	return bytes.Join([][]byte{d.init, d.cluster, d.kubelet, d.kubeProxy}, []byte("\n---\n"))
+}
+
+func newDocuments(site distro.Site) (documents, error) {
+	var (
+		d    documents
+		errs [4]error
+		user = site.Config.Documents
+	)
+	d.init, errs[0] = json.Marshal(initDocument(site))
+	// clusterDocument starts from the operator's values, so it may go on top.
+	d.cluster, errs[1] = merge(user.Cluster, clusterDocument(site))
+	d.kubelet, errs[2] = merge(kubeletDocument(site), user.Kubelet)
+	d.kubeProxy, errs[3] = merge(kubeProxyDocument(site), user.KubeProxy)
+	return d, errors.Join(errs[:]...)
+}
+
+// merge lays one document over another. Either may be absent.
+func merge[Base, Top any](base Base, top Top) ([]byte, error) {
+	below, errBelow := json.Marshal(base)
+	above, errAbove := json.Marshal(top)
+	switch err := errors.Join(errBelow, errAbove); {
+	case err != nil:
+		return nil, err
+	case string(below) == "null":
+		return above, nil
+	case string(above) == "null":
+		return below, nil
+	}
+	return jsonpatch.MergePatch(below, above)
+}
+
+// userCluster returns the operator's ClusterConfiguration over kubeadm's defaults.
+func userCluster(cfg config.Config) clusterConfiguration {
+	var c clusterConfiguration
+	// The loader has checked the document's types; an absent one leaves c empty.
+	_ = json.Unmarshal(cfg.Documents.Cluster, &c)
+	c.ImageRepository = cmp.Or(c.ImageRepository, "registry.k8s.io")
+	c.Etcd.Local.DataDir = cmp.Or(c.Etcd.Local.DataDir, "/var/lib/etcd")
+	return c
+}
+
+func initDocument(site distro.Site) initConfiguration {
+	c := initConfiguration{
+		TypeMeta: metav1.TypeMeta{APIVersion: kubeadmAPI, Kind: "InitConfiguration"},
+		// kubeadm insists on making a token, and nobody has asked for one.
+		BootstrapTokens: []bootstrapToken{{TTL: "1s"}},
+	}
+	c.LocalAPIEndpoint.AdvertiseAddress = site.Addresses[0]
+	c.LocalAPIEndpoint.BindPort = site.Config.API.Port
+	c.NodeRegistration.Name = site.Config.Name
+	c.NodeRegistration.CRISocket = site.RuntimeEndpoint
+	c.NodeRegistration.KubeletExtraArgs = kubeletArgs(site)
+	return c
+}
+
+func kubeletArgs(site distro.Site) args {
+	return args{}.or(site.Config.Components.Kubelet.Args).or(map[string]string{
+		"hostname-override": site.Config.Name,
+		"node-ip":           commaList(site.Addresses),
+	})
+}
+
+func clusterDocument(site distro.Site) clusterConfiguration {
+	cfg := site.Config
+	c := userCluster(cfg)
+	c.TypeMeta = metav1.TypeMeta{APIVersion: kubeadmAPI, Kind: "ClusterConfiguration"}
+	c.KubernetesVersion = cfg.Version
+	c.ControlPlaneEndpoint = endpoint(cfg)
+	c.Networking.PodSubnet = commaList(cfg.Network.PodCIDRs)
+	c.Networking.ServiceSubnet = commaList(cfg.Network.ServiceCIDRs)
+	c.Networking.DNSDomain = cfg.Network.DNSDomain
+
+	sans := slices.Concat(c.APIServer.CertSANs, cfg.API.ExtraSANs, []string{proxyHost, "localhost"})
+	slices.Sort(sans)
+	c.APIServer.CertSANs = slices.Compact(sans)
+
+	// Open watches would otherwise hold up each restart of the API server until it is killed.
+	ours := map[string]string{"shutdown-watch-termination-grace-period": "2s"}
+	if encrypts(site) {
+		ours["encryption-provider-config"] = encryptionFile
+	}
+	c.APIServer.ExtraArgs = c.APIServer.ExtraArgs.or(cfg.Components.APIServer.Args).or(ours)
+	c.ControllerManager.ExtraArgs = c.ControllerManager.ExtraArgs.or(cfg.Components.ControllerManager.Args)
+	c.Scheduler.ExtraArgs = c.Scheduler.ExtraArgs.or(cfg.Components.Scheduler.Args)
+	c.Etcd.Local.ExtraArgs = c.Etcd.Local.ExtraArgs.or(cfg.Components.Etcd.Args)
+	return c
+}
+
+func kubeletDocument(site distro.Site) kubeletConfiguration {
+	c := kubeletConfiguration{
+		TypeMeta:                 metav1.TypeMeta{APIVersion: "kubelet.config.k8s.io/v1beta1", Kind: "KubeletConfiguration"},
+		CgroupDriver:             site.Facts.CgroupDriver,
+		ContainerRuntimeEndpoint: site.RuntimeEndpoint,
+		ResolvConf:               site.Facts.ResolvConf,
+		// Pods get no swap either way, and swap that comes back must not stop the node.
+		FailSwapOn: false,
+	}
+	if !site.Facts.CanLowerOOMScore {
+		c.OOMScoreAdj = new(0)
+	}
+	// From 1.35 on, kubelet refuses cgroup v1 unless told otherwise.
+	if !site.Facts.CgroupV2 && version.MustParse(site.Config.Version).AtLeast(version.MajorMinor(1, 35)) {
+		c.FailCgroupV1 = new(false)
+	}
+	return c
+}
+
+func kubeProxyDocument(site distro.Site) kubeProxyConfiguration {
+	c := kubeProxyConfiguration{
+		TypeMeta: metav1.TypeMeta{APIVersion: "kubeproxy.config.k8s.io/v1alpha1", Kind: "KubeProxyConfiguration"},
+		Mode:     "iptables",
+	}
+	if site.Facts.NFTables {
+		c.Mode = "nftables"
+	}
+	// Such a host is a container, which may not size the kernel's tables either.
+	if !site.Facts.CanLowerOOMScore {
+		c.OOMScoreAdj, c.Conntrack.MaxPerCore = new(0), new(0)
+	}
+	return c
+}
+
+func commaList[T interface{ String() string }](items []T) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = item.String()
+	}
+	return strings.Join(texts, ",")
+}

@@ -1,0 +1,119 @@
+// Package kubeadm drives stock Kubernetes. kubeadm renders certificates,
+// kubeconfigs and manifests into a scratch folder, and the driver swaps them in
+// durably: 'kubeadm init' as one step can be neither resumed nor undone.
+package kubeadm
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/logfile"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// The driver's problem codes.
+const (
+	CodeKubeadm          problem.Code = "kubeadm-failed"
+	CodeAuthority        problem.Code = "ca-damaged"
+	CodeDatastoreMissing problem.Code = "datastore-missing"
+	CodeEncryptionKey    problem.Code = "encryption-key-damaged"
+)
+
+// Driver implements [distro.Driver].
+type Driver struct{}
+
+// Traces implements [distro.Driver]. An admin.conf or a CA alone is only a
+// leftover: nothing runs from it.
+func (Driver) Traces(cfg config.Config) []string {
+	candidates := []string{etcdMemberDir(cfg), kubeletConf}
+	for _, pod := range staticPods() {
+		candidates = append(candidates, pod.manifest())
+	}
+	var found []string
+	for _, candidate := range candidates {
+		if exists(candidate) {
+			found = append(found, candidate)
+		}
+	}
+	return found
+}
+
+// Tools implements [distro.Driver].
+func (Driver) Tools(site distro.Site) []string {
+	return []string{site.Programs.Kubeadm, site.Programs.Kubectl, site.Programs.Kubelet}
+}
+
+// Images implements [distro.Driver].
+func (Driver) Images(ctx context.Context, site distro.Site) (distro.Images, error) {
+	var images distro.Images
+	if site.Programs.Kubeadm == "" {
+		repository := userCluster(site.Config).ImageRepository
+		for _, name := range []string{apiServer, controllerManager, scheduler} {
+			images.Required = append(images.Required, path.Join(repository, name)+":"+site.Config.Version)
+		}
+		return images, nil
+	}
+	docs, err := newDocuments(site)
+	if err != nil {
+		return images, err
+	}
+	out, err := kubeadm(ctx, site, docs.cluster, "config", "images", "list")
+	for image := range strings.FieldsSeq(out) {
+		images.Required = append(images.Required, image)
+		if strings.HasPrefix(path.Base(image), "pause:") {
+			images.Sandbox = image
+		}
+	}
+	return images, err
+}
+
+// kubeadmTimeout bounds one phase. The slowest make keys on a small board.
+const kubeadmTimeout = 5 * time.Minute
+
+// kubeadm runs kubeadm with the given config and returns its output.
+func kubeadm(ctx context.Context, site distro.Site, documents []byte, args ...string) (string, error) {
+	return runKubeadm(ctx, site, bytes.NewReader(documents), append(args, "--config=/dev/stdin")...)
+}
+
+func runKubeadm(ctx context.Context, site distro.Site, stdin io.Reader, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, kubeadmTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, site.Programs.Kubeadm, args...)
+	// kubeadm copies any proxy variables into the pods that it makes, and
+	// without a PATH it cannot reach for the host's systemctl.
+	cmd.Env = []string{}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	var stdout, stderr strings.Builder
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, &stdout, &stderr
+	if err := cmd.Run(); err != nil {
+		return "", &problem.Problem{
+			Code: CodeKubeadm, Severity: problem.Error,
+			Message:  fmt.Sprintf("'kubeadm %s' failed: %v", command(args), err),
+			Evidence: logfile.Excerpt(stderr.String()),
+			Remedy:   "if it names a setting, correct that in " + layout.ConfigFile,
+		}
+	}
+	return stdout.String(), nil
+}
+
+// command returns the words of a command line up to its first flag.
+func command(args []string) string {
+	words, _, _ := strings.Cut(strings.Join(args, " "), " --")
+	return words
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

@@ -1,0 +1,114 @@
+package kubeadm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/logfile"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/supervisor"
+)
+
+const (
+	// shortRun tells a component that cannot start from one that lost its etcd
+	// or its lease, which takes longer.
+	shortRun = 10 * time.Second
+	// backedOff is how long a container lies dead before that shows kubelet to
+	// be backing off: it restarts a first failure at once.
+	backedOff = 20 * time.Second
+)
+
+// askFunc asks a component's own health check, where its manifest says.
+type askFunc func(context.Context, *manifest) error
+
+// instance follows one static pod from probe to probe.
+type instance struct {
+	prober
+	name string
+	// shortLived is the last container that was seen to die young.
+	shortLived string
+}
+
+// staticPod returns a probe that first proves the running container to be made
+// from the current manifest: an old one may still be answering.
+func (p prober) staticPod(name string, ask askFunc) health.Probe {
+	i := &instance{prober: p, name: name}
+	return health.Probe{Name: name, Check: func(ctx context.Context) error {
+		data, err := os.ReadFile(manifestOf(name))
+		var m *manifest
+		if err == nil {
+			m, err = parseManifest(data)
+		}
+		if err != nil {
+			return health.Failing(manifestOf(name)+" is missing or damaged", err.Error(), "kubetend writes it again by itself")
+		}
+		if err := i.current(ctx, m); err != nil {
+			return err
+		}
+		if err = ask(ctx, m); err == nil || errors.As(err, new(*problem.Problem)) {
+			return err
+		}
+		return health.Failing(name+" is not healthy", err.Error(), "see 'kubetend logs "+name+"'")
+	}}
+}
+
+func (i *instance) current(ctx context.Context, m *manifest) error {
+	containers, err := i.running.Runtime.Containers(ctx, systemNamespace)
+	if err != nil {
+		return health.Failing("the state of "+i.name+" is unknown", err.Error(), "bring the container runtime back")
+	}
+	at := slices.IndexFunc(containers, func(c cri.Container) bool {
+		return c.Name == i.name && c.PodName == i.name+"-"+i.site.Config.Name && (c.Running || c.Exited) &&
+			c.PodAnnotations[revisionAnnotation] == m.Annotations[revisionAnnotation]
+	})
+	if at < 0 {
+		return i.notStarted()
+	}
+	if containers[at].Running {
+		return nil
+	}
+	return i.explainDeath(ctx, containers[at].ID)
+}
+
+func (i *instance) explainDeath(ctx context.Context, id string) error {
+	death, err := i.running.Runtime.Death(ctx, id)
+	// kubelet may have just removed the container. One that an earlier kubelet
+	// started says nothing about this one's tries.
+	if err != nil || death.Finished.Before(i.running.Child(kubelet).Since) {
+		return i.notStarted()
+	}
+	exit := fmt.Sprint("exit status ", death.ExitCode)
+	evidence := logfile.Excerpt(death.Output + "\n" + death.Message)
+	remedy := "put right what it reports; 'kubetend logs " + i.name + "' has its whole log"
+
+	// A container that could not be executed has no start time.
+	if death.ExitCode != 0 && (death.Started.Unix() <= 0 || death.Finished.Sub(death.Started) < shortRun) {
+		if i.shortLived != "" && i.shortLived != id || time.Since(death.Finished) > backedOff {
+			return health.CrashLoop(i.name, exit, evidence, remedy)
+		}
+		i.shortLived = id
+	}
+	return health.Failing(fmt.Sprintf("%s has exited (%s)", i.name, exit), evidence, remedy)
+}
+
+// notStarted quotes kubelet's last complaint about the pod, if it has one.
+func (i *instance) notStarted() error {
+	// The log only adds evidence; the finding stands without it.
+	log, _ := logfile.Tail(supervisor.LogPath(layout.LogDir, kubelet), 200)
+	evidence := ""
+	for line := range strings.Lines(log) {
+		if strings.HasPrefix(line, "E") && !strings.Contains(line, "connection refused") &&
+			(strings.Contains(line, systemNamespace+"/"+i.name+"-") || strings.Contains(line, manifestOf(i.name))) {
+			evidence = line
+		}
+	}
+	return health.Failing(i.name+" has not started", logfile.Excerpt(evidence), "see 'kubetend logs kubelet'")
+}

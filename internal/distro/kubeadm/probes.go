@@ -1,0 +1,134 @@
+package kubeadm
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/pki"
+)
+
+const (
+	systemNamespace = "kube-system"
+
+	controllerManagerPort = 10257
+	schedulerPort         = 10259
+)
+
+// Probes implements [distro.Driver].
+func (Driver) Probes(site distro.Site, running distro.Running) (serving, rest []health.Probe) {
+	p := prober{site: site, running: running}
+	serving = []health.Probe{
+		{Name: kubelet, Check: p.kubelet()},
+		p.staticPod(etcd, p.etcd()),
+		p.staticPod(apiServer, func(ctx context.Context, _ *manifest) error { return p.askAPI(ctx, localAPI(site)) }),
+		{Name: "api-endpoint", After: apiServer, Check: p.endpoint},
+	}
+	rest = []health.Probe{
+		p.staticPod(controllerManager, selfSigned(controllerManagerPort)),
+		p.staticPod(scheduler, selfSigned(schedulerPort)),
+	}
+	return serving, rest
+}
+
+type prober struct {
+	site    distro.Site
+	running distro.Running
+}
+
+// askAPI uses the administrator's credentials, so that it works with anonymous
+// requests off and proves the server to belong to the current CA.
+func (p prober) askAPI(ctx context.Context, address string) error {
+	api, err := p.running.Kube.Get(Driver{}.Access(p.site))
+	if err != nil {
+		return err
+	}
+	return health.Get(ctx, api.HTTP, "https://"+address+"/readyz")
+}
+
+// endpoint checks the way to the API that kube-proxy and kubectl take.
+func (p prober) endpoint(ctx context.Context) error {
+	if err := distro.ChildUp(p.running.Child(apiProxy)); err != nil {
+		return err
+	}
+	address := endpoint(p.site.Config)
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		address = net.JoinHostPort(address, strconv.Itoa(p.site.Config.API.Port))
+	}
+	if err := p.askAPI(ctx, address); err != nil {
+		return health.Failing("the API does not answer at "+address, err.Error(),
+			"if you set api.endpoint, make it lead to this node; otherwise see 'kubetend logs "+apiProxy+"'")
+	}
+	return nil
+}
+
+func (p prober) kubelet() func(context.Context) error {
+	l := kubeletListeners(p.site.Config)
+	url := "http://" + net.JoinHostPort(reachable(l.HealthzBindAddress), strconv.Itoa(l.HealthzPort)) + "/healthz"
+	plain, secure := health.NewClient(nil), pairClient{pair: kubeletClientPair, ca: clusterCA, anyServer: true}
+	return func(ctx context.Context) (err error) {
+		if err := distro.ChildUp(p.running.Child(kubelet)); err != nil {
+			return err
+		}
+		if l.HealthzPort != 0 {
+			err = health.Get(ctx, plain, url)
+		} else {
+			err = secure.get(ctx, "https://"+net.JoinHostPort(p.site.Addresses[0].String(), strconv.Itoa(l.Port))+"/healthz")
+		}
+		if err != nil {
+			return health.Failing("kubelet is not healthy", err.Error(), "see 'kubetend logs kubelet'")
+		}
+		return nil
+	}
+}
+
+func (prober) etcd() askFunc {
+	client := pairClient{pair: etcdClientPair, ca: etcdCA}
+	return func(ctx context.Context, m *manifest) error {
+		return client.get(ctx, etcdURL(m)+"/health")
+	}
+}
+
+func etcdURL(m *manifest) string {
+	url := firstURL(m.flag("listen-client-urls"))
+	return url.Scheme + "://" + net.JoinHostPort(reachable(url.Hostname()), url.Port())
+}
+
+// selfSigned asks a component that makes up its serving certificate at each
+// start. The runtime has vouched for the instance, and nothing secret is sent.
+func selfSigned(defaultPort int) askFunc {
+	client := health.NewClient(&tls.Config{InsecureSkipVerify: true}) //nolint:gosec // See above.
+	return func(ctx context.Context, m *manifest) error {
+		port := strconv.Itoa(portOr(m.flag("secure-port"), defaultPort))
+		return health.Get(ctx, client, "https://"+net.JoinHostPort(reachable(m.flag("bind-address")), port)+"/healthz")
+	}
+}
+
+// pairClient presents a certificate from the disk, as it is now.
+type pairClient struct {
+	pair, ca keyPair
+	// anyServer is for kubelet, whose serving certificate is self-signed.
+	anyServer bool
+
+	loaded pki.Pair
+	client *http.Client
+}
+
+func (c *pairClient) get(ctx context.Context, url string) error {
+	files := readTree(c.pair.cert(), c.pair.key(), c.ca.cert())
+	if pair := files.pair(c.pair); c.client == nil || !bytes.Equal(pair.Cert, c.loaded.Cert) {
+		config, err := pair.ClientTLS(files[c.ca.cert()])
+		if err != nil {
+			return fmt.Errorf("%s: %w", c.pair.cert(), err)
+		}
+		config.InsecureSkipVerify = c.anyServer
+		c.loaded, c.client = pair, health.NewClient(config)
+	}
+	return health.Get(ctx, c.client, url)
+}

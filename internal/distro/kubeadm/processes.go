@@ -1,0 +1,163 @@
+package kubeadm
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/preflight"
+	"github.com/kubetend/kubetend/internal/supervisor"
+)
+
+// The driver's children.
+const (
+	kubelet  = "kubelet"
+	apiProxy = "api-proxy"
+)
+
+// Where the loopback proxy listens. It is part of every cluster's stored
+// config, so it can never change.
+const (
+	proxyHost = "127.0.0.1"
+	proxyPort = 6444
+)
+
+func proxyAddress() string { return net.JoinHostPort(proxyHost, strconv.Itoa(proxyPort)) }
+
+// endpoint is where the cluster's own clients find an API server.
+func endpoint(cfg config.Config) string { return cmp.Or(cfg.API.Endpoint, proxyAddress()) }
+
+func localAPI(site distro.Site) string {
+	return net.JoinHostPort(site.Addresses[0].String(), strconv.Itoa(site.Config.API.Port))
+}
+
+// Access implements [distro.Driver].
+func (Driver) Access(site distro.Site) kube.Access {
+	return kube.Access{Kubeconfig: adminConf, CA: clusterCA.cert(), Server: "https://" + localAPI(site)}
+}
+
+// Main implements [distro.Driver].
+func (Driver) Main() string { return kubelet }
+
+// Processes implements [distro.Driver].
+func (Driver) Processes(site distro.Site) (supervisor.Spec, []supervisor.Spec, error) {
+	main := supervisor.Spec{
+		Name:        kubelet,
+		Path:        site.Programs.Kubelet,
+		Env:         []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root"},
+		Ports:       kubeletListeners(site.Config).ports(),
+		StopTimeout: 15 * time.Second,
+	}
+	for _, a := range kubeletArgs(site).or(map[string]string{"config": kubeletConfig, "kubeconfig": kubeletConf}) {
+		main.Args = append(main.Args, "--"+a.Name+"="+a.Value)
+	}
+	self, err := os.Executable()
+	return main, []supervisor.Spec{{
+		Name:  apiProxy,
+		Path:  self,
+		Args:  []string{"api-proxy", "--listen=" + proxyAddress(), "--backends=" + backendsFile},
+		Ports: []int{proxyPort},
+	}}, err
+}
+
+// listeners says where kubelet listens.
+type listeners struct {
+	Port               int    `json:"port"`
+	HealthzPort        int    `json:"healthzPort"` // 0 turns it off
+	HealthzBindAddress string `json:"healthzBindAddress"`
+}
+
+func kubeletListeners(cfg config.Config) listeners {
+	l := listeners{Port: 10250, HealthzPort: 10248, HealthzBindAddress: "127.0.0.1"}
+	// The loader has checked the document's types; an absent one leaves the defaults.
+	_ = json.Unmarshal(cfg.Documents.Kubelet, &l)
+	flags := cfg.Components.Kubelet.Args
+	l.Port, l.HealthzPort = portOr(flags["port"], l.Port), portOr(flags["healthz-port"], l.HealthzPort)
+	l.HealthzBindAddress = cmp.Or(flags["healthz-bind-address"], l.HealthzBindAddress)
+	return l
+}
+
+func (l listeners) ports() []int {
+	return slices.DeleteFunc([]int{l.Port, l.HealthzPort}, func(port int) bool { return port == 0 })
+}
+
+// portOr reads a port flag. One that is no number is for its component to reject.
+func portOr(text string, fallback int) int {
+	if port, err := strconv.Atoi(text); err == nil {
+		return port
+	}
+	return fallback
+}
+
+func (a args) get(name string) string {
+	for _, have := range slices.Backward(a) {
+		if have.Name == name {
+			return have.Value
+		}
+	}
+	return ""
+}
+
+// firstURL returns the first of a comma-separated list, or an empty URL.
+func firstURL(list string) *url.URL {
+	first, _, _ := strings.Cut(list, ",")
+	if parsed, err := url.Parse(first); err == nil {
+		return parsed
+	}
+	return &url.URL{}
+}
+
+// reachable returns an address at which a listener on host can be reached.
+func reachable(host string) string {
+	if address, err := netip.ParseAddr(host); host == "" || err == nil && address.IsUnspecified() {
+		return "127.0.0.1"
+	}
+	return host
+}
+
+// Ports implements [distro.Driver].
+func (Driver) Ports(ctx context.Context, site distro.Site, running distro.Running) []preflight.Port {
+	var ports []preflight.Port
+	need := func(component string, numbers ...int) {
+		for _, number := range numbers {
+			ports = append(ports, preflight.Port{Number: number, Component: component})
+		}
+	}
+	if !running.Child(kubelet).Running {
+		need(kubelet, kubeletListeners(site.Config).ports()...)
+	}
+	if !running.Child(apiProxy).Running {
+		need(apiProxy, proxyPort)
+	}
+	// Pods outlive their runtime, so while it is down the ports may be held by
+	// our own. A component whose port is really taken says so when it starts.
+	if site.Founded && (running.Child(kubelet).Running || podsMayRun(ctx, running.Runtime)) {
+		return ports
+	}
+	c := clusterDocument(site)
+	etcdArgs := c.Etcd.Local.ExtraArgs
+	need(etcd, portOr(firstURL(etcdArgs.get("listen-client-urls")).Port(), 2379),
+		portOr(firstURL(etcdArgs.get("listen-peer-urls")).Port(), 2380),
+		portOr(firstURL(etcdArgs.get("listen-metrics-urls")).Port(), 2381))
+	need(apiServer, site.Config.API.Port)
+	need(controllerManager, portOr(c.ControllerManager.ExtraArgs.get("secure-port"), controllerManagerPort))
+	need(scheduler, portOr(c.Scheduler.ExtraArgs.get("secure-port"), schedulerPort))
+	return ports
+}
+
+func podsMayRun(ctx context.Context, runtime *cri.Client) bool {
+	containers, err := runtime.Containers(ctx, systemNamespace)
+	return err != nil || slices.ContainsFunc(containers, func(c cri.Container) bool { return c.Running })
+}

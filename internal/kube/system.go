@@ -1,0 +1,82 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/retry"
+)
+
+// The workloads in kube-system without which Services do not work.
+const (
+	CoreDNS   = "coredns"
+	KubeProxy = "kube-proxy"
+)
+
+// TolerateInDNS lets CoreDNS run in spite of a lone node's taints: it has
+// nowhere else to go.
+func TolerateInDNS(ctx context.Context, client kubernetes.Interface, taints []corev1.Taint) error {
+	taints = slices.DeleteFunc(slices.Clone(taints), func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
+	if len(taints) == 0 {
+		return nil
+	}
+	nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 2})
+	if err != nil || len(nodes.Items) > 1 {
+		return err
+	}
+	deployments := client.AppsV1().Deployments(metav1.NamespaceSystem)
+	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		before, err := deployments.Get(ctx, CoreDNS, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		after := before.DeepCopy()
+		spec := &after.Spec.Template.Spec
+		for _, taint := range taints {
+			toleration := corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect}
+			if !slices.Contains(spec.Tolerations, toleration) {
+				spec.Tolerations = append(spec.Tolerations, toleration)
+			}
+		}
+		if len(spec.Tolerations) == len(before.Spec.Template.Spec.Tolerations) {
+			return nil
+		}
+		patch, err := guardedPatch(before, after)
+		if err != nil {
+			return err
+		}
+		_, err = deployments.Patch(ctx, CoreDNS, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+		return err
+	})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("let CoreDNS tolerate the node's taints: %w", err)
+	}
+	return nil
+}
+
+// RewriteSecrets stores every Secret again, so that all are kept in the way the
+// API server now keeps new ones. It writes only those that are not.
+func RewriteSecrets(ctx context.Context, client kubernetes.Interface) error {
+	options := metav1.ListOptions{Limit: 50}
+	for {
+		page, err := client.CoreV1().Secrets(metav1.NamespaceAll).List(ctx, options)
+		if err != nil {
+			return fmt.Errorf("list Secrets: %w", err)
+		}
+		for _, secret := range page.Items {
+			_, err := client.CoreV1().Secrets(secret.Namespace).Patch(ctx, secret.Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{FieldManager: fieldManager})
+			if err != nil && !apierrors.IsNotFound(err) {
+				return fmt.Errorf("rewrite Secret %s/%s: %w", secret.Namespace, secret.Name, err)
+			}
+		}
+		if options.Continue = page.Continue; options.Continue == "" {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/preflight"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/registry"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// Doctor runs the preflight checks, and judges the config, without changing
+// anything. It needs no daemon.
+func (n *Node) Doctor(ctx context.Context, input Input) (problem.List, error) {
+	st := n.store.Get()
+	d := n.desire(input, st)
+	found := d.objections
+	if have := n.observe(st, d); have.Standing == lifecycle.Foreign {
+		found = slices.Concat(found, n.refusal(d, have))
+	}
+	if !d.known {
+		if input.Err != nil {
+			return found, nil
+		}
+		// The host can be judged for the role that the config names, whatever else is wrong.
+		d.Settings = input.Settings
+		_ = resolve(&d.Config, state.State{}, "") // The objections have this error already.
+	}
+	w := n.newWork(state.Operation{Target: d.Settings, Bundle: d.bundle})
+	var err error
+	if w.site.Facts, err = host.Inspect(); err != nil {
+		return nil, err
+	}
+	return slices.Concat(found, w.check(ctx, n.children.Status(n.driver.Main()).Running)), nil
+}
+
+func (w *work) preflight(ctx context.Context, _ operation.Progress) error {
+	found := w.check(ctx, true)
+	if found.Blocking() {
+		return found
+	}
+	w.locked(func() { w.findings = found })
+	// A waiver cannot stand in for an address or a runtime.
+	if w.site.Addresses == nil {
+		return w.chooseAddresses()
+	}
+	return w.chooseRuntime(ctx)
+}
+
+func (w *work) check(ctx context.Context, prepared bool) problem.List {
+	in := preflight.Input{
+		Config: w.site.Config, Facts: w.site.Facts, Prepared: prepared, Founded: w.site.Founded,
+		AddressErr: w.chooseAddresses(), Images: w.checkImages,
+	}
+	if w.site.Addresses != nil {
+		in.Address = w.site.Addresses[0]
+	}
+	runtimeErr := w.chooseRuntime(ctx)
+	in.Runtime = func(ctx context.Context) error { return cmp.Or(runtimeErr, w.checkRuntime(ctx)) }
+	in.Ports = w.driver.Ports(ctx, w.site, w.running())
+	found := preflight.Run(ctx, in)
+	if runtimeErr == nil {
+		found = append(found, w.runtime.Unapplied(w.site.Config)...)
+	}
+	return found
+}
+
+func (w *work) checkRuntime(ctx context.Context) error {
+	switch {
+	case w.client == nil:
+		return nil
+	case !w.runtime.Managed:
+		return w.client.Healthy(ctx)
+	case !w.children.Status(string(w.runtime.Kind)).Running && w.client.Healthy(ctx) == nil:
+		return &problem.Problem{
+			Severity: problem.Error,
+			Message:  fmt.Sprintf("kubetend runs this node's %s, but another one answers at %s", w.runtime.Kind, w.runtime.Endpoint),
+			Remedy:   "stop and disable the host's own service for it",
+		}
+	}
+	return nil
+}
+
+// checkImages makes sure that each image is in a bundle, in the runtime, or can
+// be pulled. A node that has run has had them, and its runtime may be down.
+func (w *work) checkImages(ctx context.Context) error {
+	runtimeUp := w.client != nil && w.client.Healthy(ctx) == nil
+	if w.site.Founded && !runtimeUp || w.site.Config.Version == "" {
+		return nil
+	}
+	site := w.site
+	site.Programs = w.artifacts.Lookup(site.Config.Version)
+	atHand := site.Programs.ImageNames
+	if path := w.bundlePath(); path != "" && atHand == nil {
+		manifest, err := bundle.Inspect(path)
+		if err != nil {
+			return err
+		}
+		if manifest.Version != site.Config.Version {
+			return nil // Fetching the artifacts names this better.
+		}
+		for _, image := range manifest.Images {
+			atHand = append(atHand, image.Name)
+		}
+	}
+	images, err := w.driver.Images(ctx, site)
+	if err != nil {
+		return err
+	}
+	missing := slices.DeleteFunc(images.Required, func(name string) bool { return slices.Contains(atHand, name) })
+	if runtimeUp && len(missing) > 0 {
+		if missing, err = w.client.Missing(ctx, missing); err != nil {
+			return err
+		}
+	}
+	return w.checkPulls(ctx, missing)
+}
+
+func (w *work) checkPulls(ctx context.Context, images []string) error {
+	client, err := registry.New(w.site.Config)
+	if err != nil {
+		return err
+	}
+	errs := make([]error, len(images))
+	var wg sync.WaitGroup
+	for i, image := range images {
+		wg.Go(func() { errs[i] = client.Pullable(ctx, image) })
+	}
+	wg.Wait()
+	if err := errors.Join(errs...); err != nil {
+		return &problem.Problem{
+			Severity: problem.Error,
+			Message:  "images that the node needs are not here and cannot be pulled",
+			Evidence: err.Error(),
+			Remedy:   "give 'kubetend up' a --bundle, or set registries or proxy in the config",
+		}
+	}
+	return nil
+}

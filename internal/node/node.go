@@ -1,0 +1,144 @@
+// Package node turns the lifecycle's decisions into work on this host: it
+// observes the node, lists the steps of each operation and runs them.
+package node
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/distro/kubeadm"
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/service"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/supervisor"
+)
+
+// Node is this host. Serve must not be called twice at once; the other methods
+// may be called at any time.
+type Node struct {
+	store     *state.Store
+	driver    distro.Driver
+	children  *supervisor.Supervisor
+	artifacts *artifact.Store
+	kube      kube.Client
+	publish   func(event.Event)
+
+	mu       sync.Mutex
+	runtimes map[cri.Runtime]*cri.Client
+	bundle   string       // given to a member, and not yet copied in
+	notes    problem.List // about the config
+	findings problem.List // preflight's warnings
+
+	probing sync.Mutex     // probes keep state between runs
+	probes  []health.Probe // nil unless this daemon has brought the node up
+}
+
+// Observer is told what happens on a node. Either function may be nil.
+type Observer struct {
+	Event func(event.Event)
+	// Crash is called when a child exits unasked.
+	Crash func()
+}
+
+// Open reads the node's state. It changes nothing.
+func Open(observer Observer) (*Node, error) {
+	store, err := state.Open(layout.StateFile)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{
+		store:     store,
+		driver:    kubeadm.Driver{},
+		artifacts: artifact.NewStore(layout.ArtifactDir),
+		publish:   observer.Event,
+		runtimes:  map[cri.Runtime]*cri.Client{},
+	}
+	if n.publish == nil {
+		n.publish = func(event.Event) {}
+	}
+	n.children = supervisor.New(supervisor.Options{
+		RunDir: layout.ChildrenDir, LogDir: layout.LogDir, Systemd: service.Systemd(),
+		OnError: func(err error) { n.warn(err.Error()) },
+		OnExit: func(exit supervisor.Exit) {
+			n.publish(event.Event{Type: event.ChildExited, Message: fmt.Sprintf("%s exited: %s", exit.Name, exit.Status)})
+			if observer.Crash != nil {
+				observer.Crash()
+			}
+		},
+	})
+	return n, nil
+}
+
+// Close lets go of the node. Its children and pods keep running.
+func (n *Node) Close() {
+	n.children.Close()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, client := range n.runtimes {
+		client.Close()
+	}
+}
+
+// State returns what is stored about the node.
+func (n *Node) State() state.State { return n.store.Get() }
+
+// Children describes the supervised processes.
+func (n *Node) Children() []supervisor.Status { return n.children.All() }
+
+// Warnings lists what is amiss without keeping the node from working.
+func (n *Node) Warnings() problem.List {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	list := slices.Concat(n.notes, n.findings)
+	for i := range list {
+		list[i].Severity = problem.Warning
+	}
+	return list
+}
+
+// Probe checks every component now. It returns nil unless this daemon has
+// brought the node up.
+func (n *Node) Probe(ctx context.Context) health.Report {
+	n.probing.Lock()
+	defer n.probing.Unlock()
+	if n.probes == nil {
+		return nil
+	}
+	return health.Run(ctx, n.probes)
+}
+
+func (n *Node) setProbes(probes []health.Probe) {
+	n.probing.Lock()
+	defer n.probing.Unlock()
+	n.probes = probes
+}
+
+func (n *Node) warn(message string) { n.publish(event.Event{Type: event.Warning, Message: message}) }
+
+func (n *Node) dial(runtime cri.Runtime) (*cri.Client, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if client := n.runtimes[runtime]; client != nil {
+		return client, nil
+	}
+	client, err := cri.Dial(runtime)
+	if err == nil {
+		n.runtimes[runtime] = client
+	}
+	return client, err
+}
+
+func (n *Node) locked(do func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	do()
+}

@@ -1,0 +1,146 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/hook"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/logfile"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/podnet"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/supervisor"
+)
+
+// The steps in this file start and stop processes.
+
+func (w *work) startRuntime(ctx context.Context, progress operation.Progress) error {
+	if err := podnet.Scrub(); err != nil {
+		return err
+	}
+	if w.runtime.Managed {
+		if err := w.superviseRuntime(ctx); err != nil {
+			return err
+		}
+	}
+	return w.wait(ctx, []health.Probe{w.runtimeProbe()}, progress)
+}
+
+func (w *work) superviseRuntime(ctx context.Context) error {
+	direct := []string{w.site.Config.Name}
+	for _, address := range w.site.Addresses {
+		direct = append(direct, address.String())
+	}
+	setup, err := w.runtime.Setup(ctx, cri.Settings{
+		Config: w.site.Config, Facts: w.site.Facts, ProgramDir: w.site.Programs.RuntimeDir,
+		SandboxImage: w.images.Sandbox, Direct: direct,
+	})
+	if err != nil {
+		return err
+	}
+	// Stopping comes before writing: if that is cut, the files still differ.
+	if w.changesSettings() && !setup.Installed() {
+		if err := w.children.Stop(ctx, setup.Spec.Name); err != nil {
+			return err
+		}
+	}
+	if !w.children.Status(setup.Spec.Name).Running {
+		if err := errors.Join(setup.Install(), w.runtime.Scrub()); err != nil {
+			return err
+		}
+	}
+	return w.children.Start(ctx, setup.Spec)
+}
+
+func (w *work) loadImages(ctx context.Context, progress operation.Progress) error {
+	return w.client.EnsureImages(ctx, cri.Images{
+		Required: w.images.Required, Archive: w.site.Programs.Images, Archived: w.site.Programs.ImageNames, Progress: progress,
+	})
+}
+
+func (w *work) startMain(ctx context.Context, _ operation.Progress) error {
+	main, err := w.startHelpers(ctx)
+	if err != nil {
+		return err
+	}
+	return w.children.Start(ctx, main)
+}
+
+func (w *work) startHelpers(ctx context.Context) (main supervisor.Spec, err error) {
+	main, helpers, err := w.driver.Processes(w.site)
+	for _, helper := range helpers {
+		err = errors.Join(err, w.children.Start(ctx, helper))
+	}
+	return main, err
+}
+
+func (w *work) stopMain(ctx context.Context, _ operation.Progress) error {
+	return w.children.Stop(ctx, w.driver.Main())
+}
+
+// keepRuntime keeps supervising what the pods of a stopped node depend on.
+func (w *work) keepRuntime(ctx context.Context, progress operation.Progress) error {
+	if w.store.Get().Node.Stage != state.Member {
+		return nil
+	}
+	kept, err := w.lastGood(ctx, lifecycle.DoStop)
+	if err != nil {
+		return err
+	}
+	_, err = kept.startHelpers(ctx)
+	return errors.Join(err, kept.startRuntime(ctx, progress))
+}
+
+// hookSteps makes each hook a step, so that the journal knows which have run.
+func (w *work) hookSteps(action lifecycle.Action) (steps, error) {
+	reason, runs := action.HookReason()
+	if !runs {
+		return nil, nil
+	}
+	hooks, err := hook.List(layout.HooksDir)
+	var list steps
+	for _, h := range hooks {
+		list = append(list, operation.Step{Name: "hook:" + h.Name, Unbroken: true, Do: func(ctx context.Context, _ operation.Progress) error {
+			err := w.runHook(ctx, h, reason)
+			if err != nil && !h.Required && ctx.Err() == nil {
+				w.warn(err.Error())
+				return nil
+			}
+			return err
+		}})
+	}
+	list = append(list, operation.Step{Name: "end-hooks", Do: func(context.Context, operation.Progress) error { return w.oweHooks(false) }})
+	return patiently(list), err
+}
+
+func (w *work) oweHooks(owed bool) error {
+	return w.store.Update(func(s *state.State) { s.HooksOwed = owed })
+}
+
+func (w *work) runHook(ctx context.Context, h hook.Hook, reason lifecycle.Reason) error {
+	const maxLogSize = 1 << 20
+	if err := w.oweHooks(true); err != nil {
+		return err
+	}
+	path := supervisor.LogPath(layout.LogDir, "hooks")
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	log, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	err = h.Run(ctx, string(reason), time.Duration(w.site.Config.Hooks.Timeout), log)
+	if _, err := logfile.Rotate(path, maxLogSize); err != nil {
+		w.warn(err.Error())
+	}
+	return err
+}

@@ -1,0 +1,119 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/podnet"
+	"github.com/kubetend/kubetend/internal/service"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file take a node apart. Each goes by the node's stage, so
+// that nothing is removed from a host on which kubetend did not get that far.
+
+func (w *work) removePods(ctx context.Context, _ operation.Progress) error {
+	node := w.store.Get().Node
+	if node.Stage == state.Untouched {
+		return nil
+	}
+	client, err := w.dial(node.Runtime)
+	if err != nil {
+		return err
+	}
+	if err := client.Healthy(ctx); err != nil {
+		// What is left of a runtime of ours is ended when it is removed.
+		if !node.Runtime.Managed {
+			w.warn("pods and images are left in the host's runtime, which does not answer: " + err.Error())
+		}
+		return nil
+	}
+	if node.HasCluster() {
+		if err := client.RemovePods(ctx); err != nil {
+			return err
+		}
+	}
+	if node.Runtime.OwnsData {
+		return nil
+	}
+	return client.Unpin(ctx)
+}
+
+func (w *work) stopChildren(ctx context.Context, _ operation.Progress) error {
+	for _, child := range w.children.All() {
+		if err := w.children.Stop(ctx, child.Name); err != nil {
+			return err
+		}
+	}
+	// This ends any container that is left, so that none writes to what is set aside next.
+	return w.store.Get().Node.Runtime.Remove()
+}
+
+func (w *work) setAsideData(context.Context, operation.Progress) error {
+	if !w.site.Founded {
+		return nil
+	}
+	return w.setAside("the cluster's data and keys are kept in ")
+}
+
+func (w *work) removeFiles(ctx context.Context, _ operation.Progress) error {
+	if !w.site.Founded {
+		return nil
+	}
+	return w.driver.Remove(ctx, w.site)
+}
+
+func (w *work) removeNetworkAndTools(context.Context, operation.Progress) error {
+	if w.store.Get().Node.Stage == state.Untouched {
+		return nil
+	}
+	links, err := filepath.Glob(filepath.Join(toolDir, "*"))
+	errs := []error{err, podnet.Remove()}
+	for _, link := range links {
+		if target, err := os.Readlink(link); err == nil && strings.HasPrefix(target, layout.ArtifactDir+"/") {
+			errs = append(errs, durable.Remove(link))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// releaseHost undoes claimHost and the steps between it and the founding.
+func (w *work) releaseHost(ctx context.Context) error {
+	for _, do := range []func(context.Context, operation.Progress) error{w.removePods, w.stopChildren, w.removeNetworkAndTools} {
+		if err := do(ctx, quiet); err != nil {
+			return err
+		}
+	}
+	return w.store.Update(func(s *state.State) { s.Node = state.Node{} })
+}
+
+// removeOwnFiles leaves the state file, which goes with the journal in it, and
+// the service until last: it is what finishes a reset that was cut.
+func (w *work) removeOwnFiles(ctx context.Context, _ operation.Progress) error {
+	if err := host.Restore(); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(layout.StateDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	errs := []error{host.RemoveTree(layout.LogDir)}
+	for _, entry := range entries {
+		// The folder may be a file system of its own.
+		if path := filepath.Join(layout.StateDir, entry.Name()); path != layout.StateFile && entry.Name() != "lost+found" {
+			errs = append(errs, host.RemoveTree(path))
+		}
+	}
+	if err := errors.Join(append(errs, durable.SyncFS(layout.StateDir))...); err != nil {
+		return err
+	}
+	return service.Uninstall(ctx)
+}
