@@ -29,10 +29,11 @@ func rule(key string) (Effect, string) {
 	switch key {
 	case "labels", "annotations", "taints", "preflight.waive", "hooks.timeout", "reload",
 		"artifacts.bundle", "artifacts.mirror", "artifacts.digests",
-		"host.hostname", "host.interface.name", "host.interface.address", "host.interface.gateway",
+		"host.hostname", "host.interface.gateway",
 		"host.dns.servers", "host.dns.search", "host.waitFor.mounts", "host.waitFor.paths", "host.modules", "host.sysctls":
 		return Live, ""
-	case "network.address", "api.port", "api.endpoint", "api.extraSANs", "secrets.encryptAtRest", "registries",
+	case "network.address", "host.interface.name", "host.interface.address",
+		"api.port", "api.endpoint", "api.extraSANs", "secrets.encryptAtRest", "registries",
 		"components.apiServer.args", "components.controllerManager.args", "components.scheduler.args",
 		"components.etcd.args", "components.kubelet.args",
 		"proxy.http", "proxy.httpFile", "proxy.https", "proxy.httpsFile", "proxy.noProxy",

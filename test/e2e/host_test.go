@@ -1,0 +1,231 @@
+//go:build lab
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/lab/labtest"
+)
+
+const (
+	bundle     = "/srv/bundles/v1.34.3.tar"
+	busybox    = "lab.test/busybox:1"
+	configFile = "/etc/kubetend/node.yaml"
+	header     = "apiVersion: kubetend/v1\nkind: NodeConfig\n"
+
+	// patience bounds each wait. It is there to end a failing test, not to time one.
+	patience = 3 * time.Minute
+)
+
+// host is a lab host with what scenarios often do on one.
+type host struct {
+	*labtest.Host
+	t *testing.T
+}
+
+func hostOf(t *testing.T, lab *labtest.Lab, n int) host { return host{lab.In(t).Host(n), t} }
+
+// story runs chapters on one node, each building on the last, up to the first
+// that fails.
+func story(t *testing.T, lab *labtest.Lab, chapters ...chapter) {
+	for _, c := range chapters {
+		if !t.Run(c.name, func(t *testing.T) { c.run(hostOf(t, lab, 1)) }) {
+			t.FailNow()
+		}
+	}
+}
+
+type chapter struct {
+	name string
+	run  func(host)
+}
+
+func (h host) sh(script string) string {
+	h.t.Helper()
+	return strings.TrimSpace(h.Must("sh", "-ec", script))
+}
+
+func (h host) kubectl(args ...string) string {
+	h.t.Helper()
+	return strings.TrimSpace(h.Must(append([]string{"kubectl"}, args...)...))
+}
+
+// eventually waits until check returns nil.
+func (h host) eventually(what string, check func() error) {
+	h.t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(250 * time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			h.t.Fatalf("waited %s for %s: %v\n%s", patience, what, err, h.Run("kubetend", "status"))
+		}
+	}
+}
+
+// await waits until a command succeeds and prints want, among other things.
+func (h host) await(want string, args ...string) {
+	h.t.Helper()
+	h.eventually(fmt.Sprintf("%q from %q", want, args), func() error {
+		if r := h.Run(args...); r.Code != 0 || !strings.Contains(r.Stdout, want) {
+			return fmt.Errorf("%s", r)
+		}
+		return nil
+	})
+}
+
+// want checks a command's exit status and that its output has each text.
+func (h host) want(r labtest.Result, code int, texts ...string) {
+	h.t.Helper()
+	for _, text := range append(texts, "") {
+		if r.Code != code || !strings.Contains(r.Stdout+r.Stderr, text) {
+			h.t.Fatalf("want exit status %d and %q, got %s", code, text, r)
+		}
+	}
+}
+
+func (h host) equal(what, got, want string) {
+	h.t.Helper()
+	if got != want {
+		h.t.Fatalf("%s:\n got: %s\nwant: %s", what, got, want)
+	}
+}
+
+// The JSON below is spelled out rather than imported, so that a change to the
+// public surface fails here.
+
+type status struct {
+	State, Version, Name, Address string
+	Ready                         bool
+	Operation                     struct{ Name, Step, Held string }
+	Problems                      []struct{ Code, Severity, Message, Evidence, Remedy string }
+	Children                      []struct {
+		Name string
+		PID  int
+	}
+	Daemon struct{ PID int }
+}
+
+func decode[T any](h host, r labtest.Result) (value T) {
+	h.t.Helper()
+	if err := json.Unmarshal([]byte(r.Stdout), &value); err != nil {
+		h.t.Fatalf("%v in %s", err, r)
+	}
+	return value
+}
+
+func (h host) status() status {
+	h.t.Helper()
+	return decode[status](h, h.Run("kubetend", "status", "-o", "json"))
+}
+
+func (s status) codes() []string {
+	var codes []string
+	for _, p := range s.Problems {
+		codes = append(codes, p.Code)
+	}
+	return codes
+}
+
+func (s status) pid(child string) int {
+	for _, c := range s.Children {
+		if c.Name == child {
+			return c.PID
+		}
+	}
+	return 0
+}
+
+func (h host) awaitStatus(what string, holds func(status) bool) (s status) {
+	h.t.Helper()
+	h.eventually(what, func() error {
+		if s = h.status(); !holds(s) {
+			return fmt.Errorf("%+v", s)
+		}
+		return nil
+	})
+	return s
+}
+
+func (h host) awaitProblem(code string) status {
+	h.t.Helper()
+	return h.awaitStatus("the problem "+code, func(s status) bool { return slices.Contains(s.codes(), code) })
+}
+
+func (h host) awaitReady() {
+	h.t.Helper()
+	h.Must("kubetend", "wait", "--timeout", patience.String())
+}
+
+// changed runs a kubetend command that must succeed, and returns its "changed".
+func (h host) changed(args ...string) bool {
+	h.t.Helper()
+	r := h.Run(append([]string{"kubetend", "-o", "json"}, args...)...)
+	h.want(r, 0)
+	return decode[struct{ Changed bool }](h, r).Changed
+}
+
+// withConfig runs a kubetend command with a config on its standard input.
+func (h host) withConfig(config string, args ...string) labtest.Result {
+	h.t.Helper()
+	return h.Input(header+config, append([]string{"kubetend", "-f", "-"}, args...)...)
+}
+
+func (h host) apply(config string) {
+	h.t.Helper()
+	h.want(h.withConfig(config, "apply"), 0)
+}
+
+func (h host) reboot() {
+	h.t.Helper()
+	h.PowerCut()
+	h.Boot()
+}
+
+func (h host) signal(name string, pid int) {
+	h.t.Helper()
+	if pid <= 1 {
+		h.t.Fatalf("no process to send %s to", name)
+	}
+	h.sh(fmt.Sprintf("kill -%s %d", name, pid))
+}
+
+// containers identifies the processes of all running containers.
+func (h host) containers() string {
+	h.t.Helper()
+	return h.sh("ctr -n k8s.io tasks list | grep RUNNING | sort")
+}
+
+// addHook installs a hook that notes its name and reason, and then runs script.
+func (h host) addHook(name, script string) {
+	h.t.Helper()
+	h.WriteFile("/etc/kubetend/hooks.d/"+name, "#!/bin/sh\necho "+name+"=$KUBETEND_REASON >>/var/log/hooked\nsync /var/log/hooked\n"+script+"\n", 0o755)
+}
+
+// hooked returns the hooks that have run since it was last called.
+func (h host) hooked() string {
+	h.t.Helper()
+	return strings.Join(strings.Fields(h.sh("touch /var/log/hooked; cat /var/log/hooked; : >/var/log/hooked; sync /var/log/hooked")), " ")
+}
+
+// startWeb runs a web server behind a Service, and a pod to call it from.
+func (h host) startWeb() {
+	h.t.Helper()
+	h.kubectl("create", "deployment", "web", "--image", busybox, "--", "sh", "-c", "echo greetings >/tmp/index.html; exec httpd -f -p 8080 -h /tmp")
+	h.kubectl("expose", "deployment", "web", "--port", "80", "--target-port", "8080")
+	h.kubectl("create", "deployment", "client", "--image", busybox, "--", "sleep", "86400")
+	h.kubectl("wait", "--for=condition=Available", "deployment/web", "deployment/client", "--timeout", patience.String())
+}
+
+// awaitWeb checks that a pod resolves the Service by name and reaches it.
+func (h host) awaitWeb() {
+	h.t.Helper()
+	h.await("greetings", "kubectl", "exec", "deployment/client", "--", "timeout", "5", "wget", "-qO-", "http://web.default.svc.cluster.local")
+}
