@@ -65,10 +65,18 @@ func (i *instance) current(ctx context.Context, m *manifest) error {
 	if err != nil {
 		return health.Failing("the state of "+i.name+" is unknown", err.Error(), "bring the container runtime back")
 	}
-	at := slices.IndexFunc(containers, func(c cri.Container) bool {
-		return c.Name == i.name && c.PodName == i.name+"-"+i.site.Config.Name && (c.Running || c.Exited) &&
-			c.PodAnnotations[revisionAnnotation] == m.Annotations[revisionAnnotation]
+	containers = slices.DeleteFunc(containers, func(c cri.Container) bool {
+		return c.Name != i.name || c.PodName != i.name+"-"+i.site.Config.Name || !c.Running && !c.Exited
 	})
+	isCurrent := func(c cri.Container) bool {
+		return c.PodAnnotations[revisionAnnotation] == m.Annotations[revisionAnnotation]
+	}
+	// A kubelet that has just started runs the new pod while it ends the old,
+	// which until then may answer in its place or hold its port.
+	if slices.ContainsFunc(containers, func(c cri.Container) bool { return c.Running && !isCurrent(c) }) {
+		return health.Failing("the old "+i.name+" has not ended", "", "see 'kubetend logs kubelet'")
+	}
+	at := slices.IndexFunc(containers, isCurrent)
 	if at < 0 {
 		return i.notStarted()
 	}

@@ -1,0 +1,100 @@
+//go:build lab && e2e
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/kubetend/kubetend/internal/lab/labtest"
+)
+
+// sweep cuts the power before and after each step of an operation. begin starts
+// the operation; after each cut, the node has to reach the next point by itself.
+func (h host) sweep(operation string, steps []string, begin func()) {
+	h.t.Helper()
+	if len(steps) < 5 {
+		h.t.Fatalf("%s has only the steps %q", operation, steps)
+	}
+	var points []string
+	for _, step := range steps {
+		points = append(points, operation+"/"+step, operation+"/"+step+":after")
+	}
+	for _, point := range points {
+		h.Must("kubetend", "debug", "break", "set", point)
+	}
+	begin()
+	for _, point := range points {
+		h.awaitStatus("a hold at "+point, func(s status) bool { return s.Operation.Held == point })
+		h.t.Log("cutting the power at", point)
+		h.reboot()
+		h.Must("kubetend", "debug", "break", "clear", point)
+	}
+}
+
+// planned takes the steps from the product, so that new ones are covered too.
+func (h host) planned(config, operation string) []string {
+	h.t.Helper()
+	plan := decode[struct {
+		Operation string
+		Steps     []string
+	}](h, h.withConfig(config, "plan", "-o", "json"))
+	h.equal("the planned operation", plan.Operation, operation)
+	return plan.Steps
+}
+
+func TestPowerCutAtEachStep(t *testing.T) {
+	story(t, labtest.Start(t, 1),
+		chapter{"init", func(h host) {
+			h.sweep("init", h.planned("", "init"), func() { h.Must("kubetend", "up", "--bundle", bundle, "--no-wait") })
+			h.awaitReady()
+			h.startWeb()
+			h.awaitWeb()
+		}},
+		chapter{"reconfigure", func(h host) {
+			const config = "api: {extraSANs: [edge.example.com]}\nsecrets: {encryptAtRest: true}\n"
+			h.kubectl("create", "secret", "generic", "kept", "--from-literal", "a=b")
+			h.addHook("required/note", "")
+			h.sweep("reconfigure", h.planned(config, "reconfigure"), func() { h.want(h.withConfig(config, "apply", "--no-wait"), 0) })
+			h.awaitReady()
+			h.kubectl("--tls-server-name", "edge.example.com", "get", "secret", "kept")
+			// The cut between the hook and its record makes it run again.
+			h.equal("hooks", h.hooked(), "required/note=config-change required/note=config-change")
+			h.awaitWeb()
+		}},
+		chapter{"reset", func(h host) {
+			// A reset shows its steps only by starting.
+			h.Must("kubetend", "debug", "break", "set", "reset/stop-kubelet")
+			h.Must("kubetend", "reset", "--yes", "--no-wait")
+			h.awaitStatus("the reset to start", func(s status) bool { return s.Operation.Held != "" })
+			steps := decode[struct{ Steps []string }](h, h.Run("sh", "-c", "kubetend events -o json | grep operation-started | tail -1")).Steps
+			h.Must("kubetend", "debug", "break", "set", "reset/stop-kubelet:after")
+			h.Must("kubetend", "debug", "break", "clear", "reset/stop-kubelet")
+			h.awaitStatus("the reset to be in the journal", func(s status) bool { return s.Operation.Held == "reset/stop-kubelet:after" })
+
+			// The last step removes the breakpoints themselves.
+			h.sweep("reset", steps[1:len(steps)-1], func() {
+				h.reboot()
+				h.Must("kubetend", "debug", "break", "clear", "reset/stop-kubelet:after")
+			})
+			h.await("gone", "sh", "-c", "test ! -e /var/lib/kubetend && ! pgrep kubetend && echo gone")
+			h.reboot()
+			h.wantGone()
+			h.sh("test -s /var/lib/kubetend-aside/*-reset/var/lib/etcd/member/snap/db")
+		}},
+	)
+}
+
+func TestCrashPointDuringFirstBoot(t *testing.T) {
+	h := hostOf(t, labtest.Start(t, 1), 1)
+	h.Must("kubetend", "debug", "break", "set", "init/start-kubelet:after", "--crash")
+	h.want(h.Run("kubetend", "debug", "break", "list"), 0, "init/start-kubelet:after (crash)")
+	// The older version gets its first boot here.
+	h.want(h.Run("kubetend", "up", "--bundle", "/srv/bundles/v1.33.4.tar"), 1, "the daemon went away")
+	kubelet := h.sh("pgrep -x kubelet")
+	h.awaitReady()
+	h.equal("kubelet's process", h.sh("pgrep -x kubelet"), kubelet)
+	h.equal("the version", h.node("{..kubeletVersion}"), "v1.33.4")
+	h.startWeb()
+	h.awaitWeb()
+	h.want(h.Run("kubetend", "up", "--bundle", bundle), 2, "v1.33.4", "v1.34.3")
+}
