@@ -15,12 +15,18 @@ func (s *Store) Lookup(version string) Set {
 	if info, err := os.Stat(program); err == nil && info.Size() > 0 {
 		set.Kubeadm = program
 	}
-	copied := s.bundleCopy(version)
-	if images, ok := copied.Manifest.File(bundle.ImagesComponent); ok && copied.has(images) {
-		set.Images = copied.path(images)
-		for _, image := range copied.Manifest.Images {
-			set.ImageNames = append(set.ImageNames, image.Name)
-		}
-	}
+	set.Images, set.ImageNames = s.bundleCopy(version).images()
 	return set
+}
+
+// images returns the path of the image archive and the names in it, if it is whole.
+func (b *bundleCopy) images() (archive string, names []string) {
+	file, ok := b.Manifest.File(bundle.ImagesComponent)
+	if !ok || !b.has(file) {
+		return "", nil
+	}
+	for _, image := range b.Manifest.Images {
+		names = append(names, image.Name)
+	}
+	return b.path(file), names
 }

@@ -95,13 +95,8 @@ func (s *Store) ensure(ctx context.Context, req Request) (Set, error) {
 			return Set{}, err
 		}
 	}
-	switch images, ok := copied.Manifest.File(bundle.ImagesComponent); {
-	case ok && copied.has(images):
-		set.Images = copied.path(images)
-		for _, image := range copied.Manifest.Images {
-			set.ImageNames = append(set.ImageNames, image.Name)
-		}
-	case ok:
+	set.Images, set.ImageNames = copied.images()
+	if _, listed := copied.Manifest.File(bundle.ImagesComponent); listed && set.Images == "" {
 		// The runtime most likely has them already, so this must not stop a boot.
 		req.Progress("the copy of the bundle's images is damaged; supply the bundle again to restore it")
 	}
