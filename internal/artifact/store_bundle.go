@@ -91,7 +91,7 @@ func checkFit(m bundle.Manifest, req Request) error {
 	p := &problem.Problem{Code: CodeMismatch, Severity: problem.Error}
 	if holds != needs {
 		p.Message = fmt.Sprintf("the bundle %s holds %s, but this node needs %s", req.Bundle, holds, needs)
-		p.Remedy = fmt.Sprintf("Make one with 'kubetend bundle create --version %s --arch %s'.", req.Version, runtime.GOARCH)
+		p.Remedy = fmt.Sprintf("Make one with 'kubetend bundle create FILE --version %s --arch %s'.", req.Version, runtime.GOARCH)
 		return p
 	}
 	for _, f := range m.Files {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"text/tabwriter"
 
@@ -31,17 +32,20 @@ type createdBundle struct {
 }
 
 func (a *app) bundleCreateCommand() *cobra.Command {
-	var file, configFile string
+	var configFile string
 	spec := artifact.BundleSpec{Progress: func(line string) { fmt.Fprintln(a.stderr, terminal.Plain(line)) }}
 	cmd := &cobra.Command{
-		Use:   "create --file FILE",
+		Use:   "create FILE",
 		Short: "Put the programs and images that a node needs into one file",
-		Example: "  kubetend bundle create --file edge.tar --arch arm64 --image nginx:1.29\n" +
-			"  kubetend bundle create --file edge.tar --from ./downloads",
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if file == "" {
-				return usageError{errors.New("say where the bundle goes with --file")}
+		Example: "  kubetend bundle create edge.tar --arch arm64 --image nginx:1.29\n" +
+			"  kubetend bundle create edge.tar --from ./downloads",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			file := args[0]
+			if info, err := os.Stat(file); err == nil && info.Size() > 0 && info.Mode().IsRegular() {
+				if _, err := bundle.Inspect(file); err != nil {
+					return usageError{fmt.Errorf("%s is not a whole bundle, so it is not replaced; remove it or name another file", file)}
+				}
 			}
 			if err := completeBundleSpec(&spec, configFile); err != nil {
 				return usageError{err}
@@ -59,13 +63,12 @@ func (a *app) bundleCreateCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&file, "file", "", "the bundle to write")
 	flags.StringVar(&spec.Version, "version", "", "the Kubernetes version (default: the config's, that of the kubeadm in --from, or the newest tested)")
 	flags.StringVar(&spec.Arch, "arch", runtime.GOARCH, "the nodes' architecture: amd64 or arm64")
 	flags.StringVar(&spec.From, "from", "", "take everything from this folder, and use no network")
 	flags.StringArrayVar(&spec.Images, "image", nil, "one more image; may be repeated")
 	flags.BoolVar(&spec.WithoutRuntime, "without-runtime", false, "leave out containerd, runc and the CNI plugins")
-	flags.StringVarP(&configFile, "config", "f", "", "a node config with the version, mirrors, credentials, proxy and image repository")
+	flags.StringVarP(&configFile, "file", "f", "", "a node config with the version, mirrors, credentials, proxy and image repository")
 	return cmd
 }
 

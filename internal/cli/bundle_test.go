@@ -48,7 +48,7 @@ func TestBundleFromNetworkThenInspect(t *testing.T) {
 	world.Must(0, os.WriteFile(configFile, world.Must(json.Marshal(cfg.Node)), 0o600))
 
 	for _, changed := range []bool{true, false} {
-		stdout, stderr := runBundle(t, exitOK, "create", "--file", file, "-f", configFile, "--image", "nginx:1", "-o", "json")
+		stdout, stderr := runBundle(t, exitOK, "create", file, "-f", configFile, "--image", "nginx:1", "-o", "json")
 		var result createdBundle
 		if err := json.Unmarshal([]byte(stdout), &result); err != nil || result.Changed != changed || result.Version != version {
 			t.Errorf("error %v in %s", err, stdout)
@@ -72,11 +72,21 @@ func TestBundleFromNetworkThenInspect(t *testing.T) {
 func TestBundleUsage(t *testing.T) {
 	dir := t.TempDir()
 	file := filepath.Join(dir, "b.tar")
-	_, stderr := runBundle(t, exitUsage, "create", "--from", dir, "--file", file, "--arch", "x86", "--version", "latest", "--image", "Bad Name")
+	_, stderr := runBundle(t, exitUsage, "create", "--from", dir, file, "--arch", "x86", "--version", "latest", "--image", "Bad Name")
 	wantBundleOutput(t, stderr, "amd64 or arm64", `"latest" is not a version`, `"Bad Name" is not an image name`)
 	runBundle(t, exitUsage, "create", "--from", dir)
-	runBundle(t, exitUsage, "create", "--from", dir, "--file", file, "-f", filepath.Join(dir, "none.yaml"))
+	runBundle(t, exitUsage, "create", "--from", dir, notABundle(t))
+	runBundle(t, exitUsage, "create", "--from", dir, file, "-f", filepath.Join(dir, "none.yaml"))
 	runBundle(t, exitUsage, "inspect")
 	_, stderr = runBundle(t, exitFailed, "inspect", file)
 	wantBundleOutput(t, stderr, "does not exist")
+}
+
+func notABundle(t *testing.T) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "node.yaml")
+	if err := os.WriteFile(path, []byte("precious"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
 }

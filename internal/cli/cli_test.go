@@ -28,6 +28,13 @@ func TestCommandsThatNeedNoNode(t *testing.T) {
 		{"debug brake", "", exitUsage, "unknown command"},
 		{"debug break set nonsense", "", exitUsage, "OPERATION/STEP"},
 		{"kubeconfig --server ftp://x", "", exitUsage, "https://"},
+		{"token generate --endpoint 192.0.2.11", "", exitOK, "founder: kubetend1."},
+		{"token generate", "", exitUsage, "--endpoint"},
+		{"token generate --endpoint https://a/b", "", exitUsage, "host:port"},
+		{"token create --role admin", "", exitUsage, "--role worker"},
+		{"token revoke ../x", "", exitUsage, "token list"},
+		{"up --join -", "abcdef.0123456789abcdef", exitUsage, "not a kubetend token"},
+		{"member remove n2", "", exitUsage, "--yes"},
 		{"wait --timeout -1s", "", exitUsage, "negative"},
 	} {
 		for _, format := range []string{"text", "json"} {

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/durable"
@@ -18,7 +18,6 @@ import (
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
 	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/state"
 )
 
 func fileFlag(cmd *cobra.Command, file *string) {
@@ -49,7 +48,7 @@ func (a *app) readCandidate(file, dropInDir string) (c candidate, err error) {
 	if err == nil {
 		// An empty file is a fault, which nil would hide.
 		c.text = append([]byte{}, c.text...)
-		c.Settings = state.Settings{FromFile: true}
+		c.FromFile = true
 		c.Config, err = node.Loader().Parse(file, c.text, dropInDir)
 	}
 	if err != nil {
@@ -68,17 +67,19 @@ func (c candidate) install() (bool, error) {
 }
 
 // plan asks what the candidate would do. A plan with problems comes with an error.
-func (c candidate) plan(bundle string) (node.Plan, error) {
+func (c candidate) plan(request control.Request) (node.Plan, error) {
 	n, err := node.Open(node.Observer{})
 	if err != nil {
 		return node.Plan{}, err
 	}
 	defer n.Close()
-	plan, err := n.Plan(c.Input, bundle)
+	plan, err := n.Plan(c.Input, request.Bundle, request.Token)
 	switch {
 	case err != nil || len(plan.Problems) == 0:
 		return plan, err
-	case slices.ContainsFunc(plan.Problems, func(p problem.Problem) bool { return p.Code == node.CodeForeign }):
+	case slices.ContainsFunc(plan.Problems, func(p problem.Problem) bool {
+		return p.Code == node.CodeForeign || p.Code == cluster.CodeRemoved || p.Code == cluster.CodeSuperseded
+	}):
 		return plan, plan.Problems
 	default:
 		return plan, usageError{plan.Problems}
@@ -122,7 +123,7 @@ func (a *app) planCommand() *cobra.Command {
 			if err := node.CheckStorage(c.Config.Host.WaitFor); err != nil {
 				return err
 			}
-			plan, err := c.plan("")
+			plan, err := c.plan(control.Request{})
 			if err != nil && len(plan.Problems) == 0 {
 				return err
 			}
@@ -134,14 +135,12 @@ func (a *app) planCommand() *cobra.Command {
 }
 
 func writePlan(w io.Writer, plan node.Plan) {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, c := range plan.Changes {
-		fmt.Fprintf(table, "%s\t%s -> %s\t(%s)\n", c.Path, cmp.Or(c.From, "unset"), cmp.Or(c.To, "unset"), c.Effect)
+		fmt.Fprintf(w, "%s\t%s -> %s\t(%s)\n", c.Path, cmp.Or(c.From, "unset"), cmp.Or(c.To, "unset"), c.Effect)
 	}
-	table.Flush()
 	switch {
 	case plan.Operation != "":
-		fmt.Fprintf(w, "Operation %s, on Kubernetes %s:\n", plan.Operation, plan.Version)
+		fmt.Fprintf(w, "Operation %s, on Kubernetes %s:\n", plan.Operation, cmp.Or(plan.Version, "of the cluster's version"))
 		for i, step := range plan.Steps {
 			fmt.Fprintf(w, "%4d. %s\n", i+1, step)
 		}
@@ -164,7 +163,7 @@ func (a *app) applyCommand() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
-		if _, err := c.plan(""); err != nil {
+		if err := c.vet(ctx, control.Request{}); err != nil {
 			return err
 		}
 		written, err := c.install()

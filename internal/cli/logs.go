@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -46,7 +47,7 @@ func (a *app) eventsCommand() *cobra.Command {
 				printErr = printLine(a, e, eventText(e))
 				return printErr == nil
 			})
-			if cmd.Context().Err() != nil {
+			if errors.Is(err, context.Canceled) {
 				return nil
 			}
 			return errors.Join(err, printErr)

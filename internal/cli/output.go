@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -32,7 +33,7 @@ func (f *format) Set(value string) error {
 }
 
 // print writes a command's result: value as JSON, or what text writes, with
-// control characters made harmless.
+// tabs lined up and control characters made harmless.
 func (a *app) print(value any, text func(w io.Writer)) error {
 	a.printed = true
 	if a.format == jsonFormat {
@@ -42,7 +43,11 @@ func (a *app) print(value any, text func(w io.Writer)) error {
 		return encoder.Encode(value)
 	}
 	var b strings.Builder
-	text(&b)
+	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	text(table)
+	if err := table.Flush(); err != nil {
+		return err
+	}
 	_, err := io.WriteString(a.stdout, terminal.Plain(b.String()))
 	return err
 }

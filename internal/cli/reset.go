@@ -1,16 +1,12 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/daemon"
@@ -21,19 +17,16 @@ import (
 )
 
 func (a *app) resetCommand() *cobra.Command {
-	var yes bool
 	cmd := &cobra.Command{
 		Use:   "reset",
 		Short: "Remove the node, its pods and all that kubetend made",
 		Long: "Remove the node, its pods and all that kubetend made. The cluster's data and keys\n" +
 			"are moved to " + layout.AsideDir + ". Your config, hooks and volumes stay.",
 	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	confirm := a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
-		if !yes {
-			if err := a.confirm(ctx, "This ends every pod on this host and removes its cluster."); err != nil {
-				return err
-			}
+		if err := confirm(ctx, "This ends every pod on this host, and takes it out of its cluster or removes that."); err != nil {
+			return err
 		}
 		if err := requireRoot(); err != nil {
 			return err
@@ -51,27 +44,6 @@ func (a *app) resetCommand() *cobra.Command {
 		}
 		return f.finish(result, "This host is not a node.")
 	})
-}
-
-func (a *app) confirm(ctx context.Context, consequence string) error {
-	if file, ok := a.stdin.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
-		return usageError{errors.New(consequence + " There is no terminal to ask on; give --yes to go ahead")}
-	}
-	fmt.Fprintf(a.stderr, "%s Go ahead? [y/N] ", consequence)
-	// A read from the terminal cannot be cancelled, and Ctrl-C must still work.
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.stdin).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	return errors.New("not confirmed; nothing was changed")
 }
 
 func awaitNoDaemon(ctx context.Context) error {

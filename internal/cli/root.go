@@ -65,6 +65,7 @@ func (a *app) commands() []*cobra.Command {
 		a.verbCommand(lifecycle.Restart, "Restart kubelet, with the hooks between stop and start"),
 		a.verbCommand(lifecycle.Stop, "Stop kubelet until 'start', and leave the pods running"),
 		a.verbCommand(lifecycle.Start, "Run the hooks and start kubelet after a 'stop'"),
+		a.tokenCommand(), a.memberCommand(), a.leaveCommand(), a.recoverCommand(),
 		a.resetCommand(), a.bundleCommand(), a.debugCommand(),
 	}
 }

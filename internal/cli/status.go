@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -75,24 +74,24 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func writeStatus(w io.Writer, s control.Status) {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "State:\t%s\n", s.State)
+	fmt.Fprintf(w, "State:\t%s\n", s.State)
 	if s.Name != "" {
-		fmt.Fprintf(table, "Node:\t%s, %s at %s\n", s.Name, s.Role, cmp.Or(s.Address, "an address yet to be chosen"))
-		fmt.Fprintf(table, "Kubernetes:\t%s (%s)\n", s.Version, s.Distribution)
+		fmt.Fprintf(w, "Node:\t%s, %s at %s\n", s.Name, s.Role, cmp.Or(s.Address, "an address yet to be chosen"))
+		fmt.Fprintf(w, "Kubernetes:\t%s (%s)\n", s.Version, s.Distribution)
 	}
+	writeMembership(w, s)
 	if s.Operation != nil {
-		fmt.Fprintf(table, "Operation:\t%s\n", describe(s.Operation))
+		fmt.Fprintf(w, "Operation:\t%s\n", describe(s.Operation))
 	}
 	groups := map[bool][]string{}
 	for _, c := range s.Components {
 		groups[c.Healthy] = append(groups[c.Healthy], c.Name)
 	}
 	if groups[true] != nil {
-		fmt.Fprintf(table, "Healthy:\t%s\n", strings.Join(groups[true], ", "))
+		fmt.Fprintf(w, "Healthy:\t%s\n", strings.Join(groups[true], ", "))
 	}
 	if groups[false] != nil {
-		fmt.Fprintf(table, "Not healthy:\t%s\n", strings.Join(groups[false], ", "))
+		fmt.Fprintf(w, "Not healthy:\t%s\n", strings.Join(groups[false], ", "))
 	}
 	for _, c := range s.Children {
 		text := "not running"
@@ -102,10 +101,36 @@ func writeStatus(w io.Writer, s control.Status) {
 		if c.Restarts > 0 {
 			text += fmt.Sprintf(", restarts: %d (last: %s)", c.Restarts, c.LastExit)
 		}
-		fmt.Fprintf(table, "%s:\t%s\n", c.Name, text)
+		fmt.Fprintf(w, "%s:\t%s\n", c.Name, text)
 	}
-	table.Flush()
 	writeProblems(w, s.Problems)
+}
+
+func writeMembership(w io.Writer, s control.Status) {
+	if r := s.Cluster; r != nil {
+		fmt.Fprintf(w, "Cluster:\t%s, epoch %d; %s\n", r.ID, r.Epoch, safetyText(*r))
+		var voters []string
+		workers, ready := 0, 0
+		for _, m := range r.Members {
+			if m.Datastore != "" {
+				voters = append(voters, m.Name+" "+datastoreText(m))
+			} else if workers++; m.Ready {
+				ready++
+			}
+		}
+		if len(r.Members) > 1 {
+			fmt.Fprintf(w, "Members:\t%s; %d of %d other nodes ready\n", strings.Join(voters, ", "), ready, workers)
+		}
+		if r.Turn.Holder != "" {
+			fmt.Fprintf(w, "Turn:\t%s, for its %s\n", r.Turn.Holder, r.Turn.For)
+		}
+	}
+	if s.Intent != "" {
+		fmt.Fprintf(w, "Intent:\t%s, by a command that overrides the config's join\n", s.Intent)
+	}
+	if !s.Saved.IsZero() {
+		fmt.Fprintf(w, "Saved:\tits own cluster as of %s, which 'kubetend leave' brings back\n", s.Saved.Format(time.RFC3339))
+	}
 }
 
 func describe(op *control.Operation) string {

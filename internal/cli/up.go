@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/layout"
@@ -23,17 +24,31 @@ import (
 
 func (a *app) upCommand() *cobra.Command {
 	var file, bundlePath string
+	var join joinFlags
 	cmd := &cobra.Command{
 		Use:     "up",
 		Short:   "Make this machine a node; needs no config and is safe to repeat",
-		Example: "  kubetend up\n  kubetend up -f node.yaml --bundle /media/usb/edge.tar",
+		Example: "  kubetend up\n  kubetend up -f node.yaml --bundle /media/usb/edge.tar\n  kubetend up --join-file token",
 	}
 	fileFlag(cmd, &file)
 	cmd.Flags().StringVar(&bundlePath, "bundle", "", "take programs and images from this air-gap bundle")
-	return a.workCommand(cmd, func(ctx context.Context, f *follower) error { return f.up(ctx, file, bundlePath) })
+	join.add(cmd)
+	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
+		token, err := join.read(cmd, file)
+		if err != nil {
+			return err
+		}
+		return f.up(ctx, file, control.Request{Verb: lifecycle.Reconcile, Bundle: bundlePath, Token: token})
+	})
 }
 
-func (f *follower) up(ctx context.Context, file, bundlePath string) error {
+// usage names a file of its own, so that no other cluster's credentials are overwritten.
+const usage = ` To use it:
+  (umask 077; sudo kubetend kubeconfig > ~/kubetend.yaml)
+  export KUBECONFIG=~/kubetend.yaml
+  kubectl get nodes`
+
+func (f *follower) up(ctx context.Context, file string, request control.Request) error {
 	c, err := f.readCandidate(file, layout.DropInDir)
 	if err != nil {
 		return err
@@ -44,15 +59,15 @@ func (f *follower) up(ctx context.Context, file, bundlePath string) error {
 	if err := f.awaitStorage(ctx, c); err != nil {
 		return err
 	}
-	if bundlePath != "" {
-		if bundlePath, err = filepath.Abs(bundlePath); err != nil {
+	if request.Bundle != "" {
+		if request.Bundle, err = filepath.Abs(request.Bundle); err != nil {
 			return err
 		}
 	}
 	if err := f.finishCutReset(ctx); err != nil {
 		return err
 	}
-	if err := vet(c, bundlePath); err != nil {
+	if err := c.vet(ctx, request); err != nil {
 		return err
 	}
 
@@ -60,11 +75,11 @@ func (f *follower) up(ctx context.Context, file, bundlePath string) error {
 	if err != nil {
 		return err
 	}
-	started, err := f.startDaemon(ctx, bundlePath)
+	started, err := f.startDaemon(ctx, request)
 	if err != nil {
 		return err
 	}
-	result, err := f.follow(ctx, control.Request{Verb: lifecycle.Reconcile, Bundle: bundlePath})
+	result, err := f.follow(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -72,10 +87,13 @@ func (f *follower) up(ctx context.Context, file, bundlePath string) error {
 	if result.State == lifecycle.Stopped {
 		return errors.Join(f.finish(result, "The node is stopped until 'kubetend start'."), notReadyError{errShown})
 	}
+	done := "The node is ready."
 	if status, err := f.daemon.Status(ctx, false); err == nil && result.Problems == nil {
-		f.warn(status.Problems)
+		if f.warn(status.Problems); config.Role(status.Role).Votes() {
+			done += usage
+		}
 	}
-	return f.finish(result, "The node is ready. To use it:\n  kubetend kubeconfig > ~/.kube/config\n  kubectl get nodes")
+	return f.finish(result, done)
 }
 
 func (f *follower) awaitStorage(ctx context.Context, c candidate) error {
@@ -90,36 +108,39 @@ func (f *follower) awaitStorage(ctx context.Context, c candidate) error {
 }
 
 // vet refuses what cannot work before anything is written.
-func vet(c candidate, bundlePath string) error {
-	if bundlePath == "" {
-		_, err := c.plan("")
+func (c candidate) vet(ctx context.Context, request control.Request) (err error) {
+	var manifest bundle.Manifest
+	if request.Bundle != "" {
+		if manifest, err = bundle.Inspect(request.Bundle); err != nil {
+			return usageError{err}
+		}
+	}
+	plan, err := c.plan(request)
+	switch {
+	case err != nil:
 		return err
-	}
-	manifest, err := bundle.Inspect(bundlePath)
-	if err != nil {
-		return usageError{err}
-	}
-	plan, err := c.plan(bundlePath)
-	if err == nil && (manifest.Version != plan.Version || manifest.Arch != runtime.GOARCH) {
+	case request.Bundle != "" && (manifest.Version != plan.Version || manifest.Arch != runtime.GOARCH):
 		return usageError{fmt.Errorf("%s is for Kubernetes %s on %s, and this node needs %s on %s",
-			bundlePath, manifest.Version, manifest.Arch, plan.Version, runtime.GOARCH)}
+			request.Bundle, manifest.Version, manifest.Arch, plan.Version, runtime.GOARCH)}
+	case plan.Token != "":
+		return node.TryToken(ctx, string(plan.Token))
 	}
-	return err
+	return nil
 }
 
 // startDaemon installs the service and returns once a daemon takes requests. It
 // reports whether it had to do anything.
-func (f *follower) startDaemon(ctx context.Context, bundlePath string) (changed bool, err error) {
+func (f *follower) startDaemon(ctx context.Context, request control.Request) (changed bool, err error) {
 	executable, err := service.Executable()
 	if err != nil {
 		return false, err
 	}
 	if _, err := f.daemon.Status(ctx, false); errors.Is(err, control.ErrNoDaemon) {
-		if changed, err = handOver(ctx, bundlePath); err != nil {
+		if changed, err = handOver(ctx, request); err != nil {
 			return false, err
 		}
 	}
-	// The service comes after the bundle is recorded: a boot may start it at any time.
+	// The service comes after the request is recorded: a boot may start it at any time.
 	installed, err := service.Install(ctx, executable)
 	if err == nil && changed {
 		err = service.Start(ctx, executable)
@@ -133,10 +154,10 @@ func (f *follower) startDaemon(ctx context.Context, bundlePath string) (changed 
 	return changed || installed, f.awaitDaemon(ctx)
 }
 
-// handOver records the bundle for a daemon that has yet to start, and reports
+// handOver records the request for a daemon that has yet to start, and reports
 // false if one has started meanwhile.
-func handOver(ctx context.Context, bundlePath string) (bool, error) {
-	err := withNode(ctx, node.Observer{}, func(n *node.Node) error { return n.Offer(bundlePath) })
+func handOver(ctx context.Context, request control.Request) (bool, error) {
+	err := withNode(ctx, node.Observer{}, func(n *node.Node) error { return n.Accept(node.ReadInput(), request.Bundle, request.Token) })
 	if errors.Is(err, daemon.ErrRunning) {
 		return false, nil
 	}

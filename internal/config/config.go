@@ -9,14 +9,14 @@ import (
 	"time"
 )
 
-// Default returns what an absent config means. Version and Name are empty:
-// they depend on the host.
+// Default returns what an absent config means. Version, Name and Role are
+// empty: they depend on the host and its token.
 func Default() Config {
 	return Config{Node: Node{
 		APIVersion:   APIVersion,
 		Kind:         Kind,
 		Distribution: Kubeadm,
-		Role:         ControlPlane,
+		Join:         Join{Watchdog: Watchdog{Stall: Duration(3 * time.Minute), Attempts: 3}},
 		Network: Network{
 			PodCIDRs:     []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")},
 			ServiceCIDRs: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")},

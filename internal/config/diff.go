@@ -24,7 +24,7 @@ type Change struct {
 }
 
 // Diff lists what differs between two configs, sorted by path. Where a file
-// leaves out Name or Version, the caller first fills in the node's.
+// leaves out Name, Version or Role, the caller first fills in the node's.
 func Diff(from, to Config) []Change {
 	before, after := leavesOf(from), leavesOf(to)
 	all := maps.Clone(before)
@@ -38,6 +38,9 @@ func Diff(from, to Config) []Change {
 		}
 		change := Change{Path: all[id].path.String(), From: old.shown, To: current.shown}
 		change.Effect, change.Reason = effectOf(all[id].path)
+		if change.Path == "role" && from.Role.Votes() == to.Role.Votes() {
+			change.Effect, change.Reason = Live, ""
+		}
 		changes = append(changes, change)
 	}
 	slices.SortStableFunc(changes, func(a, b Change) int { return cmp.Compare(a.Path, b.Path) })
@@ -147,6 +150,8 @@ func isSecretKey(p path) bool {
 	switch p[0] {
 	case "proxy":
 		return last == "http" || last == "https"
+	case "join":
+		return last == "token"
 	case "registries":
 		return last == "password"
 	case "annotations", "components", clusterKind, kubeletKind, kubeProxyKind:

@@ -54,7 +54,7 @@ func TestDiff(t *testing.T) {
 			"restart api.port: 6443 -> 443",
 			"restart secrets.encryptAtRest:  -> true",
 		}},
-		"refused": {"name: a\nversion: 1.33.4", `name: b
+		"refused": {"name: a\nversion: 1.33.4\nrole: control-plane", `name: b
 version: 1.34.3
 role: worker
 network: {podCIDRs: [10.1.0.0/16], dnsDomain: b, cni: none}
@@ -76,6 +76,7 @@ etcd: {local: {dataDir: /b, imageTag: b}}`, []string{
 			"refused runtime.start: containerd -> cri-o",
 			"refused version: v1.33.4 -> v1.34.3",
 		}},
+		"to tie-breaker": {"role: control-plane", "role: tie-breaker", []string{"live role: control-plane -> tie-breaker"}},
 		"document removed": {clusterHead + "etcd: {local: {dataDir: /b}}", "", []string{
 			"refused ClusterConfiguration.etcd.local.dataDir: /b -> /var/lib/etcd",
 		}},

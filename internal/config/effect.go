@@ -28,6 +28,7 @@ func effectOf(p path) (Effect, string) {
 func rule(key string) (Effect, string) {
 	switch key {
 	case "labels", "annotations", "taints", "preflight.waive", "hooks.timeout", "reload",
+		"join.token", "join.tokenFile", "join.standalone", "join.watchdog.stall", "join.watchdog.attempts", "join.watchdog.reboot",
 		"artifacts.bundle", "artifacts.mirror", "artifacts.digests",
 		"host.hostname", "host.interface.gateway",
 		"host.dns.servers", "host.dns.search", "host.waitFor.mounts", "host.waitFor.paths", "host.modules", "host.sysctls":
@@ -55,7 +56,7 @@ func refusal(key string) string {
 	case "name":
 		return "the Node, its certificates and its etcd member carry the first name"
 	case "role":
-		return "the node's credentials and its place in etcd were made for its first role"
+		return "a worker and a control plane have different credentials; leave, and join again"
 	case "network.serviceCIDRs":
 		return "existing Services, cluster DNS among them, have addresses in the old network"
 	case "network.podCIDRs":

@@ -57,6 +57,7 @@ func (l Loader) complete(d *draft) (Config, error) {
 		return Config{}, err
 	}
 	d.checkNode(&c.Node, l.Checks)
+	d.checkJoin(&c.Node)
 	d.checkNetwork(&c.Node, cluster)
 	d.checkSources(&c.Node)
 	d.checkHost(c.Host)

@@ -26,7 +26,8 @@ func TestSchema(t *testing.T) {
 		t.Error("unknown keys are allowed")
 	}
 	for key, want := range map[string]string{
-		"role":    `"enum":["control-plane","worker"],"description":"What the node does in its cluster.","default":"control-plane"`,
+		"role":    `"enum":["control-plane","worker","tie-breaker"],"description":"What the node does in its cluster.`,
+		"reload":  `"default":"auto"`,
 		"network": `"podCIDRs":{"items":{"type":"string"},"type":"array"`,
 		"hooks":   `"timeout":{"type":"string"`,
 		"labels":  `{"type":"boolean"}`,

@@ -42,8 +42,10 @@ type Node struct {
 	Version string `json:"version,omitempty"`
 	// The Node's name. Default: made from the host name, then kept for good.
 	Name string `json:"name,omitempty"`
-	// What the node does in its cluster.
-	Role Role `json:"role,omitempty" enum:"control-plane,worker"`
+	// What the node does in its cluster. Default: what its token is for, else control-plane.
+	Role Role `json:"role,omitempty" enum:"control-plane,worker,tie-breaker"`
+	// Which cluster the node belongs to.
+	Join Join `json:"join,omitzero"`
 	// Labels of the Node. One that leaves this map leaves the Node.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Annotations of the Node. One that leaves this map leaves the Node.
@@ -89,7 +91,34 @@ type Role string
 const (
 	ControlPlane Role = "control-plane"
 	Worker       Role = "worker"
+	// TieBreaker is a control plane that takes no workloads.
+	TieBreaker Role = "tie-breaker"
 )
+
+// Votes reports whether the role runs a control plane, with a member of the datastore.
+func (r Role) Votes() bool { return r != Worker }
+
+// Join says which cluster a node belongs to. Saying nothing leaves it where it is.
+type Join struct {
+	// The token of the cluster to join.
+	Token Secret `json:"token,omitempty"`
+	// A file that holds the token.
+	TokenFile string `json:"tokenFile,omitempty"`
+	// Setting this makes the node leave its cluster and run its own.
+	Standalone bool `json:"standalone,omitempty"`
+	// What to do about a join that gets nowhere.
+	Watchdog Watchdog `json:"watchdog,omitzero"`
+}
+
+// Watchdog says what to do about a join that gets nowhere.
+type Watchdog struct {
+	// How long a join may go without progress.
+	Stall Duration `json:"stall,omitempty"`
+	// How often a join is tried before it is given up.
+	Attempts int `json:"attempts,omitempty"`
+	// Reboot the host once when the attempts are spent, and try as often again.
+	Reboot bool `json:"reboot,omitempty"`
+}
 
 // Reload says when a changed file takes effect.
 type Reload string

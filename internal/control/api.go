@@ -3,6 +3,10 @@
 package control
 
 import (
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -28,6 +32,12 @@ type Status struct {
 	Role         string `json:"role,omitempty"`
 	Distribution string `json:"distribution,omitempty"`
 	Address      string `json:"address,omitempty"`
+	// Cluster is absent until the daemon has seen it.
+	Cluster *cluster.Roster `json:"cluster,omitempty"`
+	// Intent is the command that overrides the config's join: "join" or "leave".
+	Intent string `json:"intent,omitempty"`
+	// Saved is when the cluster was saved that a leave would bring back.
+	Saved time.Time `json:"saved,omitzero"`
 	// Operation is the one that runs, if any.
 	Operation  *Operation          `json:"operation,omitempty"`
 	Components []Component         `json:"components,omitempty"`
@@ -63,6 +73,11 @@ type Request struct {
 	Verb lifecycle.Verb `json:"verb"`
 	// Bundle is the absolute path of a bundle for a reconcile to use.
 	Bundle string `json:"bundle,omitempty"`
+	// Token makes a reconcile join a cluster.
+	Token config.Secret `json:"token,omitempty"`
+	// Fresh and Force are the flags of a leave.
+	Fresh bool `json:"fresh,omitempty"`
+	Force bool `json:"force,omitempty"`
 }
 
 // Update is one line of the reply to a request. The first says that it was
@@ -78,4 +93,7 @@ type Result struct {
 	Changed  bool            `json:"changed"`
 	State    lifecycle.State `json:"state"`
 	Problems problem.List    `json:"problems,omitempty"`
+	// Revision and Epoch are those with which a recovered cluster goes on.
+	Revision int64 `json:"revision,omitempty"`
+	Epoch    int   `json:"epoch,omitempty"`
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/token"
 )
 
 const (
@@ -172,12 +173,19 @@ func readRequest(w http.ResponseWriter, r *http.Request) (Request, error) {
 	if err := errors.Join(c.SetReadDeadline(time.Now().Add(ioTimeout)), decoder.Decode(&request), c.SetReadDeadline(time.Time{})); err != nil {
 		return request, fmt.Errorf("read the request, of at most %d bytes: %w", maxRequestSize, err)
 	}
-	verbs := []lifecycle.Verb{lifecycle.Reconcile, lifecycle.Restart, lifecycle.Stop, lifecycle.Start, lifecycle.Reset}
+	verbs := lifecycle.Verbs()
 	switch {
 	case !slices.Contains(verbs, request.Verb):
 		return request, fmt.Errorf("the verb %q is none of %q", request.Verb, verbs)
 	case request.Bundle != "" && (request.Verb != lifecycle.Reconcile || !filepath.IsAbs(request.Bundle)):
 		return request, errors.New("only a reconcile takes a bundle, by its absolute path")
+	case (request.Fresh || request.Force) && request.Verb != lifecycle.Leave:
+		return request, errors.New("only a leave can be fresh or forced")
+	case request.Token == "":
+		return request, nil
+	case request.Verb != lifecycle.Reconcile:
+		return request, errors.New("only a reconcile takes a token")
 	}
-	return request, nil
+	_, err := token.Parse(string(request.Token))
+	return request, err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -33,6 +34,32 @@ func (c *Client) RemovePods(ctx context.Context) error {
 		wg.Go(func() {
 			if err := c.removePod(ctx, pod.GetId()); err != nil {
 				errs[i] = fmt.Errorf("remove pod %s/%s: %w", pod.GetMetadata().GetNamespace(), pod.GetMetadata().GetName(), err)
+			}
+		})
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}
+
+// EndPods gives the containers of some pods in kube-system time to exit, and then
+// removes them, which also ends kubelet's back-off. kubelet must not be running.
+func (c *Client) EndPods(ctx context.Context, names []string) error {
+	const graceSeconds = 10
+	containers, err := c.Containers(ctx, "kube-system")
+	if err != nil {
+		return err
+	}
+	containers = slices.DeleteFunc(containers, func(c Container) bool { return !slices.Contains(names, c.PodName) })
+	errs := make([]error, len(containers))
+	var wg sync.WaitGroup
+	for i, container := range containers {
+		wg.Go(func() {
+			_, err := c.runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: container.ID, Timeout: graceSeconds})
+			if err == nil {
+				_, err = c.runtime.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: container.ID})
+			}
+			if err != nil {
+				errs[i] = fmt.Errorf("end %s: %w", container.PodName, err)
 			}
 		})
 	}

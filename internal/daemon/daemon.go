@@ -107,7 +107,11 @@ func (d *daemon) open(ctx context.Context) bool {
 			err = node.CheckStorage(wanted)
 		}
 		if err == nil {
-			d.node, err = node.Open(node.Observer{Event: d.publish, Crash: func() { go d.post(lifecycle.Event{Trigger: lifecycle.Crashed}) }})
+			d.node, err = node.Open(node.Observer{
+				Event:  d.publish,
+				Crash:  func() { go d.post(lifecycle.Event{Trigger: lifecycle.Crashed}) },
+				Change: func() { go d.revisit() },
+			})
 		}
 		if err == nil {
 			d.board.update(func(b *board) { b.failure = nil })

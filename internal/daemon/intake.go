@@ -25,11 +25,8 @@ func (d *daemon) Submit(_ context.Context, request control.Request) (uint64, <-c
 
 	d.intake.Lock()
 	defer d.intake.Unlock()
-	if request.Verb == lifecycle.Reconcile {
-		if err := d.node.Offer(request.Bundle); err != nil {
-			return 0, nil, err
-		}
-		d.reload(&m, node.ReadInput())
+	if err := d.accept(&m, request); err != nil {
+		return 0, nil, err
 	}
 	// A request may join the job that runs, so it is shown that one from its start.
 	after := d.events.Last()
@@ -40,6 +37,25 @@ func (d *daemon) Submit(_ context.Context, request control.Request) (uint64, <-c
 		return 0, nil, errors.New("it is shutting down")
 	}
 	return after, reply, nil
+}
+
+// accept stores what a request asks for, so that it outlasts the daemon.
+func (d *daemon) accept(m *message, request control.Request) error {
+	switch request.Verb {
+	case lifecycle.Leave:
+		input := node.ReadInput()
+		if d.input.Config.Reload == config.ReloadManual {
+			input = d.input
+		}
+		defer d.reload(m, input)
+		return d.node.Intend(node.Command{Fresh: request.Fresh, Force: request.Force}, input)
+	case lifecycle.Reconcile:
+		input := node.ReadInput()
+		defer d.reload(m, input)
+		return d.node.Accept(input, request.Bundle, request.Token)
+	default:
+		return nil
+	}
 }
 
 func requested(verb lifecycle.Verb, reason lifecycle.Reason) lifecycle.Event {
@@ -64,8 +80,22 @@ func (d *daemon) reconcile(reason lifecycle.Reason) {
 			return
 		}
 	}
+	if reason == lifecycle.Operator {
+		if err := d.node.Retry(); err != nil {
+			d.warn("what has failed before is not tried again", err)
+		}
+	}
 	m := message{Event: requested(lifecycle.Reconcile, reason)}
 	d.reload(&m, input)
+	d.send(m)
+}
+
+// revisit asks for a reconcile with the config as it was last read.
+func (d *daemon) revisit() {
+	d.intake.Lock()
+	defer d.intake.Unlock()
+	m := message{Event: requested(lifecycle.Reconcile, lifecycle.ClusterChange)}
+	d.reload(&m, d.input)
 	d.send(m)
 }
 

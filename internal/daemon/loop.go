@@ -141,5 +141,5 @@ func ResultOf(job node.Result) control.Result {
 		lifecycle.JobReady: lifecycle.Ready, lifecycle.JobStopped: lifecycle.Stopped,
 		lifecycle.JobFailed: lifecycle.Failed, lifecycle.JobRemoved: lifecycle.Exited,
 	}
-	return control.Result{Changed: job.Changed, State: states[job.Trigger], Problems: job.Problems}
+	return control.Result{Changed: job.Changed, State: states[job.Trigger], Problems: job.Problems, Revision: job.Revision, Epoch: job.Epoch}
 }

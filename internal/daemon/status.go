@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/kubetend/kubetend/internal/control"
@@ -94,7 +95,7 @@ func (d *daemon) Status(ctx context.Context, fresh bool) control.Status {
 	select {
 	case <-d.opened:
 		status = Describe(d.node.State())
-		status.Children, warnings = d.node.Children(), d.node.Warnings()
+		status.Children, status.Cluster, warnings = d.node.Children(), d.node.Roster(), d.node.Problems()
 	default:
 	}
 	status.State = b.state
@@ -113,7 +114,13 @@ func (d *daemon) Status(ctx context.Context, fresh bool) control.Status {
 		status.Components = append(status.Components, control.Component{Name: result.Name, Healthy: result.Healthy})
 	}
 	status.Ready = status.State == lifecycle.Ready
-	status.Problems = append(problem.List{}, slices.Concat(b.failure, b.report.Problems(), warnings)...)
+	status.Problems = problem.List{}
+	for _, p := range slices.Concat(b.failure, b.report.Problems(), warnings) {
+		// A job that is tried again waits for what it last failed on.
+		if !slices.ContainsFunc(status.Problems, func(q problem.Problem) bool { return q.Code == p.Code && strings.HasPrefix(q.Message, p.Message) }) {
+			status.Problems = append(status.Problems, p)
+		}
+	}
 	return status
 }
 
@@ -125,6 +132,11 @@ func Describe(st state.State) control.Status {
 		cfg = st.Operation.Target.Config
 	}
 	status := control.Status{Name: cfg.Name, Version: cfg.Version, Role: string(cfg.Role), Distribution: string(cfg.Distribution)}
+	if status.Saved = st.Saved.Time; st.Intent.Token != "" {
+		status.Intent = string(lifecycle.DoJoin)
+	} else if st.Intent.Serial != "" {
+		status.Intent = string(lifecycle.DoLeave)
+	}
 	if len(st.Node.Addresses) > 0 {
 		status.Address = st.Node.Addresses[0].String()
 	}

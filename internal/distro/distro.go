@@ -7,13 +7,16 @@ import (
 	"net/netip"
 
 	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/preflight"
 	"github.com/kubetend/kubetend/internal/supervisor"
+	"github.com/kubetend/kubetend/internal/token"
 )
 
 // Site is one node as a driver sees it.
@@ -30,13 +33,19 @@ type Site struct {
 	// Founded means that the cluster files on this host are kubetend's own, and
 	// not leftovers.
 	Founded bool
+	Cluster cluster.Membership
+	// Keys are what Enroll returned. They are set until the node has its own files.
+	Keys Keys
 }
+
+// Keys are credentials, under names that only the driver knows.
+type Keys map[string][]byte
 
 // Driver drives one distribution. Each method that changes something can be cut
 // and called again.
 type Driver interface {
 	// Traces lists the files that show a cluster to be on this host.
-	Traces(config.Config) []string
+	Traces(config.Config) Traces
 	// Ports lists the ports that the node needs and does not hold already.
 	Ports(context.Context, Site, Running) []preflight.Port
 	// Images lists the images that the node needs. Without programs it lists
@@ -44,6 +53,13 @@ type Driver interface {
 	Images(context.Context, Site) (Images, error)
 	// Tools lists the programs that operators expect to find on PATH.
 	Tools(Site) []string
+
+	// Keys returns what another control plane needs to be one of this cluster.
+	Keys() (Keys, error)
+	// Enroll gets a new node's credentials with its token. A founder has no API.
+	Enroll(context.Context, Site, token.Token, *kube.Connection) (Keys, error)
+	// Datastore describes the member of a node that votes.
+	Datastore(Site) etcd.Access
 
 	// Render prepares the distribution's files without touching those in use.
 	Render(context.Context, Site) (Files, error)
@@ -55,7 +71,12 @@ type Driver interface {
 	Main() string
 	// Processes returns the main process and those that must run before it.
 	Processes(Site) (main supervisor.Spec, helpers []supervisor.Spec, err error)
-	// Access says how to reach the API as its administrator.
+	// Reach tells the node's own clients where the cluster's API servers are.
+	Reach(Site) error
+	// ControlPlanePods names the pods in kube-system that use the datastore.
+	ControlPlanePods(Site) []string
+	// Access says how to reach the API: as its administrator on a node that votes,
+	// and as the kubelet on a worker.
 	Access(Site) kube.Access
 	// Probes returns the components' probes in two groups: those that pass once
 	// the API is serving, among them one named API, and the rest.
@@ -66,6 +87,8 @@ type Driver interface {
 
 	// SetAside moves a cluster's data and credentials into dir.
 	SetAside(site Site, dir string) error
+	// PutBack undoes SetAside. It leaves what is in place already.
+	PutBack(site Site, dir string) error
 	// Remove deletes all else that the distribution made. Its processes and
 	// pods must be gone.
 	Remove(context.Context, Site) error
@@ -73,6 +96,13 @@ type Driver interface {
 
 // API names the probe of the local API server.
 const API = "kube-apiserver"
+
+// Traces are the paths of files that an earlier Kubernetes has left on a host.
+type Traces struct {
+	// Node holds a node's data and identity.
+	Node []string
+	preflight.StaticPods
+}
 
 // Images are the images that a node needs.
 type Images struct {
@@ -83,7 +113,8 @@ type Images struct {
 // Files are rendered files that are not yet in use.
 type Files interface {
 	// Install puts them in place durably, and keeps those that need no change.
-	Install() error
+	// The site may have gained its place in the datastore since the rendering.
+	Install(Site) error
 }
 
 // Running lets a driver look at what runs.

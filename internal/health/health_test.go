@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/kubetend/kubetend/internal/problem"
 )
 
 func TestHungProbesAreBoundedAndRunSideBySide(t *testing.T) {
@@ -56,7 +58,7 @@ func TestWait(t *testing.T) {
 			start := time.Now()
 			probe := Probe{Name: "x", Check: func(context.Context) error { return c.check(time.Since(start)) }}
 			got := ""
-			if _, err := Wait(t.Context(), []Probe{probe}, func(string) {}); err != nil {
+			if _, err := (Waiter{Waiting: func(string, problem.List) {}}).For(t.Context(), []Probe{probe}); err != nil {
 				got = err.Error()
 			}
 			if got != c.err || time.Since(start) != c.takes {

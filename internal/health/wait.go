@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,26 +12,53 @@ import (
 )
 
 const (
-	// patience is how long a wait goes on without progress. The total is not
-	// limited: a slow machine that gets further is left to it.
-	patience = 3 * time.Minute
-	interval = 250 * time.Millisecond
+	defaultPatience = 3 * time.Minute
+	interval        = 250 * time.Millisecond
 )
 
-// Wait returns once all probes pass together. It fails with the problems when a
-// component is crashing or nothing has moved for a long time. It calls waiting
-// whenever what it waits for changes.
-func Wait(ctx context.Context, probes []Probe, waiting func(string)) (Report, error) {
+// Waiter waits for as long as there is progress. The total is not limited: a
+// slow machine that gets further is left to it.
+type Waiter struct {
+	// Patience is how long it goes on without progress.
+	Patience time.Duration
+	// Waiting is called whenever what it waits for changes.
+	Waiting func(text string, problems problem.List)
+	// Hopeless, if set, picks out more errors that end a wait at once, as a crash loop does.
+	Hopeless func(error) bool
+}
+
+// For returns once all probes pass together.
+func (w Waiter) For(ctx context.Context, probes []Probe) (report Report, err error) {
+	err = w.Until(ctx, func(ctx context.Context) error {
+		if report = Run(ctx, probes); report.Healthy() {
+			return nil
+		}
+		return report.Problems()
+	})
+	return report, err
+}
+
+// Until returns once try succeeds. A message that try has not given before
+// counts as progress.
+func (w Waiter) Until(ctx context.Context, try func(context.Context) error) error {
+	patience := cmp.Or(w.Patience, defaultPatience)
 	seen := map[string]bool{}
 	said, moved := "", time.Now()
 	for {
-		report := Run(ctx, probes)
-		if ctx.Err() != nil || report.Healthy() {
-			return report, ctx.Err()
+		err := try(ctx)
+		if err == nil || ctx.Err() != nil {
+			return ctx.Err()
 		}
-		problems := report.Problems()
-		if crashing := slices.DeleteFunc(slices.Clone(problems), func(p problem.Problem) bool { return p.Code != Crashing }); len(crashing) > 0 {
-			return report, crashing
+		if w.Hopeless != nil && w.Hopeless(err) {
+			return err
+		}
+		problems := problem.From(err, "", "")
+		if problems[0].Code == "" {
+			// Such a message may differ each time, by a port or a time in it.
+			problems = problem.List{*Failing("a request to the cluster fails", err.Error(), "see 'kubetend status' on its control planes")}
+		}
+		if crashing := Crashes(problems); crashing != nil {
+			return crashing
 		}
 
 		var messages []string
@@ -40,7 +68,7 @@ func Wait(ctx context.Context, probes []Probe, waiting func(string)) (Report, er
 		text := "waiting: " + strings.Join(messages, "; ")
 		if text != said {
 			said = text
-			waiting(text)
+			w.Waiting(text, slices.Clone(problems))
 		}
 		// Flapping between states that were seen before is not progress.
 		if !seen[text] {
@@ -50,12 +78,20 @@ func Wait(ctx context.Context, probes []Probe, waiting func(string)) (Report, er
 			for i := range problems {
 				problems[i].Message += fmt.Sprintf(" (no progress for %s)", patience)
 			}
-			return report, problems
+			return problems
 		}
 		select {
 		case <-ctx.Done():
-			return report, ctx.Err()
+			return ctx.Err()
 		case <-time.After(interval):
 		}
 	}
+}
+
+// Crashes returns those of the problems that are crash loops, or nil.
+func Crashes(problems problem.List) error {
+	if crashing := slices.DeleteFunc(slices.Clone(problems), func(p problem.Problem) bool { return p.Code != Crashing }); len(crashing) > 0 {
+		return crashing
+	}
+	return nil
 }

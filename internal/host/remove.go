@@ -86,3 +86,19 @@ func isLink(path string) bool {
 	info, err := os.Lstat(filepath.Clean(path))
 	return err == nil && info.Mode()&fs.ModeSymlink != 0
 }
+
+// RemoveEmptyTree removes the folders at and below dir that hold no file.
+func RemoveEmptyTree(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !absent(err) {
+		return err
+	}
+	for _, entry := range entries {
+		if entry.IsDir() {
+			if err := RemoveEmptyTree(filepath.Join(dir, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return durable.RemoveIfEmpty(dir)
+}

@@ -4,14 +4,20 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/tls"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	kubetransport "k8s.io/client-go/transport"
 
 	"github.com/kubetend/kubetend/internal/pki"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -20,23 +26,27 @@ import (
 // StaleKubeconfig is the code of a kubeconfig that the current CA did not make.
 const StaleKubeconfig problem.Code = "stale-kubeconfig"
 
-// requestTimeout bounds each call that has no shorter deadline.
-const requestTimeout = 30 * time.Second
+const (
+	// requestTimeout bounds each call that has no shorter deadline.
+	requestTimeout = 30 * time.Second
+	dialTimeout    = 5 * time.Second
+)
 
-// Access says how a distribution lets its administrator in.
+// Access says how a distribution lets kubetend in.
 type Access struct {
-	Kubeconfig string // the admin kubeconfig's path
+	Kubeconfig string // its path
 	CA         string // the path of the cluster's CA certificate
-	Server     string // the URL of this node's API server
+	Server     string // the URL at which this node reaches the API
+	// Pair is the file with the certificate and its key, unless the kubeconfig holds them.
+	Pair string
 }
 
-// Client hands out clients made from the kubeconfig as it is now. The zero
-// value is ready for use.
+// Client hands out connections made from the credentials as they are now. The
+// zero value is ready for use.
 type Client struct {
-	mu             sync.Mutex
-	server         string
-	kubeconfig, ca []byte
-	current        *Connection
+	mu          sync.Mutex
+	credentials []byte
+	byServer    map[string]*Connection
 }
 
 // Connection is a client of one API server, with one set of credentials.
@@ -44,12 +54,17 @@ type Connection struct {
 	kubernetes.Interface
 	// HTTP presents the same credentials to any path.
 	HTTP *http.Client
+	// Streams is for watches of core objects, which no timeout may cut.
+	Streams rest.Interface
 }
+
+// Close lets go of the connections that are not in use.
+func (c *Connection) Close() { c.HTTP.CloseIdleConnections() }
 
 // Get returns a connection, which is new if the files have changed. It refuses
 // credentials that the current CA did not sign.
 func (c *Client) Get(access Access) (*Connection, error) {
-	kubeconfig, err := os.ReadFile(access.Kubeconfig)
+	secret, err := os.ReadFile(cmp.Or(access.Pair, access.Kubeconfig))
 	if err != nil {
 		return nil, stale(access, err)
 	}
@@ -60,48 +75,78 @@ func (c *Client) Get(access Access) (*Connection, error) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.current != nil {
-		if c.server == access.Server && bytes.Equal(c.kubeconfig, kubeconfig) && bytes.Equal(c.ca, ca) {
-			return c.current, nil
+	if credentials := slices.Concat(secret, ca); !bytes.Equal(c.credentials, credentials) {
+		for _, old := range c.byServer {
+			old.Close()
 		}
-		c.current.HTTP.CloseIdleConnections()
+		c.credentials, c.byServer = credentials, map[string]*Connection{}
 	}
-	c.server, c.kubeconfig, c.ca = access.Server, kubeconfig, ca
-	if c.current, err = connect(access.Server, kubeconfig, ca); err != nil {
-		return nil, stale(access, err)
+	if c.byServer[access.Server] == nil {
+		connection, err := connect(access, secret, ca)
+		if err != nil {
+			return nil, stale(access, err)
+		}
+		c.byServer[access.Server] = connection
 	}
-	return c.current, nil
+	return c.byServer[access.Server], nil
 }
 
-func connect(server string, kubeconfig, ca []byte) (*Connection, error) {
-	parsed, err := pki.ParseKubeconfig(kubeconfig)
+func connect(access Access, secret, ca []byte) (*Connection, error) {
+	pair := pki.Pair{Cert: secret, Key: secret}
+	if access.Pair == "" {
+		parsed, err := pki.ParseKubeconfig(secret)
+		if err != nil {
+			return nil, err
+		}
+		pair = parsed.Pair()
+	}
+	tlsConfig, err := pair.ClientTLS(ca)
 	if err != nil {
 		return nil, err
 	}
-	tlsConfig, err := parsed.Pair().ClientTLS(ca)
-	if err != nil {
-		return nil, err
-	}
+	return Dial(access.Server, tlsConfig, "")
+}
+
+// Dial returns a connection that presents the bearer token, if there is one.
+func Dial(server string, tlsConfig *tls.Config, bearer string) (*Connection, error) {
 	// The transport names no proxy, and speaks HTTP/1.1 so that a connection to
 	// a dead server fails one request instead of all that follow.
-	client := &http.Client{Timeout: requestTimeout, Transport: &http.Transport{
+	var transport http.RoundTripper = &http.Transport{
+		DialContext: (&net.Dialer{
+			Timeout:         dialTimeout,
+			KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 2 * time.Second, Count: 3},
+		}).DialContext,
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: 4,
 		IdleConnTimeout:     time.Minute,
-	}}
-	clientset, err := kubernetes.NewForConfigAndClient(&rest.Config{Host: server, QPS: -1, WarningHandler: rest.NoWarnings{}}, client)
+	}
+	if bearer != "" {
+		transport = kubetransport.NewBearerAuthRoundTripper(bearer, transport)
+	}
+	config := &rest.Config{Host: server, QPS: -1, WarningHandler: rest.NoWarnings{}}
+	client := &http.Client{Timeout: requestTimeout, Transport: transport}
+	clientset, err := kubernetes.NewForConfigAndClient(config, client)
 	if err != nil {
 		return nil, err
 	}
-	return &Connection{clientset, client}, nil
+	streams, err := corev1.NewForConfigAndClient(config, &http.Client{Transport: transport})
+	if err != nil {
+		return nil, err
+	}
+	return &Connection{clientset, client, streams.RESTClient()}, nil
 }
 
 func stale(access Access, err error) error {
 	return &problem.Problem{
 		Code: StaleKubeconfig, Severity: problem.Error,
-		Message:  access.Kubeconfig + " holds no credentials of this cluster",
+		Message:  cmp.Or(access.Pair, access.Kubeconfig) + " holds no credentials of this cluster",
 		Evidence: err.Error(),
 		Remedy:   "kubetend replaces it by itself; 'kubetend up' does so at once",
 	}
+}
+
+// Connector returns a function that calls Get.
+func (c *Client) Connector(access Access) func() (*Connection, error) {
+	return func() (*Connection, error) { return c.Get(access) }
 }

@@ -37,29 +37,35 @@ type owned struct {
 // takes away those that an earlier call gave it. Others' are left alone. It
 // writes only if something differs.
 func SetMetadata(ctx context.Context, client kubernetes.Interface, name string, want Metadata) error {
+	return ChangeNode(ctx, client, name, want.ApplyTo)
+}
+
+// ChangeNode changes a Node by compare-and-swap. It writes only if something differs.
+func ChangeNode(ctx context.Context, client kubernetes.Interface, name string, change func(*corev1.Node) error) error {
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		before, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		after := before.DeepCopy()
-		if err := want.applyTo(after); err != nil || equality.Semantic.DeepEqual(before, after) {
+		if err := change(after); err != nil || equality.Semantic.DeepEqual(before, after) {
 			return err
 		}
 		patch, err := guardedPatch(before, after)
 		if err != nil {
 			return err
 		}
-		_, err = client.CoreV1().Nodes().Patch(ctx, name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+		_, err = client.CoreV1().Nodes().Patch(ctx, name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("set the labels, annotations and taints of Node %s: %w", name, err)
+		return fmt.Errorf("change Node %s: %w", name, err)
 	}
 	return nil
 }
 
-func (m Metadata) applyTo(node *corev1.Node) error {
+// ApplyTo is SetMetadata for a Node in memory.
+func (m Metadata) ApplyTo(node *corev1.Node) error {
 	var old owned
 	// If someone has mangled the list, nothing is known to be ours, and so nothing is removed.
 	_ = json.Unmarshal([]byte(node.Annotations[ownedAnnotation]), &old)
@@ -97,7 +103,8 @@ func replace(current map[string]string, old []string, want map[string]string) ma
 	return result
 }
 
-const fieldManager = "kubetend"
+// FieldManager is the name under which kubetend writes objects.
+const FieldManager = "kubetend"
 
 // guardedPatch returns a patch from before to after that the server refuses if
 // the object has changed meanwhile. Unlike an update, it keeps fields that this

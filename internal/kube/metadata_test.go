@@ -27,7 +27,7 @@ func TestOnlyWhatKubetendPutThereIsTakenAway(t *testing.T) {
 		},
 		{Metadata{}, "map[theirs:1] [a:NoExecute]"},
 	} {
-		if err := c.config.applyTo(node); err != nil {
+		if err := c.config.ApplyTo(node); err != nil {
 			t.Fatal(err)
 		}
 		var taints []string

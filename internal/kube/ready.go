@@ -58,7 +58,7 @@ func NodeReady(node *corev1.Node) error {
 // IDs of its containers.
 func SystemPodsReady(ctx context.Context, client kubernetes.Interface, node string, running func(id string) bool) error {
 	pods, err := client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String(), ResourceVersion: cached,
+		FieldSelector: onNode(node), ResourceVersion: cached,
 	})
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func SystemPodsReady(ctx context.Context, client kubernetes.Interface, node stri
 }
 
 // counts leaves out pods that are over. A failed pod is either a Job's or has
-// been replaced; one that is missing shows in ServicesReady.
+// been replaced; one that is missing shows in ProxyReady or DNSReady.
 func counts(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
 }
@@ -103,17 +103,42 @@ func whyUnready(pod *corev1.Pod, running func(id string) bool) string {
 	return ""
 }
 
-// ServicesReady checks that kube-proxy and CoreDNS, where the cluster has them,
-// have been rolled out. Pods that were not even made yet cannot be found unready.
-func ServicesReady(ctx context.Context, client kubernetes.Interface) error {
-	options := metav1.GetOptions{ResourceVersion: cached}
-	proxy, err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, KubeProxy, options)
-	switch {
-	case err != nil && !apierrors.IsNotFound(err):
-		return err
-	case err == nil && !daemonSetRolledOut(proxy):
+// ProxyReady checks that kube-proxy, if the cluster has it, has come to the node.
+// A pod that was not even made yet cannot be found unready.
+func ProxyReady(ctx context.Context, client kubernetes.Interface, node string) error {
+	proxy, err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, KubeProxy, metav1.GetOptions{ResourceVersion: cached})
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	rolledOut := daemonSetRolledOut(proxy)
+	// Other nodes' pods, such as that of a dead one, are not this node's concern.
+	if proxy.Status.DesiredNumberScheduled > 1 || rolledOut && proxy.Status.DesiredNumberScheduled == 1 {
+		pods, err := client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
+			FieldSelector: onNode(node), LabelSelector: metav1.FormatLabelSelector(proxy.Spec.Selector), ResourceVersion: cached,
+		})
+		if err != nil {
+			return err
+		}
+		rolledOut = slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return counts(&p) && whyUnready(&p, func(string) bool { return true }) == "" })
+	}
+	if !rolledOut {
 		return health.Failing("kube-proxy is not rolled out", "", "see 'kubectl -n kube-system describe daemonset kube-proxy'")
 	}
+	return nil
+}
+
+func onNode(name string) string { return fields.OneTermEqualSelector("spec.nodeName", name).String() }
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// DNSReady checks that CoreDNS, if the cluster has it, serves somewhere.
+func DNSReady(ctx context.Context, client kubernetes.Interface) error {
+	options := metav1.GetOptions{ResourceVersion: cached}
 	dns, err := client.AppsV1().Deployments(metav1.NamespaceSystem).Get(ctx, CoreDNS, options)
 	switch {
 	case err != nil && !apierrors.IsNotFound(err):

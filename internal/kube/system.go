@@ -51,7 +51,7 @@ func TolerateInDNS(ctx context.Context, client kubernetes.Interface, taints []co
 		if err != nil {
 			return err
 		}
-		_, err = deployments.Patch(ctx, CoreDNS, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+		_, err = deployments.Patch(ctx, CoreDNS, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
 		return err
 	})
 	if err != nil && !apierrors.IsNotFound(err) {
@@ -70,7 +70,7 @@ func RewriteSecrets(ctx context.Context, client kubernetes.Interface) error {
 			return fmt.Errorf("list Secrets: %w", err)
 		}
 		for _, secret := range page.Items {
-			_, err := client.CoreV1().Secrets(secret.Namespace).Patch(ctx, secret.Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{FieldManager: fieldManager})
+			_, err := client.CoreV1().Secrets(secret.Namespace).Patch(ctx, secret.Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{FieldManager: FieldManager})
 			if err != nil && !apierrors.IsNotFound(err) {
 				return fmt.Errorf("rewrite Secret %s/%s: %w", secret.Namespace, secret.Name, err)
 			}

@@ -21,9 +21,20 @@ const (
 	NeedsRestart            // components have to restart
 )
 
+// Move is a change of cluster.
+type Move int
+
+// The moves.
+const (
+	Stay Move = iota
+	MoveIn
+	MoveOut
+)
+
 // Desired is what is wanted of the node.
 type Desired struct {
-	Reset, Stopped bool
+	Reset, Recover, Stopped bool
+	Move                    Move
 	// Restart means that the operator has asked for a restart that has not yet
 	// taken place.
 	Restart bool
@@ -40,8 +51,10 @@ type Observed struct {
 	Pending Action
 	// PendingOutdated means that it aims at a config that is no longer wanted.
 	PendingOutdated bool
+	// Ousted means that the cluster has gone on without the node.
+	Ousted bool
 	// Settled means that this daemon has brought the node to ready, or to a
-	// halt if that is desired, and has seen nothing go wrong since.
+	// halt if it is stopped or ousted, and has seen nothing go wrong since.
 	Settled bool
 }
 
@@ -62,7 +75,16 @@ const (
 	DoRestart     Action = "restart"
 	DoStop        Action = "stop"
 	DoReset       Action = "reset"
+	DoJoin        Action = "join"
+	DoLeave       Action = "leave"
+	DoRecover     Action = "recover-quorum"
+	DoWithdraw    Action = "withdraw" // stop serving a cluster that has gone on without the node
 )
+
+// Operations lists the actions that name one.
+func Operations() []Action {
+	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoRecover, DoWithdraw, DoReset}
+}
 
 // HookReason returns the reason with which the action runs the hooks, if it
 // runs them.
@@ -72,6 +94,8 @@ func (a Action) HookReason() (Reason, bool) {
 		return Operator, true
 	case DoReconfigure:
 		return ConfigChange, true
+	case DoJoin, DoLeave, DoRecover:
+		return Transition, true
 	default:
 		return "", false
 	}
@@ -83,20 +107,36 @@ func Classify(want Desired, have Observed) Action {
 	switch {
 	case have.Pending == DoReset:
 		return Resume
+	// A join has to be taken back out of the cluster first.
+	case want.Reset && have.Pending == DoJoin:
+		return Abandon
 	case want.Reset:
 		return DoReset
 	case have.Standing == Foreign:
 		return Refuse
+	// Half of either would leave the node in no cluster.
+	case have.Pending == DoLeave, have.Pending == DoRecover:
+		return Resume
 	case want.Stopped && have.Settled:
 		return Nothing
 	case want.Stopped:
 		return DoStop
-	case have.Pending != Nothing && have.PendingOutdated:
+	case have.Ousted && !have.Settled && have.Pending != DoJoin:
+		return DoWithdraw
+	case have.Pending != Nothing && (have.PendingOutdated || want.Recover):
 		return Abandon
 	case have.Pending != Nothing:
 		return Resume
 	case want.Unknown:
 		return Refuse
+	case want.Move == MoveIn:
+		return DoJoin
+	case want.Move == MoveOut:
+		return DoLeave
+	case have.Ousted:
+		return Refuse
+	case want.Recover:
+		return DoRecover
 	case have.Standing != Member:
 		return DoInit
 	// One restart serves both a changed config and the operator.

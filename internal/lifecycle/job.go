@@ -10,18 +10,25 @@ const (
 	Stop      Verb = "stop"
 	Start     Verb = "start"
 	Reset     Verb = "reset"
+	Leave     Verb = "leave"
+	Recover   Verb = "recover-quorum"
 )
+
+// Verbs lists them all.
+func Verbs() []Verb { return []Verb{Reconcile, Restart, Stop, Start, Reset, Leave, Recover} }
 
 // Reason is why a job or a restart takes place. Hooks see it.
 type Reason string
 
 // The reasons.
 const (
-	Boot         Reason = "boot"
-	Operator     Reason = "operator"
-	ConfigChange Reason = "config-change"
-	Crash        Reason = "crash"
-	Retry        Reason = "retry"
+	Boot          Reason = "boot"
+	Operator      Reason = "operator"
+	ConfigChange  Reason = "config-change"
+	Transition    Reason = "transition" // a join, a leave or a recovery
+	ClusterChange Reason = "cluster-change"
+	Crash         Reason = "crash"
+	Retry         Reason = "retry"
 )
 
 // RequestID names a request that waits for a reply.
@@ -37,7 +44,7 @@ type Job struct {
 	Requests []RequestID
 }
 
-// priority orders the queue. Restart, Stop and Start are equals, so that they
+// priority orders the queue. All but Reset and Reconcile are equals, so that they
 // take effect in the order in which they were given.
 func (j Job) priority() int {
 	switch j.Verb {

@@ -188,7 +188,7 @@ func (w *world) requireAllAnswered() {
 func TestNoRequestIsLost(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
-		w.wander(Reconcile, Restart, Stop, Start, Reset)
+		w.wander(Verbs()...)
 		w.drain()
 		w.requireAllAnswered()
 	})
@@ -244,7 +244,7 @@ func TestEveryStateCanShutDown(t *testing.T) {
 	seen := map[State]bool{}
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
-		w.wander(Reconcile, Reconcile, Restart, Stop, Start, Reset)
+		w.wander(append(Verbs(), Reconcile)...)
 		for range 2 {
 			seen[w.machine.State] = true
 			w.send(Event{Trigger: Shutdown})

@@ -24,18 +24,21 @@ func (n *Node) Doctor(ctx context.Context, input Input) (problem.List, error) {
 	st := n.store.Get()
 	d := n.desire(input, st)
 	found := d.objections
-	if have := n.observe(st, d); have.Standing == lifecycle.Foreign {
-		found = slices.Concat(found, n.refusal(d, have))
+	if have := n.observe(st, d); have.Standing == lifecycle.Foreign || have.Ousted {
+		found = slices.Concat(found, n.refusal(st, d, have))
 	}
 	if !d.known {
 		if input.Err != nil {
 			return found, nil
 		}
 		// The host can be judged for the role that the config names, whatever else is wrong.
-		d.Settings = input.Settings
-		_ = resolve(&d.Config, state.State{}, "") // The objections have this error already.
+		d.Config = input.Config
+		_ = d.resolve(state.State{}) // The objections have this error already.
 	}
 	w := n.newWork(state.Operation{Target: d.Settings, Bundle: d.bundle})
+	if d.move == lifecycle.MoveIn && !joining(st) {
+		w = n.newWork(entryFor(lifecycle.DoJoin, st, d))
+	}
 	var err error
 	if w.site.Facts, err = host.Inspect(); err != nil {
 		return nil, err
@@ -46,9 +49,14 @@ func (n *Node) Doctor(ctx context.Context, input Input) (problem.List, error) {
 func (w *work) preflight(ctx context.Context, _ operation.Progress) error {
 	found := w.check(ctx, true)
 	if found.Blocking() {
+		// An address that comes late after a boot is not the config's fault.
+		late := w.store.Get().Node.HasCluster() && !w.movesAddress() && slices.ContainsFunc(found, func(p problem.Problem) bool { return p.Code == host.CodeAddress })
+		if late {
+			return operation.Later(found)
+		}
 		return found
 	}
-	w.locked(func() { w.findings = found })
+	w.note(aboutHost, found)
 	// A waiver cannot stand in for an address or a runtime.
 	if w.site.Addresses == nil {
 		return w.chooseAddresses()
@@ -57,8 +65,10 @@ func (w *work) preflight(ctx context.Context, _ operation.Progress) error {
 }
 
 func (w *work) check(ctx context.Context, prepared bool) problem.List {
+	// Until a joiner has given up its own cluster, that holds the ports.
+	running := w.store.Get().Node.HasCluster()
 	in := preflight.Input{
-		Config: w.site.Config, Facts: w.site.Facts, Prepared: prepared, Founded: w.site.Founded,
+		Config: w.site.Config, Facts: w.site.Facts, Prepared: prepared, Founded: running,
 		AddressErr: w.chooseAddresses(), Images: w.checkImages,
 	}
 	if w.site.Addresses != nil {
@@ -66,7 +76,14 @@ func (w *work) check(ctx context.Context, prepared bool) problem.List {
 	}
 	runtimeErr := w.chooseRuntime(ctx)
 	in.Runtime = func(ctx context.Context) error { return cmp.Or(runtimeErr, w.checkRuntime(ctx)) }
-	in.Ports = w.driver.Ports(ctx, w.site, w.running())
+	site := w.site
+	site.Founded = running
+	in.Ports = w.driver.Ports(ctx, site, w.running())
+	if w.action() == lifecycle.DoJoin {
+		if in.StaticPods = w.driver.Traces(site.Config).StaticPods; running {
+			in.StaticPods.ControlPlane = nil
+		}
+	}
 	found := preflight.Run(ctx, in)
 	if runtimeErr == nil {
 		found = append(found, w.runtime.Unapplied(w.site.Config)...)

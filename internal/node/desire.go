@@ -16,15 +16,16 @@ import (
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/token"
 )
 
-// Why a config is not in force, or a host is left alone.
+// Why a config is not in force, in whole or in part.
 const (
-	CodeConfigInvalid  problem.Code = "config-invalid"
-	CodeConfigMissing  problem.Code = "config-missing"
-	CodeConfigRefused  problem.Code = "config-refused"
-	CodeConfigRejected problem.Code = "config-rejected"
-	CodeForeign        problem.Code = "foreign-node"
+	CodeConfigInvalid   problem.Code = "config-invalid"
+	CodeConfigMissing   problem.Code = "config-missing"
+	CodeConfigRefused   problem.Code = "config-refused"
+	CodeConfigRejected  problem.Code = "config-rejected"
+	CodeConfigOverruled problem.Code = "config-overruled"
 )
 
 // desire is the config that the node should have.
@@ -33,42 +34,77 @@ type desire struct {
 	// known is false if there is no usable config and no last good one.
 	known  bool
 	bundle string
+	// token has no kind unless there is one.
+	token token.Token
+	move  lifecycle.Move
 	// changes lead from the config in force to the input, usable or not.
 	changes    []config.Change
 	difference lifecycle.Difference
-	// objections say why the input was passed over.
-	objections problem.List
+	// objections say why the input was passed over, and notes what else to know of it.
+	objections, notes problem.List
 }
 
 // desire weighs the input against the state. An input that cannot be used
 // leaves the last good config in force.
 func (n *Node) desire(input Input, st state.State) desire {
-	d := desire{bundle: n.pendingBundle(st)}
+	if joining(st) {
+		// What the join has done so far must not change what is wanted.
+		st.Life = st.Operation.From
+	}
 	lastGood, hasLastGood := st.Node.Settings, st.Node.HasCluster()
 	if st.Operation.Name != "" && !st.Operation.Undoing {
 		lastGood, hasLastGood = st.Operation.Target, true
 	}
 
-	cfg := input.Config
-	switch {
+	var d desire
+	switch bundle := n.pendingBundle(st); {
 	case input.Err != nil:
-		d.objections = problem.List{*invalid(input.Err)}
-	case !input.FromFile && hasLastGood && lastGood.FromFile:
+		d = desire{bundle: bundle, objections: problem.List{*invalid(input.Err)}}
+	case !input.FromFile && (hasLastGood && lastGood.FromFile || st.Setback.Wish != "" && st.Intent.Serial == ""):
+		d.bundle = bundle
 		d.object(CodeConfigMissing, layout.ConfigFile+" is gone", "", "put it back, or install another with 'kubetend apply -f'")
 	default:
-		if err := resolve(&cfg, st, d.bundle); err != nil {
-			d.objections = problem.From(err, CodeConfigInvalid, "correct the config")
-		} else {
-			d.judge(cfg, st)
+		d = shape(input, st, bundle)
+	}
+	if d.objections != nil && hasLastGood {
+		// Commands and the cluster still have their say.
+		fallback := shape(Input{Config: lastGood.Asked, FromFile: lastGood.FromFile}, st, d.bundle)
+		if fallback.objections != nil {
+			fallback = desire{Settings: lastGood, bundle: d.bundle}
 		}
+		fallback.changes, fallback.objections = d.changes, d.objections
+		d = fallback
 	}
+	if d.known = d.objections == nil || hasLastGood; !d.known {
+		d.move = lifecycle.Stay
+	}
+	if st.Node.Stage == state.Member && d.move == lifecycle.Stay {
+		d.difference = d.differenceFrom(st.Node.Settings)
+	}
+	if st.Setback.GaveUp && st.Setback.Wish == "" {
+		d.notes = slices.Concat(d.notes, st.Setback.Cause)
+	}
+	return d
+}
 
-	d.Settings, d.known = state.Settings{Config: cfg, FromFile: input.FromFile}, true
+// shape works out what a valid input means for this node.
+func shape(input Input, st state.State, bundle string) desire {
+	d := desire{Settings: state.Settings{Config: input.Config, Asked: input.Config, FromFile: input.FromFile}, bundle: bundle}
+	d.weighWish(st)
 	if d.objections != nil {
-		d.Settings, d.known = lastGood, hasLastGood
+		return d
 	}
-	if st.Node.Stage == state.Member {
-		d.difference = difference(config.Diff(st.Node.Config, d.Config), d.bundle)
+	if d.move == lifecycle.MoveOut {
+		// It leaves as it is. The input is for what it becomes afterwards.
+		wish := d.Wish
+		d.Settings = st.Node.Settings
+		d.Wish = wish
+		return d
+	}
+	if err := d.resolve(st); err != nil {
+		d.objections = problem.From(err, CodeConfigInvalid, "correct the config")
+	} else if d.move == lifecycle.Stay {
+		d.judge(st)
 	}
 	return d
 }
@@ -77,22 +113,89 @@ func (d *desire) object(code problem.Code, message, evidence, remedy string) {
 	d.objections = append(d.objections, problem.Problem{Code: code, Severity: problem.Error, Message: message, Evidence: evidence, Remedy: remedy})
 }
 
-func (d *desire) judge(cfg config.Config, st state.State) {
-	if !st.Node.HasCluster() {
-		if cfg.Role != config.ControlPlane {
-			d.object(CodeConfigRefused, "role: a "+string(cfg.Role)+" needs a cluster to join, and this release cannot join one", "", "set role: control-plane")
+// resolve fills in the name, the version, the role and the cluster's settings.
+// Once there is a cluster, none of the first three moves by itself.
+func (d *desire) resolve(st state.State) (err error) {
+	cfg, was := &d.Config, st.Node.Config
+	cfg.Name = cmp.Or(cfg.Name, was.Name)
+	if cfg.Role == "" {
+		cfg.Role = config.ControlPlane
+		if d.move == lifecycle.MoveIn && d.token.Kind == token.Worker || d.move == lifecycle.Stay && was.Role == config.Worker && st.Node.HasCluster() {
+			cfg.Role = config.Worker
 		}
+	}
+	if st.Node.HasCluster() {
+		cfg.Version = cmp.Or(cfg.Version, was.Version)
+		if st.Node.Stage == state.Member && d.move == lifecycle.Stay {
+			return d.takeShared(st)
+		}
+		return nil
+	}
+
+	if path := cmp.Or(d.bundle, cfg.Artifacts.Bundle); cfg.Version == "" && path != "" {
+		manifest, err := bundle.Inspect(path)
+		// An unfinished first boot may have copied the bundle before its medium went.
+		if cfg.Version = cmp.Or(manifest.Version, st.Operation.Target.Config.Version, was.Version); cfg.Version == "" {
+			return err
+		}
+	}
+	// A joiner without a version takes the cluster's.
+	if d.move == lifecycle.Stay {
+		cfg.Version = cmp.Or(cfg.Version, was.Version, release.NewestKubernetes)
+	}
+	if cfg.Name != "" {
+		return nil
+	}
+	hostname, errHostname := os.Hostname()
+	cfg.Name, err = host.NodeName(cmp.Or(cfg.Host.Hostname, hostname))
+	return errors.Join(errHostname, err)
+}
+
+// takeShared gives the config the cluster's settings, with what this control
+// plane's files have changed in them.
+func (d *desire) takeShared(st state.State) (err error) {
+	shared := st.Cluster.Shared
+	if st.Node.Config.Role.Votes() {
+		shared = shared.Follow(st.Node.Asked.Shared(), d.Asked.Shared())
+	}
+	if keys := d.Config.Overruled(shared); len(keys) > 0 {
+		d.notes = append(d.notes, problem.Problem{
+			Code: CodeConfigOverruled, Severity: problem.Warning,
+			Message: "the cluster has other values than this node's config, and they are in force: " + strings.Join(keys, ", "),
+			Remedy:  "make the config agree, or leave those keys out; changing one on a control plane changes it for all",
+		})
+	}
+	d.Config, err = d.Config.In(shared)
+	return err
+}
+
+// judge objects to what a node that stays where it is cannot do.
+func (d *desire) judge(st state.State) {
+	cfg := d.Config
+	alone := !st.Node.HasCluster() || !st.Cluster.Others && cfg.Role != st.Node.Config.Role
+	if alone && cfg.Role != config.ControlPlane {
+		d.object(CodeConfigRefused, "role: a "+string(cfg.Role)+" needs a cluster to join", "", "set join.token, or give 'kubetend up' a --join")
+		return
+	}
+	if !st.Node.HasCluster() {
 		return
 	}
 	d.changes = config.Diff(st.Node.Config, cfg)
 	for _, c := range d.changes {
 		if c.Effect == config.Refused {
 			d.object(CodeConfigRefused, fmt.Sprintf("%s cannot change from %s to %s: %s", c.Path, cmp.Or(c.From, "unset"), cmp.Or(c.To, "unset"), c.Reason),
-				"", "change it back; only 'kubetend reset' and a new cluster can have another")
+				"", "change it back; only a node that starts afresh can have another")
 		}
 	}
-	if d.objections == nil && d.changes != nil && st.Rejected.Digest == cfg.Digest() {
-		d.object(CodeConfigRejected, "the config did not work, so the last good one is in force", quote(st.Rejected.Cause),
+	// One that is mistyped would otherwise show only at the next boot, and stop that.
+	if slices.ContainsFunc(d.changes, func(c config.Change) bool { return strings.HasPrefix(c.Path, "host.waitFor") }) {
+		if err := CheckStorage(cfg.Host.WaitFor); err != nil {
+			d.object(CodeConfigRefused, "host.waitFor names what is not there now", err.Error(), "provide it first, or correct the path")
+		}
+	}
+	i := slices.IndexFunc(st.Rejected, func(r state.Rejection) bool { return r.Digest == cfg.Digest() })
+	if d.objections == nil && d.changes != nil && i >= 0 {
+		d.object(CodeConfigRejected, "the config did not work, so the last good one is in force", quote(st.Rejected[i].Cause),
 			"correct it, or try it again with 'kubetend apply'")
 	}
 }
@@ -105,97 +208,13 @@ func quote(problems problem.List) string {
 	return strings.Join(lines, "\n")
 }
 
-func difference(changes []config.Change, bundle string) lifecycle.Difference {
+func (d desire) differenceFrom(current state.Settings) lifecycle.Difference {
 	switch {
-	case slices.ContainsFunc(changes, func(c config.Change) bool { return c.Effect != config.Live }):
+	case slices.ContainsFunc(config.Diff(current.Config, d.Config), func(c config.Change) bool { return c.Effect != config.Live }):
 		return lifecycle.NeedsRestart
-	case len(changes) > 0 || bundle != "":
+	case d.Digest() != current.Digest() || d.bundle != "":
 		return lifecycle.Live
 	default:
 		return lifecycle.Same
 	}
-}
-
-// resolve fills in the name and the version. Once there is a cluster, neither
-// moves by itself.
-func resolve(cfg *config.Config, st state.State, bundlePath string) error {
-	if st.Node.HasCluster() {
-		cfg.Name, cfg.Version = cmp.Or(cfg.Name, st.Node.Config.Name), cmp.Or(cfg.Version, st.Node.Config.Version)
-		return nil
-	}
-	if path := cmp.Or(bundlePath, cfg.Artifacts.Bundle); cfg.Version == "" && path != "" {
-		manifest, err := bundle.Inspect(path)
-		// An unfinished first boot may have copied the bundle before its medium went.
-		if cfg.Version = cmp.Or(manifest.Version, st.Operation.Target.Config.Version); cfg.Version == "" {
-			return err
-		}
-	}
-	cfg.Version = cmp.Or(cfg.Version, release.NewestKubernetes)
-	if cfg.Name != "" {
-		return nil
-	}
-	hostname, errHostname := os.Hostname()
-	name, err := host.NodeName(cmp.Or(cfg.Host.Hostname, hostname))
-	cfg.Name = name
-	return errors.Join(errHostname, err)
-}
-
-// observe looks at the node. A job knows by itself whether it is settled.
-func (n *Node) observe(st state.State, d desire) lifecycle.Observed {
-	have := lifecycle.Observed{Standing: lifecycle.Fresh, Pending: lifecycle.Action(st.Operation.Name)}
-	switch {
-	case st.Node.Stage == state.Member:
-		have.Standing = lifecycle.Member
-	case st.Node.HasCluster():
-		have.Standing = lifecycle.Partial
-	case n.driver.Traces(d.Config) != nil:
-		have.Standing = lifecycle.Foreign
-	case st.Node.Stage == state.Claimed:
-		have.Standing = lifecycle.Partial
-	}
-	have.PendingOutdated = have.Pending != lifecycle.Nothing && !st.Operation.Undoing &&
-		(st.Operation.Target.Config.Digest() != d.Config.Digest() || d.bundle != "" && d.bundle != st.Operation.Bundle)
-	return have
-}
-
-// refusal explains why Classify has refused.
-func (n *Node) refusal(d desire, have lifecycle.Observed) problem.List {
-	if have.Standing != lifecycle.Foreign {
-		return d.objections
-	}
-	return problem.List{{
-		Code: CodeForeign, Severity: problem.Error,
-		Message:  "this host has a cluster that kubetend did not make, so it is left alone",
-		Evidence: strings.Join(n.driver.Traces(d.Config), "\n"),
-		Remedy:   "if that cluster is no longer wanted, remove it with the tool that made it, such as 'kubeadm reset'",
-	}}
-}
-
-// Offer tells the node of a bundle to take its artifacts from. An empty path
-// offers none. Before the node is a member, the offer is stored, which also
-// marks kubetend as installed.
-func (n *Node) Offer(path string) error {
-	st := n.store.Get()
-	if st.Node.Stage != state.Member {
-		return n.store.Update(func(s *state.State) { s.Bundle = cmp.Or(path, s.Bundle) })
-	}
-	if path == "" {
-		return nil
-	}
-	manifest, err := bundle.Inspect(path)
-	if err == nil && !n.artifacts.Holds(manifest) {
-		n.locked(func() { n.bundle = path })
-	}
-	return err
-}
-
-func (n *Node) pendingBundle(st state.State) string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return cmp.Or(n.bundle, st.Bundle)
-}
-
-// Goal identifies what a reconcile with this input would aim at.
-func (n *Node) Goal(input Input) string {
-	return fmt.Sprint(input.Config.Digest(), input.FromFile, input.Err, n.pendingBundle(n.store.Get()))
 }

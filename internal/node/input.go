@@ -3,7 +3,6 @@ package node
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"strings"
 
 	"github.com/kubetend/kubetend/internal/config"
@@ -16,8 +15,10 @@ import (
 
 // Input is what the config files say, or why they cannot be read.
 type Input struct {
-	state.Settings
-	Err error
+	Config config.Config
+	// FromFile is false if there is no main file.
+	FromFile bool
+	Err      error
 }
 
 // Loader returns the loader for this build's configs.
@@ -28,10 +29,10 @@ func Loader() config.Loader { return config.Loader{Checks: preflight.Names()} }
 func ReadInput() Input {
 	cfg, err := Loader().Load(layout.ConfigFile, layout.DropInDir)
 	if !errors.Is(err, fs.ErrNotExist) {
-		return Input{state.Settings{Config: cfg, FromFile: true}, err}
+		return Input{cfg, true, err}
 	}
 	cfg, err = Loader().Parse(layout.ConfigFile, nil, layout.DropInDir)
-	return Input{state.Settings{Config: cfg}, err}
+	return Input{cfg, false, err}
 }
 
 // CodeStorageAwaited is the problem of a node that waits for a mount or a path.
@@ -51,18 +52,13 @@ func CheckStorage(wanted config.WaitFor) error {
 	}
 }
 
-// InstalledWaitFor returns what the installed config says to wait for. If that
-// is gone or invalid, only the last good config can tell.
+// InstalledWaitFor returns what to wait for before the state is read for good.
+// A member whose state is at hand goes by its last good config.
 func InstalledWaitFor() (config.WaitFor, error) {
+	if store, err := state.Open(layout.StateFile); err == nil && store.Get().Node.Stage != state.Untouched {
+		return store.Get().Node.Config.Host.WaitFor, nil
+	}
 	wanted, err := Loader().WaitFor(layout.ConfigFile, layout.DropInDir)
-	if _, errFile := os.Stat(layout.ConfigFile); err == nil && errFile == nil {
-		return wanted, nil
-	}
-	if store, errState := state.Open(layout.StateFile); errState == nil && store.Get().Node.Stage != state.Untouched {
-		if node := store.Get().Node; err != nil || node.FromFile {
-			return node.Config.Host.WaitFor, nil
-		}
-	}
 	if err != nil {
 		return wanted, invalid(err)
 	}

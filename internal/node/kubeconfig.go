@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/pki"
 )
 
@@ -17,7 +16,10 @@ func (n *Node) Kubeconfig(server string) ([]byte, error) {
 	if !node.HasCluster() {
 		return nil, errors.New("this host has no cluster yet; 'kubetend up' makes one")
 	}
-	access := n.driver.Access(distro.Site{Config: node.Config, Addresses: node.Addresses})
+	if !node.Config.Role.Votes() {
+		return nil, errors.New("a worker holds no administrator's credentials; run this on a control plane")
+	}
+	access := n.driver.Access(n.current().site)
 	// This refuses a file that is left from another cluster.
 	if _, err := n.kube.Get(access); err != nil {
 		return nil, err

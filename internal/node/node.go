@@ -5,10 +5,11 @@ package node
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
+	"time"
 
 	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/distro/kubeadm"
@@ -31,22 +32,37 @@ type Node struct {
 	artifacts *artifact.Store
 	kube      kube.Client
 	publish   func(event.Event)
+	changed   func()
+	alarm     *time.Timer // calls changed when a wish that was put off is due
 
-	mu       sync.Mutex
-	runtimes map[cri.Runtime]*cri.Client
-	bundle   string       // given to a member, and not yet copied in
-	notes    problem.List // about the config
-	findings problem.List // preflight's warnings
+	// Only the job that runs touches these.
+	withdrawn  bool
+	watch      *watch
+	lastMirror *cluster.Mirror
+	mirrored   string // the instance whose cluster lastMirror shows
+
+	absorbing sync.Mutex // a job and the watch both keep the routes
+
+	mu           sync.Mutex
+	runtimes     map[cri.Runtime]*cri.Client
+	bundle       string // given to a member, and not yet copied in
+	notes        [topics]problem.List
+	roster       *cluster.Roster
+	rosterOf     string // the instance whose cluster it shows
+	waiting      problem.List
+	waitingSince time.Time
 
 	probing sync.Mutex     // probes keep state between runs
 	probes  []health.Probe // nil unless this daemon has brought the node up
 }
 
-// Observer is told what happens on a node. Either function may be nil.
+// Observer is told what happens on a node. Any function may be nil.
 type Observer struct {
 	Event func(event.Event)
 	// Crash is called when a child exits unasked.
 	Crash func()
+	// Change is called when what is wanted of the node has changed, and the config has not.
+	Change func()
 }
 
 // Open reads the node's state. It changes nothing.
@@ -65,6 +81,11 @@ func Open(observer Observer) (*Node, error) {
 	if n.publish == nil {
 		n.publish = func(event.Event) {}
 	}
+	if n.changed = observer.Change; n.changed == nil {
+		n.changed = func() {}
+	}
+	n.alarm = time.AfterFunc(time.Hour, n.changed)
+	n.alarm.Stop()
 	n.children = supervisor.New(supervisor.Options{
 		RunDir: layout.ChildrenDir, LogDir: layout.LogDir, Systemd: service.Systemd(),
 		OnError: func(err error) { n.warn(err.Error()) },
@@ -80,6 +101,8 @@ func Open(observer Observer) (*Node, error) {
 
 // Close lets go of the node. Its children and pods keep running.
 func (n *Node) Close() {
+	n.alarm.Stop()
+	n.stopWatch()
 	n.children.Close()
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -93,17 +116,6 @@ func (n *Node) State() state.State { return n.store.Get() }
 
 // Children describes the supervised processes.
 func (n *Node) Children() []supervisor.Status { return n.children.All() }
-
-// Warnings lists what is amiss without keeping the node from working.
-func (n *Node) Warnings() problem.List {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	list := slices.Concat(n.notes, n.findings)
-	for i := range list {
-		list[i].Severity = problem.Warning
-	}
-	return list
-}
 
 // Probe checks every component now. It returns nil unless this daemon has
 // brought the node up.
@@ -121,8 +133,6 @@ func (n *Node) setProbes(probes []health.Probe) {
 	defer n.probing.Unlock()
 	n.probes = probes
 }
-
-func (n *Node) warn(message string) { n.publish(event.Event{Type: event.Warning, Message: message}) }
 
 func (n *Node) dial(runtime cri.Runtime) (*cri.Client, error) {
 	n.mu.Lock()

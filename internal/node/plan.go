@@ -1,6 +1,10 @@
 package node
 
 import (
+	"cmp"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -16,16 +20,21 @@ type Plan struct {
 	Steps     []string        `json:"steps"`
 	// Problems say why the config would be refused.
 	Problems problem.List `json:"problems"`
+	// Token is the one that the operation would use.
+	Token config.Secret `json:"-"`
 }
 
-// Plan works out what the input, and the bundle if one is named, would do to the
-// node. It changes nothing.
-func (n *Node) Plan(input Input, bundle string) (Plan, error) {
+// Plan works out what the input would do to the node, with the bundle and the
+// token if they are given. It changes nothing.
+func (n *Node) Plan(input Input, bundle string, token config.Secret) (Plan, error) {
 	st := n.store.Get()
-	// Applying a config also tries one that was rejected before.
-	st.Rejected = state.Rejection{}
-	if bundle != "" && st.Node.Stage != state.Member {
-		st.Bundle = bundle
+	// Applying a config also tries again what has failed before.
+	st.Rejected, st.Setback = nil, state.Setback{}
+	if st.Node.Stage != state.Member {
+		st.Bundle = cmp.Or(bundle, earlierOffer(st))
+	}
+	if token != "" {
+		n.intend(&st, Command{Token: token}, input)
 	}
 	d := n.desire(input, st)
 	plan := Plan{Version: d.Config.Version, Changes: append([]config.Change{}, d.changes...), Steps: []string{}, Problems: problem.List{}}
@@ -35,22 +44,35 @@ func (n *Node) Plan(input Input, bundle string) (Plan, error) {
 	if have.PendingOutdated {
 		have.Pending = lifecycle.Nothing
 	}
-	action := lifecycle.Classify(lifecycle.Desired{Unknown: !d.known, Difference: d.difference}, have)
+	action := lifecycle.Classify(lifecycle.Desired{Unknown: !d.known, Move: d.move, Difference: d.difference}, have)
 	switch {
-	case action == lifecycle.Refuse || d.objections != nil:
-		plan.Problems = n.refusal(d, have)
-		return plan, nil
-	case action == lifecycle.Nothing:
-		return plan, nil
+	case d.objections != nil && have.Standing != lifecycle.Foreign:
+		plan.Problems = d.objections
+	case action == lifecycle.Refuse:
+		plan.Problems = n.refusal(st, d, have)
+	case action != lifecycle.Nothing:
+		w := n.newWork(entryFor(action, st, d))
+		op, err := w.operation(w.action())
+		plan.Operation, plan.Steps = op.Name, op.StepNames()
+		if action == lifecycle.DoJoin || action == lifecycle.DoInit && !st.Node.HasCluster() {
+			plan.Token = d.Config.Join.Token
+		}
+		return plan, err
 	}
-	entry := entryFor(action, st, d)
-	op, err := n.newWork(entry).operation(lifecycle.Action(entry.Name))
-	plan.Operation, plan.Steps = op.Name, op.StepNames()
-	return plan, err
+	return plan, nil
 }
 
-// StepNames lists the steps of the named operation.
+// StepNames lists the steps that the named operation can have.
 func (n *Node) StepNames(name string) ([]string, error) {
-	op, err := n.newWork(state.Operation{}).operation(lifecycle.Action(name))
-	return op.StepNames(), err
+	var names []string
+	for _, from := range []state.Life{{}, {Node: state.Node{Stage: state.Member}, Cluster: cluster.Membership{Others: true}}} {
+		entry := state.Operation{From: from}
+		entry.Target.Config.Join.Token = "any"
+		op, err := n.newWork(entry).operation(lifecycle.Action(name))
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, slices.DeleteFunc(op.StepNames(), func(step string) bool { return slices.Contains(names, step) })...)
+	}
+	return names, nil
 }

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/hook"
@@ -74,6 +76,12 @@ func (w *work) startMain(ctx context.Context, _ operation.Progress) error {
 }
 
 func (w *work) startHelpers(ctx context.Context) (main supervisor.Spec, err error) {
+	w.absorbing.Lock()
+	err = errors.Join(w.remember(func(*cluster.Membership) {}), w.driver.Reach(w.site))
+	w.absorbing.Unlock()
+	if err != nil {
+		return main, err
+	}
 	main, helpers, err := w.driver.Processes(w.site)
 	for _, helper := range helpers {
 		err = errors.Join(err, w.children.Start(ctx, helper))
@@ -85,9 +93,14 @@ func (w *work) stopMain(ctx context.Context, _ operation.Progress) error {
 	return w.children.Stop(ctx, w.driver.Main())
 }
 
-// keepRuntime keeps supervising what the pods of a stopped node depend on.
+// keepRuntime keeps up what pods and hooks depend on while the main process is stopped.
 func (w *work) keepRuntime(ctx context.Context, progress operation.Progress) error {
-	if w.store.Get().Node.Stage != state.Member {
+	if w.action() == lifecycle.DoWithdraw {
+		w.stopWatch()
+		w.forgetCluster()
+	}
+	// Once its files have been replaced, the old settings no longer hold.
+	if !w.store.Get().Node.HasCluster() || slices.Contains(w.entry.Done, stepEndHooks) && w.action() != lifecycle.DoJoin {
 		return nil
 	}
 	kept, err := w.lastGood(ctx, lifecycle.DoStop)
@@ -116,7 +129,7 @@ func (w *work) hookSteps(action lifecycle.Action) (steps, error) {
 			return err
 		}})
 	}
-	list = append(list, operation.Step{Name: "end-hooks", Do: func(context.Context, operation.Progress) error { return w.oweHooks(false) }})
+	list = append(list, operation.Step{Name: stepEndHooks, Do: func(context.Context, operation.Progress) error { return w.oweHooks(false) }})
 	return patiently(list), err
 }
 

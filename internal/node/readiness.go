@@ -3,15 +3,18 @@ package node
 import (
 	"context"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // Each of these sets of probes holds the one before it, so that a wait also
@@ -34,7 +37,7 @@ func (w *work) readiness() []health.Probe {
 	return append(w.components(),
 		w.nodeProbe(kube.NodeReady),
 		w.apiProbe("system-pods", w.checkSystemPods),
-		w.apiProbe("services", func(ctx context.Context, api *kube.Connection) error { return kube.ServicesReady(ctx, api) }),
+		w.apiProbe("services", w.checkServices),
 	)
 }
 
@@ -50,13 +53,48 @@ func (w *work) waitReady(ctx context.Context, progress operation.Progress) error
 	return w.wait(ctx, w.readiness(), progress)
 }
 
-func (w *work) wait(ctx context.Context, probes []health.Probe, progress operation.Progress) (err error) {
-	w.report, err = health.Wait(ctx, probes, progress)
-	// An update restarts nothing, so a component that is down is not its fault.
-	if w.entry.Name == string(lifecycle.DoUpdate) {
-		return operation.Later(err)
+// patience is how long a wait goes on without progress. Zero is the usual.
+type patience = time.Duration
+
+// briefly is the patience for what may well never come.
+const briefly patience = 30 * time.Second
+
+func (w *work) patience() patience {
+	if w.action() == lifecycle.DoJoin {
+		return time.Duration(w.site.Config.Join.Watchdog.Stall)
 	}
+	return 0
+}
+
+// waiter tells the followers and status what it waits for, until done is called.
+func (w *work) waiter(patience patience, progress operation.Progress) (waiter health.Waiter, done func()) {
+	since := time.Now()
+	return health.Waiter{Patience: patience, Hopeless: cluster.Refusal, Waiting: func(text string, problems problem.List) {
+		w.locked(func() { w.waiting, w.waitingSince = problems, since })
+		progress(text)
+	}}, func() { w.locked(func() { w.waiting = nil }) }
+}
+
+func (w *work) wait(ctx context.Context, probes []health.Probe, progress operation.Progress) (err error) {
+	waiter, done := w.waiter(w.patience(), progress)
+	defer done()
+	w.report, err = waiter.For(ctx, probes)
 	return err
+}
+
+// until calls try until it succeeds, is refused, or stops making progress.
+func (w *work) until(ctx context.Context, patience patience, progress operation.Progress, try func(context.Context) error) error {
+	waiter, done := w.waiter(patience, progress)
+	defer done()
+	return waiter.Until(ctx, try)
+}
+
+// checkServices leaves CoreDNS to the control planes, as a worker may not look at it.
+func (w *work) checkServices(ctx context.Context, api *kube.Connection) error {
+	if err := kube.ProxyReady(ctx, api, w.site.Config.Name); err != nil || !w.site.Config.Role.Votes() {
+		return err
+	}
+	return kube.DNSReady(ctx, api)
 }
 
 func (w *work) runtimeProbe() health.Probe {

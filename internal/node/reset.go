@@ -11,6 +11,7 @@ import (
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/podnet"
 	"github.com/kubetend/kubetend/internal/service"
@@ -41,13 +42,15 @@ func (w *work) removePods(ctx context.Context, _ operation.Progress) error {
 			return err
 		}
 	}
-	if node.Runtime.OwnsData {
+	// Only a host that stops being a node gives up its images.
+	if node.Runtime.OwnsData || node.HasCluster() && w.action() != lifecycle.DoReset {
 		return nil
 	}
 	return client.Unpin(ctx)
 }
 
 func (w *work) stopChildren(ctx context.Context, _ operation.Progress) error {
+	w.stopWatch()
 	for _, child := range w.children.All() {
 		if err := w.children.Stop(ctx, child.Name); err != nil {
 			return err
@@ -68,7 +71,8 @@ func (w *work) removeFiles(ctx context.Context, _ operation.Progress) error {
 	if !w.site.Founded {
 		return nil
 	}
-	return w.driver.Remove(ctx, w.site)
+	w.forgetCluster()
+	return errors.Join(w.driver.Remove(ctx, w.site), podnet.Remove())
 }
 
 func (w *work) removeNetworkAndTools(context.Context, operation.Progress) error {
@@ -87,12 +91,10 @@ func (w *work) removeNetworkAndTools(context.Context, operation.Progress) error 
 
 // releaseHost undoes claimHost and the steps between it and the founding.
 func (w *work) releaseHost(ctx context.Context) error {
-	for _, do := range []func(context.Context, operation.Progress) error{w.removePods, w.stopChildren, w.removeNetworkAndTools} {
-		if err := do(ctx, quiet); err != nil {
-			return err
-		}
+	if err := w.do(ctx, w.removePods, w.stopChildren, w.removeNetworkAndTools); err != nil {
+		return err
 	}
-	return w.store.Update(func(s *state.State) { s.Node = state.Node{} })
+	return w.store.Update(func(s *state.State) { s.Life = state.Life{} })
 }
 
 // removeOwnFiles leaves the state file, which goes with the journal in it, and

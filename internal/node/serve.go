@@ -3,11 +3,13 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
@@ -25,6 +27,9 @@ type Result struct {
 	Problems problem.List
 	// Report is what the probes last found, if the node is ready.
 	Report health.Report
+	// Revision and Epoch are set if the job has recovered quorum.
+	Revision int64
+	Epoch    int
 }
 
 // job is one run of Serve.
@@ -33,7 +38,7 @@ type job struct {
 	giveWay context.Context
 	input   Input
 
-	reset, restart bool
+	reset, recover bool
 	settled        bool
 	result         Result
 }
@@ -41,11 +46,14 @@ type job struct {
 // Serve does what a job asks, one operation after another. It ends early when
 // ctx is done, and at the next safe point when giveWay is.
 func (n *Node) Serve(ctx, giveWay context.Context, asked lifecycle.Job, input Input) Result {
-	j := &job{Node: n, giveWay: giveWay, input: input, reset: asked.Verb == lifecycle.Reset}
-	err := j.recordIntent(asked)
+	j := &job{Node: n, giveWay: giveWay, input: input, reset: asked.Verb == lifecycle.Reset, recover: asked.Verb == lifecycle.Recover}
+	err := errors.Join(j.recordVerb(asked.Verb), n.dropOutdatedIntent(input))
 	if err == nil {
+		switch st := n.store.Get(); {
+		case st.Cluster.Ousted != nil:
+			j.settled = n.withdrawn
 		// A crash calls for a full start, which also looks after the images.
-		if asked.Reason != lifecycle.Crash && !n.store.Get().Stopped {
+		case asked.Reason != lifecycle.Crash && !st.Stopped:
 			j.result.Report = n.Probe(ctx)
 			j.settled = j.result.Report != nil && j.result.Report.Healthy()
 		}
@@ -59,32 +67,27 @@ func (n *Node) Serve(ctx, giveWay context.Context, asked lifecycle.Job, input In
 		j.result.Trigger = lifecycle.JobFailed
 		j.result.Problems = slices.Concat(j.result.Problems, problem.From(err, operation.StepFailed, "see 'kubetend logs' for what led to it"))
 	}
+	if wait := time.Until(n.store.Get().Setback.Until); wait > 0 {
+		n.alarm.Reset(wait)
+	}
 	return j.result
 }
 
-func (j *job) recordIntent(asked lifecycle.Job) error {
+func (j *job) recordVerb(verb lifecycle.Verb) error {
 	was := j.store.Get()
-	stopped, retry := was.Stopped, false
-	switch asked.Verb {
+	stopped, owed := was.Stopped, was.HooksOwed
+	switch verb {
 	case lifecycle.Stop:
 		stopped = true
 	case lifecycle.Start, lifecycle.Restart:
 		// Stop and start are the two halves of a restart, so start runs the hooks.
-		j.restart, stopped = asked.Verb == lifecycle.Restart || was.Stopped, false
-	case lifecycle.Reconcile:
-		retry = asked.Reason == lifecycle.Operator && was.Rejected.Digest != ""
-	case lifecycle.Reset:
+		stopped, owed = false, owed || verb == lifecycle.Restart || was.Stopped
 	}
-	if stopped == was.Stopped && !retry {
+	if stopped == was.Stopped && owed == was.HooksOwed {
 		return nil
 	}
 	j.result.Changed = stopped != was.Stopped
-	return j.store.Update(func(s *state.State) {
-		s.Stopped = stopped
-		if retry {
-			s.Rejected = state.Rejection{}
-		}
-	})
+	return j.store.Update(func(s *state.State) { s.Stopped, s.HooksOwed = stopped, owed })
 }
 
 func (j *job) converge(ctx context.Context) error {
@@ -92,13 +95,18 @@ func (j *job) converge(ctx context.Context) error {
 		st := j.store.Get()
 		d := j.desire(j.input, st)
 		if d.known {
-			j.locked(func() { j.notes = d.objections })
+			j.note(aboutConfig, slices.Concat(d.objections, d.notes))
+		} else {
+			j.note(aboutConfig, nil)
 		}
 		have := j.observe(st, d)
 		have.Settled = j.settled
 
+		// A stop holds back the config, but not a command.
+		told := j.recover || d.Wish != "" && d.Wish == st.Intent.Serial && st.Intent.Token == "" && (d.move == lifecycle.MoveOut || joining(st))
 		action := lifecycle.Classify(lifecycle.Desired{
-			Reset: j.reset, Stopped: st.Stopped, Restart: j.restart || st.HooksOwed, Unknown: !d.known, Difference: d.difference,
+			Reset: j.reset, Recover: j.recover, Stopped: st.Stopped && !told, Restart: st.HooksOwed,
+			Unknown: !d.known, Move: d.move, Difference: d.difference,
 		}, have)
 		switch action {
 		case lifecycle.Nothing:
@@ -108,7 +116,12 @@ func (j *job) converge(ctx context.Context) error {
 			}
 			return nil
 		case lifecycle.Refuse:
-			return j.refusal(d, have)
+			return j.refusal(st, d, have)
+		case lifecycle.DoReset, lifecycle.DoRecover:
+			if err := j.current().permit(ctx, action); err != nil {
+				j.reset, j.recover, j.result.Problems = false, false, problem.From(err, operation.StepFailed, "")
+				continue
+			}
 		}
 		if err := j.perform(ctx, action, st, d); err != nil || j.result.Trigger == lifecycle.JobRemoved {
 			return err
@@ -118,92 +131,78 @@ func (j *job) converge(ctx context.Context) error {
 
 // perform runs one operation. It returns nil if the job can go on.
 func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.State, d desire) error {
-	entry := entryFor(action, st, d)
-	name := lifecycle.Action(entry.Name)
-	w := j.newWork(entry)
+	w := j.newWork(entryFor(action, st, d))
+	w.resetting = j.reset
+	name, undoing := w.action(), w.entry.Undoing
 	op, err := w.operation(name)
 	if err != nil {
 		return err
 	}
 	runner := operation.Runner{
-		Journal:     journal{j.Node, entry},
+		Journal:     journal{w},
 		Breakpoints: operation.Breakpoints{Path: layout.BreakpointFile},
 		Publish:     j.publish,
 		GiveWay:     j.giveWay,
 	}
 	j.setProbes(nil)
-	j.settled = false
+	j.settled, j.withdrawn = false, false
 	j.result.Changed = j.result.Changed || !op.Transient
 	if action == lifecycle.Abandon {
-		return runner.Abandon(ctx, op, entry.Record)
+		return runner.Abandon(ctx, op, w.entry.Record)
 	}
 
-	err = runner.Run(ctx, op, entry.Record)
+	err = runner.Run(ctx, op, w.entry.Record)
 	j.result.Changed = j.result.Changed || w.repaired
-	// Whatever restarts the node's processes serves a restart that was asked for.
-	if _, hooks := name.HookReason(); hooks || name == lifecycle.DoInit {
-		j.restart = false
-	}
-	if undone, ok := errors.AsType[*operation.UndoneError](err); ok && st.Node.Stage == state.Member {
-		// Go on to bring the node up under its last good config.
-		j.result.Problems = undone.Cause
-		return nil
-	}
-	// An operation that was abandoned before a power cut ends undone, without an error.
-	j.settled = err == nil && !entry.Undoing
+	j.recover = j.recover && name != lifecycle.DoRecover
+	undone, wasUndone := errors.AsType[*operation.UndoneError](err)
 	switch {
-	case !j.settled:
-	case name == lifecycle.DoReset:
+	case wasUndone:
+		return j.afterUndo(ctx, name, st.Setback, undone.Cause)
+	case err != nil && st.Cluster.Ousted == nil && j.store.Get().Cluster.Ousted != nil && !errors.Is(err, operation.ErrInterrupted):
+		return nil
+	// An operation that was abandoned before a power cut ends undone, without an error.
+	case err != nil || undoing:
+		return err
+	}
+
+	j.settled = name != lifecycle.DoLeave
+	switch name {
+	case lifecycle.DoReset:
 		j.result.Trigger = lifecycle.JobRemoved
-	case name != lifecycle.DoStop:
-		j.setProbes(w.readiness())
-		j.result.Report = w.report
-	}
-	return err
-}
-
-// entryFor returns the journal entry that an action starts or continues.
-func entryFor(action lifecycle.Action, st state.State, d desire) state.Operation {
-	entry := state.Operation{Record: operation.Record{Name: string(action)}, Started: time.Now().UTC(), Target: st.Node.Settings}
-	switch action {
-	case lifecycle.Resume, lifecycle.Abandon:
-		return st.Operation
-	case lifecycle.DoInit, lifecycle.DoUpdate, lifecycle.DoReconfigure:
-		entry.Target, entry.Bundle = d.Settings, d.bundle
-	}
-	return entry
-}
-
-// journal implements [operation.Journal] for one entry.
-type journal struct {
-	*Node
-	entry state.Operation
-}
-
-func (j journal) Save(record operation.Record) error {
-	j.entry.Record = record
-	return j.store.Update(func(s *state.State) { s.Operation = j.entry })
-}
-
-func (j journal) Finish(cause problem.List) error {
-	if j.entry.Name == string(lifecycle.DoReset) {
-		return errors.Join(j.store.Delete(), durable.RemoveIfEmpty(layout.StateDir))
-	}
-	if cause != nil {
-		j.forgetBundle(j.entry.Bundle)
-	}
-	return j.store.Update(func(s *state.State) {
-		s.Operation = state.Operation{}
-		if cause != nil && s.Node.Stage == state.Member {
-			s.Rejected = state.Rejection{Digest: j.entry.Target.Config.Digest(), Cause: cause}
+	case lifecycle.DoWithdraw:
+		j.withdrawn = true
+	case lifecycle.DoRecover:
+		j.result.Revision, j.result.Epoch = w.entry.Revision, w.site.Cluster.Epoch
+		fallthrough
+	default:
+		if w.report != nil && j.settled && name != lifecycle.DoStop {
+			j.setProbes(w.readiness())
+			j.result.Report = w.report
 		}
-	})
+	}
+	return nil
 }
 
-func (n *Node) forgetBundle(path string) {
-	n.locked(func() {
-		if n.bundle == path {
-			n.bundle = ""
+// afterUndo lets the job go on if there is a node to bring up as it was, or a
+// join to try again.
+func (j *job) afterUndo(ctx context.Context, name lifecycle.Action, before state.Setback, cause problem.List) error {
+	st := j.store.Get()
+	if name == lifecycle.DoJoin {
+		switch b := st.Setback; {
+		case b.Rebooted && !before.Rebooted:
+			j.warn("rebooting, as join.watchdog.reboot asks: " + cause.Error())
+			if err := host.Reboot(ctx); err != nil {
+				j.warn(err.Error())
+			}
+		case !b.GaveUp && b.Until.IsZero():
+			j.publish(event.Event{Type: event.Warning, Message: fmt.Sprintf("attempt %d to join has failed, so it starts again: %v", b.Attempts, cause)})
+			return nil
 		}
-	})
+		cause = st.Setback.Cause
+	}
+	if st.Node.Stage != state.Member {
+		return cause
+	}
+	j.result.Problems = cause
+	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
@@ -78,7 +77,11 @@ func (w *work) render(ctx context.Context, _ operation.Progress) (err error) {
 
 // claimHost records the choices made, ahead of anything that reset must remove.
 func (w *work) claimHost(context.Context, operation.Progress) error {
-	return w.store.Update(func(s *state.State) { w.record(s, cmp.Or(s.Node.Stage, state.Claimed)) })
+	return w.store.Update(func(s *state.State) {
+		w.record(s, cmp.Or(s.Node.Stage, state.Claimed))
+		// A first start is no restart.
+		s.HooksOwed = false
+	})
 }
 
 func (w *work) record(s *state.State, stage state.Stage) {
@@ -103,15 +106,18 @@ func (w *work) installTools(context.Context, operation.Progress) error {
 	return errors.Join(errs...)
 }
 
-// foundCluster clears the ground. From here on, what is found there is ours.
-func (w *work) foundCluster(context.Context, operation.Progress) error {
+// enterCluster clears the ground. From here on, what is found there is this cluster's.
+func (w *work) enterCluster(context.Context, operation.Progress) error {
 	if !w.site.Founded {
 		if err := w.setAside("leftovers of an earlier cluster are in "); err != nil {
 			return err
 		}
 	}
-	w.site.Founded = true
-	return w.store.Update(func(s *state.State) { w.record(s, state.Founded) })
+	w.site.Founded, w.site.Cluster.Shared = true, w.entry.Cluster.Shared
+	return w.store.Update(func(s *state.State) {
+		w.record(s, state.Founded)
+		s.Cluster = w.site.Cluster
+	})
 }
 
 func (w *work) setAside(notice string) error {
@@ -119,7 +125,7 @@ func (w *work) setAside(notice string) error {
 		return err
 	}
 	if _, err := os.Stat(w.asideDir()); err == nil {
-		w.publish(event.Event{Type: event.Notice, Message: notice + w.asideDir()})
+		w.notice(notice + w.asideDir())
 	}
 	return nil
 }
@@ -130,7 +136,7 @@ func (w *work) installFiles(ctx context.Context, _ operation.Progress) error {
 	if err := w.stopMain(ctx, quiet); err != nil {
 		return err
 	}
-	return w.files.Install()
+	return w.files.Install(w.site)
 }
 
 // restoreFiles renders the last good config again, which needs no saved copies.
@@ -139,12 +145,7 @@ func (w *work) restoreFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, do := range []func(context.Context, operation.Progress) error{old.render, old.installFiles, old.startRuntime} {
-		if err := do(ctx, quiet); err != nil {
-			return err
-		}
-	}
-	return nil
+	return old.do(ctx, old.render, old.installFiles, old.startRuntime)
 }
 
 func (w *work) verifyFiles(ctx context.Context, progress operation.Progress) error {
@@ -162,14 +163,22 @@ func (w *work) verifyFiles(ctx context.Context, progress operation.Progress) err
 	}
 	w.warn("replacing what is missing or cannot be trusted, and keeping the old in " + w.asideDir() + ": " + strings.Join(damaged, ", "))
 	w.repaired = true
-	return w.files.Install()
+	return w.files.Install(w.site)
 }
 
 // commit makes the operation's config the last good one.
 func (w *work) commit(context.Context, operation.Progress) error {
 	err := w.store.Update(func(s *state.State) {
 		w.record(s, state.Member)
-		s.Bundle, s.Rejected = "", state.Rejection{}
+		s.Bundle, s.Rejected = "", nil
+		if w.action() != lifecycle.DoJoin {
+			return
+		}
+		s.Setback = state.Setback{}
+		// The data of a cluster that has gone on without the node is nothing to go back to.
+		if from := w.entry.From; from.Node.HasCluster() && from.Cluster.Ousted == nil {
+			s.Saved = state.Saved{Life: from, Dir: w.savedDir(), Time: w.entry.Started}
+		}
 	})
 	if err == nil {
 		w.forgetBundle(w.entry.Bundle)

@@ -33,26 +33,69 @@ type work struct {
 	report  health.Report // of the last wait
 	// repaired means that a start has had to change files.
 	repaired bool
+	// resetting means that a reset is waiting for this work to be undone.
+	resetting bool
+	// peersOnly keeps anyAPI from the node's own API server.
+	peersOnly bool
 }
 
 func (n *Node) newWork(entry state.Operation) *work {
-	return &work{Node: n, entry: entry, site: distro.Site{Config: entry.Target.Config, Founded: n.store.Get().Node.HasCluster()}}
+	st := n.store.Get()
+	w := &work{Node: n, entry: entry, site: siteOf(st.Life)}
+	w.site.Config, w.site.Keys = entry.Target.Config, entry.Keys
+	switch w.action() {
+	case lifecycle.DoInit, lifecycle.DoJoin:
+		if st.Cluster.Instance != entry.Cluster.Instance {
+			w.site.Cluster, w.site.Founded = entry.Cluster, false
+		}
+	case lifecycle.DoLeave:
+		w.site.Cluster = entry.From.Cluster
+	}
+	return w
 }
+
+func siteOf(life state.Life) distro.Site {
+	return distro.Site{Config: life.Node.Config, Addresses: life.Node.Addresses, Founded: life.Node.HasCluster(), Cluster: life.Cluster}
+}
+
+// current returns work on the node as it is stored, which knows nothing of the host.
+func (n *Node) current() *work {
+	return n.newWork(state.Operation{Target: n.store.Get().Node.Settings})
+}
+
+func (w *work) action() lifecycle.Action { return lifecycle.Action(w.entry.Name) }
 
 // lastGood returns work that aims at the settings in force, with the host
 // inspected and the programs at hand.
 func (w *work) lastGood(ctx context.Context, action lifecycle.Action) (*work, error) {
-	old := w.newWork(state.Operation{
-		Record: operation.Record{Name: string(action)}, Started: w.entry.Started, Target: w.store.Get().Node.Settings,
-	})
-	if err := old.prepareHost(ctx, quiet); err != nil {
-		return nil, err
+	old := w.current()
+	old.entry.Name, old.entry.Started = string(action), w.entry.Started
+	return old, old.inspect(ctx)
+}
+
+// inspect stands in for an operation's first steps. A host that no longer fits
+// its settings must not be what keeps a node from going back or leaving.
+func (w *work) inspect(ctx context.Context) (err error) {
+	if err := host.Prepare(ctx, w.site.Config); err != nil {
+		w.warn(err.Error())
 	}
-	old.site.Addresses = w.store.Get().Node.Addresses
-	if err := old.chooseRuntime(ctx); err != nil {
-		return nil, err
+	if w.site.Facts, err = host.Inspect(); err != nil {
+		return err
 	}
-	return old, old.fetchArtifacts(ctx, quiet)
+	if err := w.chooseRuntime(ctx); err != nil {
+		return err
+	}
+	return w.fetchArtifacts(ctx, quiet)
+}
+
+// do runs steps within another, or within an undo.
+func (w *work) do(ctx context.Context, list ...func(context.Context, operation.Progress) error) error {
+	for _, step := range list {
+		if err := step(ctx, quiet); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func quiet(string) {}
@@ -72,8 +115,7 @@ func patiently(list steps) steps {
 // runs with other settings. The others adopt it as it is, so that a new kubetend
 // with new defaults restarts nothing.
 func (w *work) changesSettings() bool {
-	action := lifecycle.Action(w.entry.Name)
-	return action == lifecycle.DoInit || action == lifecycle.DoReconfigure
+	return w.action() == lifecycle.DoInit || w.action() == lifecycle.DoJoin || w.action() == lifecycle.DoReconfigure
 }
 
 func (w *work) running() distro.Running {
@@ -106,6 +148,7 @@ func (w *work) chooseAddresses() error {
 	var previous [2]netip.Addr
 	copy(previous[:], node.Addresses)
 
+	w.site.Addresses = nil
 	first, err := host.Address(cfg.Network.Address, cfg.Network.PodCIDRs, previous[0])
 	if err != nil {
 		return err
@@ -116,8 +159,7 @@ func (w *work) chooseAddresses() error {
 	}
 	w.site.Addresses = slices.DeleteFunc([]netip.Addr{first, second}, func(a netip.Addr) bool { return !a.IsValid() })
 
-	asked := cfg.Network.Address != node.Config.Network.Address || cfg.Host.Interface != node.Config.Host.Interface
-	if node.HasCluster() && !asked && !slices.Equal(w.site.Addresses, node.Addresses) {
+	if w.site.Founded && !w.movesAddress() && !slices.Equal(w.site.Addresses, node.Addresses) {
 		return &problem.Problem{
 			Code: host.CodeAddress, Severity: problem.Error,
 			Message: fmt.Sprintf("the node's address is %v, and the host now has %v", node.Addresses, w.site.Addresses),
@@ -125,4 +167,10 @@ func (w *work) chooseAddresses() error {
 		}
 	}
 	return nil
+}
+
+// movesAddress reports whether the config asks for another address than the last good one did.
+func (w *work) movesAddress() bool {
+	cfg, was := w.site.Config, w.store.Get().Node.Config
+	return cfg.Network.Address != was.Network.Address || cfg.Host.Interface != was.Host.Interface
 }

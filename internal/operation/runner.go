@@ -39,7 +39,7 @@ func (r Runner) Run(ctx context.Context, op Operation, record Record) error {
 // past its point of no return.
 func (r Runner) Abandon(ctx context.Context, op Operation, record Record) error {
 	x := r.begin(op, record)
-	x.publish(event.Event{Type: event.Notice, Message: "giving up the unfinished " + op.Name + ": the config has changed"})
+	x.publish(event.Event{Type: event.Notice, Message: "giving up the unfinished " + op.Name + ": something else has been asked for"})
 	if x.record.pastReturn(op) {
 		return r.Journal.Finish(nil)
 	}

@@ -77,12 +77,12 @@ func Ensure(n Network) error {
 	return checkNotShadowed()
 }
 
-// Remove takes away what [InstallPlugins], [Ensure] and the plugins made. It
-// carries on past a failure and reports them all.
+// Remove takes away what [InstallPlugins], [Ensure], [Route] and the plugins made.
+// It carries on past a failure and reports them all.
 func Remove() error {
 	ctx, cancel := context.WithTimeout(context.Background(), removeTimeout)
 	defer cancel()
-	return errors.Join(durable.Remove(confFile), removeBridge(), removeTables(natTable), removeAttachments(ctx), removePlugins())
+	return errors.Join(durable.Remove(confFile), removeBridge(), Route(nil, nil), removeTables(natTable), removeAttachments(ctx), removePlugins())
 }
 
 type confList struct {

@@ -36,6 +36,8 @@ type Input struct {
 	AddressErr error
 	// Ports must be free. Leave out those of the node's own running components.
 	Ports []Port
+	// StaticPods are the manifests found on a host that is about to join.
+	StaticPods StaticPods
 	// Prepared says that [host.Prepare] has run. Until then, what it would fix is no finding.
 	Prepared bool
 	// Founded says that the node has data. What only makes a host a poor choice
@@ -47,9 +49,7 @@ type Input struct {
 
 // check is one named test. Its name is the code of its findings.
 type check struct {
-	name problem.Code
-	// only is the role that it applies to. Empty means all.
-	only    config.Role
+	name    problem.Code
 	timeout time.Duration
 	// run returns an error when it could not look.
 	run func(node, context.Context) (problem.List, error)
@@ -57,30 +57,32 @@ type check struct {
 
 func checks() []check {
 	return []check{
-		{"root", "", hostTimeout, node.checkRoot},
-		{"kernel", "", hostTimeout, node.checkKernel},
-		{"cgroups", "", hostTimeout, node.checkCgroups},
-		{"cpu", config.ControlPlane, hostTimeout, node.checkCPU},
-		{"memory", "", hostTimeout, node.checkMemory},
-		{"disk", "", hostTimeout, node.checkDisk},
-		{"swap", "", hostTimeout, node.checkSwap},
-		{"overlayfs", "", hostTimeout, node.checkOverlay},
-		{"programs", "", hostTimeout, node.checkPrograms},
-		{"clock", "", hostTimeout, node.checkClock},
-		{host.CodeNodeName, "", hostTimeout, node.checkName},
-		{host.CodeAddress, "", hostTimeout, node.checkAddress},
-		{"forwarding", "", hostTimeout, node.checkForwarding},
-		{"bridge-netfilter", "", hostTimeout, node.checkBridgeNetfilter},
-		{"packet-filter", "", hostTimeout, node.checkPacketFilter},
-		{"firewall", "", hostTimeout, node.checkFirewall},
-		{"network-overlap", "", hostTimeout, node.checkOverlap},
-		{"service-route", "", hostTimeout, node.checkServiceRoute},
-		{"resolver", "", hostTimeout, node.checkResolver},
-		{"ports", "", hostTimeout, node.checkPorts},
-		{"other-kubelet", "", hostTimeout, node.checkOtherKubelet},
-		{"version", "", hostTimeout, node.checkVersion},
-		{"runtime", "", runtimeTimeout, node.checkRuntime},
-		{"images", "", imagesTimeout, node.checkImages},
+		{"root", hostTimeout, node.checkRoot},
+		{"kernel", hostTimeout, node.checkKernel},
+		{"cgroups", hostTimeout, node.checkCgroups},
+		{"cpu", hostTimeout, node.checkCPU},
+		{"memory", hostTimeout, node.checkMemory},
+		{"disk", hostTimeout, node.checkDisk},
+		{"swap", hostTimeout, node.checkSwap},
+		{"overlayfs", hostTimeout, node.checkOverlay},
+		{"programs", hostTimeout, node.checkPrograms},
+		{"clock", hostTimeout, node.checkClock},
+		{host.CodeNodeName, hostTimeout, node.checkName},
+		{host.CodeAddress, hostTimeout, node.checkAddress},
+		{"forwarding", hostTimeout, node.checkForwarding},
+		{"bridge-netfilter", hostTimeout, node.checkBridgeNetfilter},
+		{"packet-filter", hostTimeout, node.checkPacketFilter},
+		{"firewall", hostTimeout, node.checkFirewall},
+		{"network-overlap", hostTimeout, node.checkOverlap},
+		{"service-route", hostTimeout, node.checkServiceRoute},
+		{"resolver", hostTimeout, node.checkResolver},
+		{"ports", hostTimeout, node.checkPorts},
+		{"other-kubelet", hostTimeout, node.checkOtherKubelet},
+		{"static-pods", hostTimeout, node.checkStaticPods},
+		{"control-plane-manifests", hostTimeout, node.checkLeftoverManifests},
+		{"version", hostTimeout, node.checkVersion},
+		{"runtime", runtimeTimeout, node.checkRuntime},
+		{"images", imagesTimeout, node.checkImages},
 	}
 }
 
@@ -108,9 +110,7 @@ func (n node) run(ctx context.Context, all []check) problem.List {
 	findings := make([]problem.List, len(all))
 	var wg sync.WaitGroup
 	for i, c := range all {
-		if c.only == "" || c.only == n.Config.Role {
-			wg.Go(func() { findings[i] = n.label(c.name, n.runOne(ctx, c)) })
-		}
+		wg.Go(func() { findings[i] = n.label(c.name, n.runOne(ctx, c)) })
 	}
 	wg.Wait()
 	return slices.Concat(findings...)

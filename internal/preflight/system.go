@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -64,7 +63,7 @@ func (n node) checkCgroups(context.Context) (problem.List, error) {
 }
 
 func (n node) checkCPU(context.Context) (problem.List, error) {
-	if n.Facts.CPUs >= controlPlaneCPUs {
+	if n.Facts.CPUs >= controlPlaneCPUs || !n.Config.Role.Votes() {
 		return nil, nil
 	}
 	return n.unsuitable(fmt.Sprintf("a control plane needs %d CPUs", controlPlaneCPUs),
@@ -74,7 +73,7 @@ func (n node) checkCPU(context.Context) (problem.List, error) {
 
 func (n node) checkMemory(context.Context) (problem.List, error) {
 	var need uint64 = workerMemory
-	if n.Config.Role == config.ControlPlane {
+	if n.Config.Role.Votes() {
 		need = controlPlaneMemory
 	}
 	if n.Facts.Memory >= need {
@@ -87,7 +86,7 @@ func (n node) checkMemory(context.Context) (problem.List, error) {
 
 func (n node) checkDisk(context.Context) (problem.List, error) {
 	paths := []string{layout.StateDir, "/var/lib/kubelet", "/var/lib/containerd"}
-	if n.Config.Role == config.ControlPlane {
+	if n.Config.Role.Votes() {
 		paths = append(paths, "/var/lib/etcd")
 	}
 	var findings problem.List

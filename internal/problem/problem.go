@@ -22,7 +22,7 @@ const (
 
 // Problem is one finding. A *Problem is an error, so that it can travel up a
 // call chain and keep its remedy.
-type Problem struct {
+type Problem struct { //nolint:errname // It is as often a finding as an error.
 	Code     Code     `json:"code"`
 	Severity Severity `json:"severity"`
 	Message  string   `json:"message"`
@@ -34,7 +34,7 @@ type Problem struct {
 func (p *Problem) Error() string { return p.Message }
 
 // List is several problems found together, as one error.
-type List []Problem
+type List []Problem //nolint:errname // Named for what it lists.
 
 func (l List) Error() string { return errors.Join(l.Unwrap()...).Error() }
 

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/durable"
@@ -30,17 +31,60 @@ const (
 
 // State is the content of the file.
 type State struct {
-	Format int  `json:"format"`
-	Node   Node `json:"node,omitzero"`
+	Format int `json:"format"`
+	Life
+	// Saved is the cluster that the node had to itself before it joined another.
+	Saved  Saved  `json:"saved,omitzero"`
+	Intent Intent `json:"intent,omitzero"`
 	// Bundle is the one that 'up' was given, until the first boot has used it.
 	Bundle string `json:"bundle,omitempty"`
 	// Stopped holds from 'stop' until 'start'.
 	Stopped bool `json:"stopped,omitempty"`
-	// HooksOwed holds from the first hook of a restart until the last has passed,
-	// so that no change of plan gets around a required one.
-	HooksOwed bool      `json:"hooksOwed,omitempty"`
-	Rejected  Rejection `json:"rejected,omitzero"`
-	Operation Operation `json:"operation,omitzero"`
+	// HooksOwed holds from when a restart is asked for until its last hook has
+	// passed, so that no change of plan gets around a required one.
+	HooksOwed bool        `json:"hooksOwed,omitempty"`
+	Rejected  []Rejection `json:"rejected,omitempty"`
+	Setback   Setback     `json:"setback,omitzero"`
+	Operation Operation   `json:"operation,omitzero"`
+}
+
+// Life is a node in one cluster.
+type Life struct {
+	Node    Node               `json:"node,omitzero"`
+	Cluster cluster.Membership `json:"cluster,omitzero"`
+}
+
+// Saved is a life whose files have been set aside.
+type Saved struct {
+	Life
+	Dir  string    `json:"dir"`
+	Time time.Time `json:"time"`
+}
+
+// Intent is a command that overrides the config's join until that changes.
+type Intent struct {
+	// Serial tells it from an earlier one that said the same.
+	Serial string `json:"serial"`
+	// Over identifies what the config said when it was given.
+	Over string `json:"over,omitempty"`
+	// Token is empty for a leave.
+	Token config.Secret `json:"token,omitempty"`
+	Fresh bool          `json:"fresh,omitempty"`
+	Force bool          `json:"force,omitempty"`
+	// Before comes back if this one fails.
+	Before *Intent `json:"before,omitempty"`
+}
+
+// Setback counts the failures of one wish to join or leave.
+type Setback struct {
+	// Wish is empty once a failed command has been taken back.
+	Wish     string `json:"wish,omitempty"`
+	Attempts int    `json:"attempts,omitempty"`
+	Rebooted bool   `json:"rebooted,omitempty"`
+	// Until puts off a wish that could not even begin.
+	Until  time.Time    `json:"until,omitzero"`
+	GaveUp bool         `json:"gaveUp,omitempty"`
+	Cause  problem.List `json:"cause"`
 }
 
 // Stage is how far the host has become a node.
@@ -66,12 +110,20 @@ type Node struct {
 // HasCluster reports whether there may be data to lose.
 func (n Node) HasCluster() bool { return n.Stage == Founded || n.Stage == Member }
 
-// Settings are a config with its name and version filled in.
+// Settings are what a node goes by.
 type Settings struct {
+	// Config has the name, version and role filled in, and the cluster's settings.
 	Config config.Config `json:"config"`
+	// Asked is what the files said.
+	Asked config.Config `json:"asked"`
 	// FromFile tells a config file that has gone missing from one that never was.
 	FromFile bool `json:"fromFile,omitempty"`
+	// Wish identifies the token or the leave that these settings serve.
+	Wish string `json:"wish,omitempty"`
 }
+
+// Digest identifies the settings.
+func (s Settings) Digest() string { return s.Config.Digest()[:32] + s.Asked.Digest()[:32] + s.Wish }
 
 // Rejection remembers a config that was tried and undone, so that it is not
 // tried again unasked.
@@ -86,6 +138,20 @@ type Operation struct {
 	Started time.Time `json:"started"`
 	Target  Settings  `json:"target"`
 	Bundle  string    `json:"bundle,omitempty"`
+	// Source is the digest of the target before a cluster had its say in it.
+	Source string `json:"source,omitempty"`
+
+	// From is where a join, a leave or a recovery started.
+	From Life `json:"from,omitzero"`
+	// Cluster is the one to found or join, and Keys are the credentials for it.
+	Cluster cluster.Membership `json:"cluster,omitzero"`
+	Keys    map[string][]byte  `json:"keys,omitempty"`
+	// PuttingBack means that files of From are on their way back into place.
+	PuttingBack bool `json:"puttingBack,omitempty"`
+	// Restore is the cluster that a leave brings back.
+	Restore Saved `json:"restore,omitzero"`
+	// Revision is that of the data which a recovery keeps.
+	Revision int64 `json:"revision,omitempty"`
 }
 
 // Store is the file. Only the holder of the daemon's lock may change it.

@@ -137,7 +137,9 @@ controllerManager: {extraArgs: [{name: secure-port, value: "11257"}]}
 `
 
 func componentSettings(h host) {
-	version := func() string { return h.kubectl("get", "secret", "early", "-o", "jsonpath={.metadata.resourceVersion}") }
+	version := func() string {
+		return h.kubectl("get", "secret", "early", "-o", "jsonpath={.metadata.resourceVersion}")
+	}
 	plain := version()
 	h.apply(tuned + tunedDocuments)
 	h.equal("problems", strings.Join(h.status().codes(), " "), "")

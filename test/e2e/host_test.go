@@ -26,13 +26,20 @@ const (
 // host is a lab host with what scenarios often do on one.
 type host struct {
 	*labtest.Host
-	t *testing.T
+	t   *testing.T
+	lab *labtest.Lab
 }
 
-func hostOf(t *testing.T, lab *labtest.Lab, n int) host { return host{lab.In(t).Host(n), t} }
+func hostOf(t *testing.T, lab *labtest.Lab, n int) host {
+	lab = lab.In(t)
+	return host{lab.Host(n), t, lab}
+}
 
-// story runs chapters on one node, each building on the last, up to the first
-// that fails.
+// n returns another host of the same lab.
+func (h host) n(number int) host { return hostOf(h.t, h.lab, number) }
+
+// story runs chapters from the first host, each building on the last, up to the
+// first that fails.
 func story(t *testing.T, lab *labtest.Lab, chapters ...chapter) {
 	for _, c := range chapters {
 		if !t.Run(c.name, func(t *testing.T) { c.run(hostOf(t, lab, 1)) }) {
@@ -103,7 +110,9 @@ func (h host) equal(what, got, want string) {
 
 type status struct {
 	State, Version, Name, Address string
+	Role, Intent                  string
 	Ready                         bool
+	Cluster                       roster
 	Operation                     struct{ Name, Step, Held string }
 	Problems                      []struct{ Code, Severity, Message, Evidence, Remedy string }
 	Children                      []struct {
@@ -111,6 +120,12 @@ type status struct {
 		PID  int
 	}
 	Daemon struct{ PID int }
+}
+
+type roster struct {
+	ID                                 string
+	Epoch, Voters, VotersUp, Tolerates int
+	Members                            []struct{ Name, Role, Datastore string }
 }
 
 func decode[T any](h host, r labtest.Result) (value T) {

@@ -49,7 +49,7 @@ registries:
 	h.startWeb()
 	h.awaitWeb()
 	h.equal("what else reached the proxy", server.sh("cat /srv/refused"), "")
-	h.want(h.Run("sh", "-c", "{ kubetend status -o json; kubetend events; ps axww; cat /var/log/kubetend/*; } | grep open-sesame"), 1)
+	h.want(h.Run("sh", "-c", "{ kubetend status -o json; kubetend events; ps axww; cat /var/log/kubetend/*; } | grep 'open[-]sesame'"), 1)
 
 	// Once it has everything, it boots without a network.
 	server.PowerCut()

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/lab/labtest"
@@ -97,4 +98,36 @@ func TestCrashPointDuringFirstBoot(t *testing.T) {
 	h.startWeb()
 	h.awaitWeb()
 	h.want(h.Run("kubetend", "up", "--bundle", bundle), 2, "v1.33.4", "v1.34.3")
+}
+
+func TestPowerCutDuringJoinAndLeave(t *testing.T) {
+	const standalone = "join: {standalone: true}"
+	joinAndLeave := func(h, joiner host, role, voters string) {
+		config := "join: {token: " + strings.TrimSpace(h.token(role)) + "}"
+		joiner.sweep("join", joiner.planned(config, "join"), func() { h.want(joiner.withConfig(config, "up", "--bundle", bundle, "--no-wait"), 0) })
+		joiner.awaitReady()
+		h.awaitMembers("n1 "+joiner.Name, voters)
+		h.runOn(joiner.Name, "on-"+joiner.Name)
+
+		joiner.sweep("leave", joiner.planned(standalone, "leave"), func() { h.want(joiner.withConfig(standalone, "apply", "--no-wait"), 0) })
+		joiner.awaitReady()
+		joiner.awaitMembers(joiner.Name, joiner.Name)
+		h.awaitMembers("n1", "n1")
+	}
+	story(t, labtest.Start(t, 3),
+		chapter{"a worker", func(h host) {
+			h.Must("kubetend", "up", "--bundle", bundle)
+			joinAndLeave(h, h.n(3), "worker", "n1")
+			h.n(3).PowerCut()
+		}},
+		chapter{"a control plane that has a cluster of its own", func(h host) {
+			n2 := h.n(2)
+			n2.Must("kubetend", "up", "--bundle", bundle)
+			n2.kubectl("create", "secret", "generic", "of-n2", "--from-literal", "a=b")
+			own, theirs := n2.objects(), h.objects()
+			joinAndLeave(h, n2, "control-plane", "n1 n2")
+			h.equal("n2's objects", n2.objects(), own)
+			h.equal("n1's objects", h.objects(), theirs)
+		}},
+	)
 }

@@ -16,17 +16,23 @@ import (
 // tree holds files by their path on the node.
 type tree map[string][]byte
 
-// readLive returns the credentials in use. A file that cannot be read is
-// treated like a damaged one.
-func readLive() tree {
-	paths := append(kubeconfigs(), kubeletConf, kubeletClientCert, serviceAccountKey, serviceAccountPublic, encryptionFile)
+// credentialFiles lists all that kubeadm and kubetend keep in pkiDir. Operators
+// put files of their own there too.
+func credentialFiles() []string {
+	paths := []string{serviceAccountKey, serviceAccountPublic, encryptionFile}
 	for _, ca := range authorities() {
 		paths = append(paths, ca.cert(), ca.key())
 	}
 	for _, l := range leaves() {
 		paths = append(paths, l.cert(), l.key())
 	}
-	return readTree(paths...)
+	return paths
+}
+
+// readLive returns the credentials in use. A file that cannot be read is
+// treated like a damaged one.
+func readLive() tree {
+	return readTree(slices.Concat(credentialFiles(), kubeconfigs(), []string{kubeletConf, kubeletClientCert})...)
 }
 
 func readTree(paths ...string) tree {
@@ -121,15 +127,19 @@ func (t tree) handOverKubeletCert(live tree) error {
 
 // untrusted lists the credentials that are missing, expired or not made by the
 // current CAs.
-func (t tree) untrusted() []string {
+func (t tree) untrusted(controlPlane bool) []string {
+	pairs, configs := leaves(), kubeconfigs()
+	if !controlPlane {
+		pairs, configs = nil, nil
+	}
 	var paths []string
-	for _, l := range leaves() {
+	for _, l := range pairs {
 		if _, err := t.pair(l.keyPair).Verify(t[l.ca.cert()]); err != nil {
 			paths = append(paths, l.cert(), l.key())
 		}
 	}
 	ca := t[clusterCA.cert()]
-	for _, path := range append(kubeconfigs(), kubeletConf) {
+	for _, path := range append(configs, kubeletConf) {
 		k, err := pki.ParseKubeconfig(t[path])
 		if err == nil && path != kubeletConf {
 			_, err = k.Pair().Verify(ca)

@@ -14,8 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/token"
 )
 
 // kubeadm's Go types cannot be imported. These hold the fields that kubetend
@@ -181,6 +183,7 @@ func kubeletArgs(site distro.Site) args {
 	return args{}.or(site.Config.Components.Kubelet.Args).or(map[string]string{
 		"hostname-override": site.Config.Name,
 		"node-ip":           commaList(site.Addresses),
+		"node-labels":       cluster.InstanceLabel + "=" + site.Cluster.Instance,
 	})
 }
 
@@ -195,13 +198,16 @@ func clusterDocument(site distro.Site) clusterConfiguration {
 	c.Networking.DNSDomain = cfg.Network.DNSDomain
 
 	sans := slices.Concat(c.APIServer.CertSANs, cfg.API.ExtraSANs, []string{proxyHost, "localhost"})
+	if site.Cluster.ID != "" {
+		sans = append(sans, token.ServerName(site.Cluster.ID))
+	}
 	slices.Sort(sans)
 	c.APIServer.CertSANs = slices.Compact(sans)
 
-	// Open watches would otherwise hold up each restart of the API server until it is killed.
-	ours := map[string]string{"shutdown-watch-termination-grace-period": "2s"}
-	if encrypts(site) {
-		ours["encryption-provider-config"] = encryptionFile
+	ours := map[string]string{
+		"encryption-provider-config": encryptionFile,
+		// Open watches would otherwise hold up each restart of the API server until it is killed.
+		"shutdown-watch-termination-grace-period": "2s",
 	}
 	c.APIServer.ExtraArgs = c.APIServer.ExtraArgs.or(cfg.Components.APIServer.Args).or(ours)
 	c.ControllerManager.ExtraArgs = c.ControllerManager.ExtraArgs.or(cfg.Components.ControllerManager.Args)

@@ -11,12 +11,15 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/logfile"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -24,10 +27,11 @@ import (
 
 // The driver's problem codes.
 const (
-	CodeKubeadm          problem.Code = "kubeadm-failed"
-	CodeAuthority        problem.Code = "ca-damaged"
-	CodeDatastoreMissing problem.Code = "datastore-missing"
-	CodeEncryptionKey    problem.Code = "encryption-key-damaged"
+	CodeKubeadm           problem.Code = "kubeadm-failed"
+	CodeAuthority         problem.Code = "ca-damaged"
+	CodeDatastoreMissing  problem.Code = "datastore-missing"
+	CodeEncryptionKey     problem.Code = "encryption-key-damaged"
+	CodeWorkerCredentials problem.Code = "credentials-lost"
 )
 
 // Driver implements [distro.Driver].
@@ -35,18 +39,28 @@ type Driver struct{}
 
 // Traces implements [distro.Driver]. An admin.conf or a CA alone is only a
 // leftover: nothing runs from it.
-func (Driver) Traces(cfg config.Config) []string {
-	candidates := []string{etcdMemberDir(cfg), kubeletConf}
-	for _, pod := range staticPods() {
-		candidates = append(candidates, pod.manifest())
-	}
-	var found []string
-	for _, candidate := range candidates {
-		if exists(candidate) {
-			found = append(found, candidate)
+func (Driver) Traces(cfg config.Config) distro.Traces {
+	var t distro.Traces
+	t.Node = slices.DeleteFunc([]string{etcdMemberDir(cfg), kubeletConf}, func(path string) bool { return !exists(path) })
+	// The pattern is sound, and a folder that cannot be read has nothing to run.
+	manifests, _ := filepath.Glob(manifestDir + "/[^.]*")
+	for _, path := range manifests {
+		if slices.ContainsFunc(staticPods(), func(p staticPod) bool { return p.manifest() == path }) {
+			t.ControlPlane = append(t.ControlPlane, path)
+		} else {
+			t.Own = append(t.Own, path)
 		}
 	}
-	return found
+	return t
+}
+
+// ControlPlanePods implements [distro.Driver].
+func (Driver) ControlPlanePods(site distro.Site) []string {
+	var names []string
+	for _, pod := range staticPods() {
+		names = append(names, pod.name+"-"+site.Config.Name)
+	}
+	return names
 }
 
 // Tools implements [distro.Driver].
@@ -59,7 +73,11 @@ func (Driver) Images(ctx context.Context, site distro.Site) (distro.Images, erro
 	var images distro.Images
 	if site.Programs.Kubeadm == "" {
 		repository := userCluster(site.Config).ImageRepository
-		for _, name := range []string{apiServer, controllerManager, scheduler} {
+		names := []string{apiServer, controllerManager, scheduler}
+		if !site.Config.Role.Votes() {
+			names = []string{kube.KubeProxy}
+		}
+		for _, name := range names {
 			images.Required = append(images.Required, path.Join(repository, name)+":"+site.Config.Version)
 		}
 		return images, nil
@@ -70,8 +88,11 @@ func (Driver) Images(ctx context.Context, site distro.Site) (distro.Images, erro
 	}
 	out, err := kubeadm(ctx, site, docs.cluster, "config", "images", "list")
 	for image := range strings.FieldsSeq(out) {
-		images.Required = append(images.Required, image)
-		if strings.HasPrefix(path.Base(image), "pause:") {
+		name, _, _ := strings.Cut(path.Base(image), ":")
+		if site.Config.Role.Votes() || !slices.ContainsFunc(staticPods(), func(p staticPod) bool { return p.name == name }) {
+			images.Required = append(images.Required, image)
+		}
+		if name == "pause" {
 			images.Sandbox = image
 		}
 	}

@@ -36,23 +36,17 @@ type secretKey struct {
 	Secret []byte `json:"secret"`
 }
 
-// encrypts reports whether the API server gets the encryption file. Once there
-// is a key it always does, so that neither turning encryption off nor undoing
-// the change that turned it on leaves a Secret unreadable.
-func encrypts(site distro.Site) bool {
-	return site.Config.Secrets.EncryptAtRest || site.Founded && exists(encryptionFile)
-}
-
-func (t tree) addEncryption(site distro.Site, live tree) (err error) {
-	if !encrypts(site) {
-		return nil
-	}
-	box := &secretbox{Keys: []secretKey{{Name: "key1", Secret: make([]byte, 32)}}}
-	rand.Read(box.Keys[0].Secret)
-	if site.Founded && (exists(encryptionFile) || apiServerUsesKey()) {
-		if box, err = live.encryptionKeys(); err != nil {
+// addEncryption gives the API server the key even while encryption is off. So
+// every server can read whatever another has written, and the setting can change
+// on one at a time, in either direction.
+func (t tree) addEncryption(site distro.Site, live tree, inUse bool) error {
+	box, err := live.encryptionKeys()
+	if err != nil {
+		if inUse {
 			return err
 		}
+		box = &secretbox{Keys: []secretKey{{Name: "key1", Secret: make([]byte, 32)}}}
+		rand.Read(box.Keys[0].Secret)
 	}
 	providers := []provider{{Secretbox: box}, {Identity: &struct{}{}}}
 	if !site.Config.Secrets.EncryptAtRest {
@@ -63,11 +57,6 @@ func (t tree) addEncryption(site distro.Site, live tree) (err error) {
 		Resources: []encryptedResource{{Resources: []string{"secrets"}, Providers: providers}},
 	}, "", "  ")
 	return err
-}
-
-func apiServerUsesKey() bool {
-	pod, err := parseManifest(readTree(manifestOf(apiServer))[manifestOf(apiServer)])
-	return err == nil && pod.flag("encryption-provider-config") == encryptionFile
 }
 
 func (t tree) encryptionKeys() (*secretbox, error) {

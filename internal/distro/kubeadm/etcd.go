@@ -1,49 +1,30 @@
 package kubeadm
 
 import (
-	"context"
-	"fmt"
-	"slices"
-	"strings"
-	"time"
+	"cmp"
+	"net"
+	"net/url"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
-	"google.golang.org/grpc"
+	"github.com/kubetend/kubetend/internal/distro"
+	datastore "github.com/kubetend/kubetend/internal/etcd"
 )
 
-// updateEtcdPeer makes etcd's membership name the peer address that the
-// manifest does. etcd reads that flag only when it founds a cluster.
-func updateEtcdPeer(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
-	defer cancel()
-	files := readTree(manifestOf(etcd), etcdClientPair.cert(), etcdClientPair.key(), etcdCA.cert())
-	m, err := parseManifest(files[manifestOf(etcd)])
-	if err != nil {
-		return fmt.Errorf("read %s: %w", manifestOf(etcd), err)
+// Datastore implements [distro.Driver]. The defaults are kubeadm's.
+func (Driver) Datastore(site distro.Site) datastore.Access {
+	local := clusterDocument(site).Etcd.Local
+	own, loopback := site.Addresses[0].String(), "127.0.0.1"
+	if site.Addresses[0].Is6() {
+		loopback = "::1"
 	}
-	tlsConfig, err := files.pair(etcdClientPair).ClientTLS(files[etcdCA.cert()])
-	if err != nil {
-		return fmt.Errorf("read %s: %w", etcdClientPair.cert(), err)
+	flag := func(name, scheme, host, port string) string {
+		u := firstURL(cmp.Or(local.ExtraArgs.get(name), scheme+"://"+net.JoinHostPort(host, port)))
+		return (&url.URL{Scheme: u.Scheme, Host: net.JoinHostPort(reachable(u.Hostname()), u.Port())}).String()
 	}
-	client, err := clientv3.New(clientv3.Config{
-		Context: ctx, Endpoints: []string{etcdURL(m)}, TLS: tlsConfig,
-		Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
-	})
-	if err != nil {
-		return err
+	return datastore.Access{
+		CA: etcdCA.cert(), Cert: etcdClientPair.cert(), Key: etcdClientPair.key(), DataDir: local.DataDir,
+		Local:      flag("listen-client-urls", "https", loopback, "2379"),
+		URL:        flag("advertise-client-urls", "https", own, "2379"),
+		PeerURL:    flag("initial-advertise-peer-urls", "https", own, "2380"),
+		MetricsURL: flag("listen-metrics-urls", "http", loopback, "2381"),
 	}
-	defer client.Close()
-
-	list, err := client.MemberList(ctx)
-	if err != nil {
-		return fmt.Errorf("list etcd's members: %w", err)
-	}
-	want := strings.Split(m.flag("initial-advertise-peer-urls"), ",")
-	for _, member := range list.Members {
-		if member.ID == list.Header.MemberId && !slices.Equal(member.PeerURLs, want) {
-			_, err = client.MemberUpdate(ctx, member.ID, want)
-		}
-	}
-	return err
 }

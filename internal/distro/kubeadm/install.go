@@ -2,6 +2,7 @@ package kubeadm
 
 import (
 	"cmp"
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -9,29 +10,23 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/apiproxy"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/problem"
 )
 
-// rendering implements [distro.Files].
-type rendering struct {
-	files tree
-	site  distro.Site
-}
-
 // Install implements [distro.Files]. The order matters if it is cut: roots of
 // trust come before what they sign, and manifests after all that they name.
-func (r rendering) Install() error {
-	if err := apiproxy.WriteBackends(backendsFile, apiproxy.Backends{Local: localAPI(r.site)}); err != nil {
+func (t tree) Install(site distro.Site) error {
+	t = maps.Clone(t)
+	if err := errors.Join(t.finishManifests(site), dropOutdatedAccounts(site.Config)); err != nil {
 		return err
 	}
-	paths := slices.SortedFunc(maps.Keys(r.files), func(a, b string) int {
+	paths := slices.SortedFunc(maps.Keys(t), func(a, b string) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a, b))
 	})
 	for _, path := range paths {
-		if err := install(path, r.files[path]); err != nil {
+		if err := install(path, t[path]); err != nil {
 			return err
 		}
 	}
@@ -69,23 +64,21 @@ func install(path string, data []byte) error {
 func (Driver) Damaged(site distro.Site, member bool) ([]string, error) {
 	// Given an empty folder, etcd would found a new cluster under the old name.
 	data := etcdMemberDir(site.Config)
-	if member && !exists(data) {
+	if member && site.Config.Role.Votes() && !exists(data) {
 		return nil, &problem.Problem{
 			Code: CodeDatastoreMissing, Severity: problem.Error,
 			Message: "etcd's data is gone from " + data,
 			Remedy:  "mount or restore it (host.waitFor.mounts waits for a late disk), or start afresh with 'kubetend reset'",
 		}
 	}
-	damaged := readLive().untrusted()
-	for _, pod := range staticPods() {
+	damaged := readLive().untrusted(site.Config.Role.Votes())
+	for _, pod := range podsOf(site) {
 		if _, err := parseManifest(readTree(pod.manifest())[pod.manifest()]); err != nil {
 			damaged = append(damaged, pod.manifest())
 		}
 	}
-	for _, path := range []string{kubeletConfig, backendsFile} {
-		if info, err := os.Stat(path); err != nil || info.Size() == 0 {
-			damaged = append(damaged, path)
-		}
+	if info, err := os.Stat(kubeletConfig); err != nil || info.Size() == 0 {
+		damaged = append(damaged, kubeletConfig)
 	}
 	// kubelet makes its serving pair without syncing it, and does not start on empty files.
 	const serving keyPair = kubeletPKI + "/kubelet"

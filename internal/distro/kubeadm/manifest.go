@@ -44,6 +44,19 @@ func staticPods() []staticPod {
 	}
 }
 
+// podsOf lists the components that a node runs now. A learner serves no API
+// server, which would only crash and make kubelet back off.
+func podsOf(site distro.Site) []staticPod {
+	switch {
+	case !site.Config.Role.Votes():
+		return nil
+	case site.Cluster.Learner:
+		return staticPods()[:1]
+	default:
+		return staticPods()
+	}
+}
+
 func (p staticPod) manifest() string { return manifestOf(p.name) }
 func manifestOf(name string) string  { return manifestDir + "/" + name + ".yaml" }
 
@@ -71,13 +84,27 @@ func (m *manifest) flag(name string) string {
 	return ""
 }
 
-func (t tree) finishManifests() error {
-	for _, pod := range staticPods() {
+func (m *manifest) setFlag(name, value string) {
+	command := &m.Spec.Containers[0].Command
+	*command = slices.DeleteFunc(*command, func(word string) bool { return strings.HasPrefix(word, "--"+name+"=") })
+	*command = append(*command, "--"+name+"="+value)
+}
+
+func (t tree) finishManifests(site distro.Site) error {
+	pods := podsOf(site)
+	for _, later := range staticPods()[len(pods):] {
+		delete(t, later.manifest())
+	}
+	for _, pod := range pods {
 		m, err := parseManifest(t[pod.manifest()])
 		if err != nil {
 			return fmt.Errorf("read kubeadm's %s: %w", pod.manifest(), err)
 		}
 		m.fitProbes()
+		if pod.name == etcd && (site.Cluster.Learner || site.Cluster.Peers != nil) {
+			m.setFlag("initial-cluster-state", "existing")
+			m.setFlag("initial-cluster", strings.Join(site.Cluster.Peers, ","))
+		}
 		sum := sha256.New()
 		for _, path := range append(pod.reads, pod.manifest()) {
 			sum.Write(t[path])

@@ -33,8 +33,7 @@ const (
 	// The API server mounts pkiDir already, and tools that save a cluster save it.
 	encryptionFile = pkiDir + "/secrets-encryption.json"
 
-	backendsFile  = layout.StateDir + "/api-backends.json"
-	publishedFile = layout.StateDir + "/published.json"
+	backendsFile = layout.StateDir + "/api-backends.json"
 )
 
 // keyPair is the path of a certificate and its key, without the extension.

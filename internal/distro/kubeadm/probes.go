@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/pki"
@@ -24,6 +25,9 @@ const (
 // Probes implements [distro.Driver].
 func (Driver) Probes(site distro.Site, running distro.Running) (serving, rest []health.Probe) {
 	p := prober{site: site, running: running}
+	if !site.Config.Role.Votes() {
+		return []health.Probe{{Name: kubelet, Check: p.kubelet()}, {Name: distro.API, Check: p.endpoint}}, nil
+	}
 	serving = []health.Probe{
 		{Name: kubelet, Check: p.kubelet()},
 		p.staticPod(etcd, p.etcd()),
@@ -42,7 +46,7 @@ type prober struct {
 	running distro.Running
 }
 
-// askAPI uses the administrator's credentials, so that it works with anonymous
+// askAPI uses the node's credentials, so that it works with anonymous
 // requests off and proves the server to belong to the current CA.
 func (p prober) askAPI(ctx context.Context, address string) error {
 	api, err := p.running.Kube.Get(Driver{}.Access(p.site))
@@ -58,14 +62,15 @@ func (p prober) endpoint(ctx context.Context) error {
 		return err
 	}
 	address := endpoint(p.site.Config)
-	if _, _, err := net.SplitHostPort(address); err != nil {
-		address = net.JoinHostPort(address, strconv.Itoa(p.site.Config.API.Port))
+	err := p.askAPI(ctx, address)
+	switch {
+	case err == nil:
+		return nil
+	case !p.site.Config.Role.Votes():
+		return cluster.Unreachable(err)
 	}
-	if err := p.askAPI(ctx, address); err != nil {
-		return health.Failing("the API does not answer at "+address, err.Error(),
-			"if you set api.endpoint, make it lead to this node; otherwise see 'kubetend logs "+apiProxy+"'")
-	}
-	return nil
+	return health.Failing("the API does not answer at "+address, err.Error(),
+		"if you set api.endpoint, make it lead to a control plane; otherwise see 'kubetend logs "+apiProxy+"'")
 }
 
 func (p prober) kubelet() func(context.Context) error {
@@ -76,9 +81,10 @@ func (p prober) kubelet() func(context.Context) error {
 		if err := distro.ChildUp(p.running.Child(kubelet)); err != nil {
 			return err
 		}
+		// With its health port off, only a control plane has the right to ask it.
 		if l.HealthzPort != 0 {
 			err = health.Get(ctx, plain, url)
-		} else {
+		} else if p.site.Config.Role.Votes() {
 			err = secure.get(ctx, "https://"+net.JoinHostPort(p.site.Addresses[0].String(), strconv.Itoa(l.Port))+"/healthz")
 		}
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/apiproxy"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
@@ -45,7 +46,22 @@ func localAPI(site distro.Site) string {
 
 // Access implements [distro.Driver].
 func (Driver) Access(site distro.Site) kube.Access {
+	if !site.Config.Role.Votes() {
+		return kube.Access{Kubeconfig: kubeletConf, Pair: kubeletClientCert, CA: clusterCA.cert(), Server: "https://" + endpoint(site.Config)}
+	}
 	return kube.Access{Kubeconfig: adminConf, CA: clusterCA.cert(), Server: "https://" + localAPI(site)}
+}
+
+// Reach implements [distro.Driver].
+func (Driver) Reach(site distro.Site) error {
+	var backends apiproxy.Backends
+	if site.Config.Role.Votes() {
+		backends.Local = localAPI(site)
+	}
+	for _, server := range site.Cluster.Servers.Except(site.Config.Name) {
+		backends.Peers = append(backends.Peers, server.API)
+	}
+	return apiproxy.WriteBackends(backendsFile, backends)
 }
 
 // Main implements [distro.Driver].
@@ -143,7 +159,7 @@ func (Driver) Ports(ctx context.Context, site distro.Site, running distro.Runnin
 	}
 	// Pods outlive their runtime, so while it is down the ports may be held by
 	// our own. A component whose port is really taken says so when it starts.
-	if site.Founded && (running.Child(kubelet).Running || podsMayRun(ctx, running.Runtime)) {
+	if !site.Config.Role.Votes() || site.Founded && (running.Child(kubelet).Running || podsMayRun(ctx, running.Runtime)) {
 		return ports
 	}
 	c := clusterDocument(site)

@@ -3,18 +3,21 @@ package kubeadm
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/kube"
 )
+
+// ledgerName is the ConfigMap that has a digest of each publication's input. It
+// is in the cluster, so that one control plane does not repeat another's work.
+const ledgerName = "kubetend-published"
 
 // publication is something that the cluster stores, and what it is made from.
 // It is written again only when that changes, so that what operators have done
@@ -31,67 +34,87 @@ func (Driver) Publish(ctx context.Context, site distro.Site, api *kube.Connectio
 	if err != nil {
 		return err
 	}
-	p := publisher{site, api, docs}
-
-	published := map[string]string{}
-	// Without the file, or with a damaged one, everything is written again.
-	_ = json.Unmarshal(readTree(publishedFile)[publishedFile], &published)
-	record := func(name, digest string) error {
-		published[name] = digest
-		data, err := json.Marshal(published)
-		if err != nil {
-			return err
-		}
-		return durable.WriteFile(publishedFile, data, 0o600)
+	ledger, err := api.CoreV1().ConfigMaps(systemNamespace).Get(ctx, ledgerName, metav1.GetOptions{})
+	// In a new cluster, admin.conf gets its rights from the first publication.
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return fmt.Errorf("read what has been published: %w", err)
 	}
+	p := publisher{site, api, docs, ledger.Data}
 	for _, item := range p.publications() {
-		digest := fmt.Sprintf("%.8x", sha256.Sum256([]byte(item.input)))
-		if published[item.name] == digest {
-			continue
-		}
-		// If this is cut or undone, the cluster matches neither config.
-		if err := record(item.name, ""); err != nil {
-			return err
-		}
-		if err := item.write(ctx); err != nil {
+		if err := p.publish(ctx, item); err != nil {
 			return fmt.Errorf("publish %s: %w", item.name, err)
-		}
-		if err := record(item.name, digest); err != nil {
-			return err
 		}
 	}
 	return nil
 }
 
 type publisher struct {
-	site distro.Site
-	api  *kube.Connection
-	docs documents
+	site      distro.Site
+	api       *kube.Connection
+	docs      documents
+	published map[string]string
 }
 
+func (p publisher) publish(ctx context.Context, item publication) error {
+	digest := fmt.Sprintf("%.8x", sha256.Sum256([]byte(item.input)))
+	switch p.published[item.name] {
+	case digest:
+		return nil
+	case "":
+	default:
+		// If this is cut or undone, the cluster matches neither config.
+		if err := p.note(ctx, item.name, "unfinished"); err != nil {
+			return err
+		}
+	}
+	if err := item.write(ctx); err != nil {
+		return err
+	}
+	return p.note(ctx, item.name, digest)
+}
+
+func (p publisher) note(ctx context.Context, name, digest string) error {
+	configMaps := p.api.CoreV1().ConfigMaps(systemNamespace)
+	_, err := configMaps.Patch(ctx, ledgerName, types.MergePatchType, fmt.Appendf(nil, `{"data":{%q:%q}}`, name, digest), metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		ledger := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: ledgerName}, Data: map[string]string{name: digest}}
+		_, err = configMaps.Create(ctx, ledger, metav1.CreateOptions{})
+	}
+	return err
+}
+
+// publications take only cluster-wide settings as their input: with a host's own
+// facts in it, control planes would overwrite each other at every start.
 func (p publisher) publications() []publication {
-	cfg, c := p.site.Config, clusterDocument(p.site)
-	images := c.ImageRepository + " " + cfg.Version
-	list := []publication{
-		// The first of kubeadm's phases also gives admin.conf its rights.
-		{"config", string(p.docs.cluster) + string(p.docs.kubelet), p.phase("upload-config all")},
+	cfg, c, apps := p.site.Config, clusterDocument(p.site), p.api.AppsV1()
+	input := func(parts ...string) string { return strings.Join(append(parts, c.ImageRepository, cfg.Version), " ") }
+	return []publication{
+		{"config", input(string(p.docs.cluster), string(cfg.Documents.Kubelet)), p.phase("upload-config all")},
 		{"cluster-info", c.ControlPlaneEndpoint, p.phase("bootstrap-token")},
-		{"etcd-peer", p.site.Addresses[0].String() + " " + c.Etcd.Local.ExtraArgs.get("initial-advertise-peer-urls"), updateEtcdPeer},
+		p.unless(c.Proxy.Disabled, apps.DaemonSets(systemNamespace).Delete,
+			publication{kube.KubeProxy, input(c.ControlPlaneEndpoint, string(cfg.Documents.KubeProxy)), p.kubeProxy}),
+		p.unless(c.DNS.Disabled, apps.Deployments(systemNamespace).Delete,
+			publication{kube.CoreDNS, input(c.DNS.ImageRepository, c.DNS.ImageTag), p.phase("addon coredns")}),
+		// Each API server stores Secrets in its own way until it has changed, so each follows up.
+		{"secrets." + cfg.Name, fmt.Sprint(cfg.Secrets.EncryptAtRest), func(ctx context.Context) error { return kube.RewriteSecrets(ctx, p.api) }},
 	}
-	if !c.Proxy.Disabled {
-		input := strings.Join([]string{images, c.ControlPlaneEndpoint, string(p.docs.kubeProxy)}, " ")
-		list = append(list, publication{"kube-proxy", input, p.kubeProxy})
+}
+
+// unless turns the publication of a disabled workload into its removal. One of
+// that name which kubetend did not publish is the operator's.
+func (p publisher) unless(disabled bool, remove func(context.Context, string, metav1.DeleteOptions) error, item publication) publication {
+	if !disabled {
+		return item
 	}
-	if !c.DNS.Disabled {
-		input := strings.Join([]string{images, c.DNS.ImageRepository, c.DNS.ImageTag}, " ")
-		list = append(list, publication{"coredns", input, p.phase("addon coredns")})
-	}
-	if encrypts(p.site) {
-		list = append(list, publication{"secrets", fmt.Sprint(cfg.Secrets.EncryptAtRest), func(ctx context.Context) error {
-			return kube.RewriteSecrets(ctx, p.api)
-		}})
-	}
-	return list
+	return publication{item.name, "disabled", func(ctx context.Context) error {
+		if p.published[item.name] == "" {
+			return nil
+		}
+		if err := remove(ctx, item.name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+			return err
+		}
+		return nil
+	}}
 }
 
 func (p publisher) phase(name string) func(context.Context) error {

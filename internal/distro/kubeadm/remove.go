@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"slices"
 
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/durable"
@@ -11,17 +12,33 @@ import (
 	"github.com/kubetend/kubetend/internal/podnet"
 )
 
-// SetAside implements [distro.Driver]. Each file keeps its path below dir.
-func (Driver) SetAside(site distro.Site, dir string) error {
+// identity lists the files that make a host a node of one cluster.
+func identity(site distro.Site) []string {
 	var paths []string
 	for _, pod := range staticPods() {
 		paths = append(paths, pod.manifest())
 	}
-	paths = append(paths, etcdMemberDir(site.Config), pkiDir, kubeletConf, kubeletConfig, kubeletPKI, publishedFile,
-		// kubelet refuses to start on these if its policies have changed.
-		kubeletDir+"/cpu_manager_state", kubeletDir+"/memory_manager_state")
-	for _, path := range append(paths, kubeconfigs()...) {
+	return slices.Concat(paths, credentialFiles(), kubeconfigs(),
+		[]string{etcdMemberDir(site.Config), kubeletConf, kubeletConfig, kubeletPKI, cpuManagerState, memoryManagerState})
+}
+
+// SetAside implements [distro.Driver]. Each file keeps its path below dir.
+func (Driver) SetAside(site distro.Site, dir string) error {
+	for _, path := range identity(site) {
 		if err := host.MoveAside(path, filepath.Join(dir, path)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// PutBack implements [distro.Driver].
+func (Driver) PutBack(site distro.Site, dir string) error {
+	for _, path := range identity(site) {
+		if exists(path) {
+			continue
+		}
+		if err := host.MoveAside(filepath.Join(dir, path), path); err != nil {
 			return err
 		}
 	}
@@ -46,7 +63,7 @@ func (Driver) Remove(ctx context.Context, site distro.Site) error {
 	}
 	const volumePlugins = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 	for _, dir := range []string{
-		manifestDir, kubernetesDir, kubeletDir, filepath.Dir(etcdMemberDir(site.Config)),
+		filepath.Dir(etcdCA.cert()), pkiDir, manifestDir, kubernetesDir, kubeletDir, filepath.Dir(etcdMemberDir(site.Config)),
 		volumePlugins, filepath.Dir(volumePlugins), "/usr/libexec/kubernetes/kubelet-plugins", "/usr/libexec/kubernetes",
 	} {
 		errs = append(errs, durable.RemoveIfEmpty(dir))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,15 +28,25 @@ func (Driver) Render(ctx context.Context, site distro.Site) (distro.Files, error
 	if site.Founded {
 		live = readLive()
 	}
-	roots, err := live.rootsOfTrust(site.Founded && exists(etcdMemberDir(site.Config)))
-	if err != nil {
-		return nil, err
-	}
+	maps.Copy(live, site.Keys)
 	// Unlike the phases, this rejects fields that this version does not know.
 	if _, err := kubeadm(ctx, site, docs.all(), "config", "validate"); err != nil {
 		return nil, err
 	}
-	files, err := runPhases(ctx, site, docs, roots, scratchDir)
+	render := renderControlPlane
+	if !site.Config.Role.Votes() {
+		render = renderWorker
+	}
+	return render(ctx, site, docs, live)
+}
+
+func renderControlPlane(ctx context.Context, site distro.Site, docs documents, live tree) (tree, error) {
+	inUse := site.Founded && exists(etcdMemberDir(site.Config)) || site.Cluster.Learner
+	roots, err := live.rootsOfTrust(inUse)
+	if err != nil {
+		return nil, err
+	}
+	files, err := runPhases(ctx, site, docs, roots, "certs all", "kubeconfig all", "etcd local", "control-plane all", "kubelet-start")
 	if err != nil {
 		return nil, err
 	}
@@ -47,19 +58,13 @@ func (Driver) Render(ctx context.Context, site distro.Site) (distro.Files, error
 			Remedy:   "check the host's clock, and the dates of " + clusterCA.cert(),
 		}
 	}
-	if err := errors.Join(files.keepCredentials(live), files.addEncryption(site, live)); err != nil {
-		return nil, err
-	}
-	if err := files.finishManifests(); err != nil {
-		return nil, err
-	}
-	return rendering{files, site}, nil
+	return files, errors.Join(files.keepCredentials(live), files.addEncryption(site, live, inUse))
 }
 
 // runPhases lets kubeadm write all files anew, under the given roots of trust.
-// It changes root into dir, so that the files name their real places.
-func runPhases(ctx context.Context, site distro.Site, docs documents, roots tree, dir string) (files tree, err error) {
-	const configFile = "/kubeadm.yaml"
+// It changes root into the scratch folder, so that the files name their real places.
+func runPhases(ctx context.Context, site distro.Site, docs documents, roots tree, phases ...string) (files tree, err error) {
+	const dir, configFile = scratchDir, "/kubeadm.yaml"
 	if err := os.RemoveAll(dir); err != nil {
 		return nil, err
 	}
@@ -79,7 +84,7 @@ func runPhases(ctx context.Context, site distro.Site, docs documents, roots tree
 			}
 		}
 	}
-	for _, phase := range []string{"certs all", "kubeconfig all", "etcd local", "control-plane all", "kubelet-start"} {
+	for _, phase := range phases {
 		args := append(strings.Fields("init phase "+phase), "--rootfs="+dir, "--config="+configFile)
 		if _, err := runKubeadm(ctx, site, nil, args...); err != nil {
 			return nil, err

@@ -72,7 +72,7 @@ func (b Builder) bundle(ctx context.Context, version string) error {
 		}
 		_, err := run(ctx, filepath.Join(b.Checkout, "bin/kubetend"), "bundle", "create",
 			"--version", version, "--arch", runtime.GOARCH, "--from", from, "--image", busyboxImage,
-			"--without-runtime", "--file", filepath.Join(dir, filepath.Base(file)))
+			"--without-runtime", filepath.Join(dir, filepath.Base(file)))
 		if err != nil {
 			return err
 		}

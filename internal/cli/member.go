@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/terminal"
+)
+
+// readingNode opens the node beside any daemon, for work that changes nothing on this host.
+func readingNode(work func(*node.Node) error) error {
+	if err := requireRoot(); err != nil {
+		return err
+	}
+	n, err := node.Open(node.Observer{})
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	return work(n)
+}
+
+func (a *app) memberCommand() *cobra.Command {
+	return group("member", "See and change who is in the cluster", a.memberListCommand(), a.memberRemoveCommand())
+}
+
+func (a *app) memberListCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "list",
+		Short: "List the cluster's nodes and voters",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return readingNode(func(n *node.Node) error {
+				roster, err := n.Members(cmd.Context())
+				if err != nil {
+					return err
+				}
+				return a.print(roster, func(w io.Writer) {
+					fmt.Fprintln(w, "NAME\tROLE\tADDRESS\tVERSION\tNODE\tDATASTORE")
+					for _, m := range roster.Members {
+						fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", m.Name, m.Role, cmp.Or(m.Address, "-"), cmp.Or(m.Version, "-"), nodeText(m), cmp.Or(datastoreText(m), "-"))
+					}
+					fmt.Fprintf(w, "\n%s\n", safetyText(roster))
+				})
+			})
+		},
+	}
+}
+
+func nodeText(m cluster.Member) string {
+	if m.Ready {
+		return "ready"
+	}
+	return "not ready"
+}
+
+func datastoreText(m cluster.Member) string {
+	if m.Datastore != "" && !m.DatastoreUp {
+		return m.Datastore + " (down)"
+	}
+	return m.Datastore
+}
+
+func safetyText(r cluster.Roster) string {
+	return fmt.Sprintf("%d of %d voters up; %d can fail", r.VotersUp, r.Voters, r.Tolerates)
+}
+
+func (a *app) memberRemoveCommand() *cobra.Command {
+	f := &follower{app: a, steps: terminal.NewSteps(a.stderr)}
+	cmd := &cobra.Command{
+		Use:   "remove NAME",
+		Short: "Take a dead node out of the cluster",
+		Args:  cobra.ExactArgs(1),
+	}
+	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "give up after this long; it is safe to run again (default: no limit)")
+	confirm := a.yesFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := confirm(cmd.Context(), fmt.Sprintf("This removes %q and its pods from the cluster, and it can come back only by a new join.", args[0])); err != nil {
+			return err
+		}
+		return readingNode(func(n *node.Node) error {
+			var changed bool
+			err := f.bounded(cmd.Context(), func(ctx context.Context) (err error) {
+				changed, err = n.RemoveMember(ctx, args[0], f.steps.Waiting)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			return a.print(change{changed}, func(w io.Writer) {
+				if changed {
+					fmt.Fprintf(w, "%s has been removed.\n", args[0])
+				} else {
+					fmt.Fprintf(w, "Nothing changed. The cluster has no member named %s.\n", args[0])
+				}
+			})
+		})
+	}
+	return cmd
+}
+
+func (a *app) leaveCommand() *cobra.Command {
+	request := control.Request{Verb: lifecycle.Leave}
+	cmd := &cobra.Command{
+		Use:   "leave",
+		Short: "Take this node out of its cluster, and let it run its own",
+		Long: "Drain this node, take it out of its cluster, and bring back the cluster that it had\n" +
+			"before it joined. If it had none, it starts an empty one. 'reset' leaves it with none.",
+	}
+	cmd.Flags().BoolVar(&request.Fresh, "fresh", false, "start an empty cluster even if one was saved")
+	cmd.Flags().BoolVar(&request.Force, "force", false, "do not drain, and go even if the cluster cannot be told")
+	confirm := a.yesFlag(cmd)
+	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
+		next := "starts an empty cluster"
+		// Only root can read it, and only root gets any further.
+		if store, err := state.Open(layout.StateFile); err == nil && store.Get().Saved.Dir != "" && !request.Fresh {
+			next = fmt.Sprintf("goes back to its own cluster as that was %s ago", time.Since(store.Get().Saved.Time).Round(time.Second))
+		}
+		if err := confirm(ctx, "This ends every pod on this node, which leaves its cluster and "+next+"."); err != nil {
+			return err
+		}
+		result, err := f.follow(ctx, request)
+		if err != nil {
+			return err
+		}
+		return f.finish(result, "The node stands alone, and is "+string(result.State)+".")
+	})
+}
+
+func (a *app) recoverCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   string(lifecycle.Recover),
+		Short: "Let this control plane go on alone after the majority has been lost",
+		Long: "Make this control plane the cluster's only voter, with the data that it holds. Run it on\n" +
+			"one survivor only, and only once the others are off: a node that is cut off cannot be stopped.",
+	}
+	confirm := a.yesFlag(cmd)
+	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
+		if err := confirm(ctx, "This puts the other control planes out of the cluster, and loses any write that this one has not seen."); err != nil {
+			return err
+		}
+		result, err := f.follow(ctx, control.Request{Verb: lifecycle.Recover})
+		if err != nil {
+			return err
+		}
+		return f.finish(result, fmt.Sprintf("The cluster goes on from revision %d, in epoch %d. Join two more control planes to make it HA again.", result.Revision, result.Epoch))
+	})
+}

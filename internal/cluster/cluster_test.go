@@ -1,0 +1,113 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// survey has one member for each letter: U is up, D is down, and L is a learner.
+func survey(members string) etcd.Survey {
+	var s etcd.Survey
+	for i, letter := range members {
+		s.Members = append(s.Members, etcd.Member{ID: uint64(i + 1), Name: fmt.Sprint("n", i+1), Up: letter == 'U', Learner: letter == 'L'})
+	}
+	s.Agreed = s.Quorum().Holds()
+	return s
+}
+
+func codeOf(err error) problem.Code {
+	if p, ok := errors.AsType[*problem.Problem](err); ok && p != nil {
+		return p.Code
+	}
+	return ""
+}
+
+func TestRemovingTheFirstMemberMustKeepAMajority(t *testing.T) {
+	for members, refusal := range map[string]string{
+		"UUU": "", "DUU": "", "UU": "", "LU": "", "UUUUD": "",
+		"U":     "only voter",
+		"UL":    "only voter",
+		"UUD":   "1 of 2 voters up, 2 needed (down: n3)",
+		"UUUDD": "2 of 4 voters up, 3 needed",
+	} {
+		s := survey(members)
+		if err := CheckRemoval(s.Quorum(), s.Members[0]); (err == nil) != (refusal == "") || err != nil && !strings.Contains(err.Error(), refusal) {
+			t.Errorf("%s: got %v, want %q", members, err, refusal)
+		}
+	}
+}
+
+func TestRosterSaysHowSafeTheClusterIs(t *testing.T) {
+	for members, want := range map[string]string{
+		"U": "0", "UL": "0", "UUU": "1", "UUUU": "1", "UUUUU": "2",
+		"UU": "0 two-voters", "UUD": "0 voter-down", "UUUUD": "1 voter-down", "UDD": "0 quorum-lost",
+	} {
+		r := NewRoster(View{}, new(survey(members)))
+		got := fmt.Sprint(r.Tolerates)
+		for _, p := range r.Problems() {
+			got += " " + string(p.Code)
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", members, got, want)
+		}
+	}
+}
+
+func TestOnlyProofOustsANode(t *testing.T) {
+	inEpoch := func(epoch int, s etcd.Survey) etcd.Survey { s.Epoch = epoch; return s }
+	m := Membership{Instance: "mine", Epoch: 1, Member: 4}
+	for name, c := range map[string]struct {
+		verdict *problem.Problem
+		want    problem.Code
+	}{
+		"silence":                     {m.JudgeByDatastore(etcd.Survey{}), ""},
+		"unlisted, without a quorum":  {m.JudgeByDatastore(inEpoch(1, survey("UDD"))), ""},
+		"unlisted in an older epoch":  {m.JudgeByDatastore(survey("UUU")), ""},
+		"listed":                      {m.JudgeByDatastore(inEpoch(1, survey("UUUD"))), ""},
+		"unlisted by a quorum":        {m.JudgeByDatastore(inEpoch(1, survey("UUD"))), CodeRemoved},
+		"a newer epoch":               {m.JudgeByDatastore(inEpoch(2, survey("U"))), CodeSuperseded},
+		"its Node has been deleted":   {m.JudgeByAPI(Record{}, Node{}), ""},
+		"struck from the record":      {m.JudgeByAPI(Record{Removed: []string{"mine"}}, Node{}), CodeRemoved},
+		"another host has taken over": {m.JudgeByAPI(Record{}, Node{Instance: "theirs"}), CodeRemoved},
+	} {
+		if got := codeOf(c.verdict); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestSkew(t *testing.T) {
+	for own, want := range map[string][2]bool{ // whether a worker and a control plane may join
+		"v1.34.0": {true, true}, "v1.34.9": {true, true}, "v1.31.0": {true, false}, "v1.30.9": {}, "v1.35.0": {},
+	} {
+		if got := [2]bool{CheckSkew(own, "v1.34.3", false) == nil, CheckSkew(own, "v1.34.3", true) == nil}; got != want {
+			t.Errorf("%s: got %v, want %v", own, got, want)
+		}
+	}
+}
+
+func TestTheRecordKeepsWhatANewerReleaseHasAdded(t *testing.T) {
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{ResourceVersion: "7"}, Data: map[string]string{"format": "1", "id": `"a"`, "novel": "[1]"}}
+	r, err := decodeRecord(stored)
+	if err := errors.Join(err, r.TakeTurn(Turn{Holder: "n1"}), r.encode(stored)); err != nil || stored.Data["novel"] != "[1]" {
+		t.Fatalf("stored %q, %v", stored.Data, err)
+	}
+	if r, _ = decodeRecord(stored); codeOf(r.TakeTurn(Turn{Holder: "n2"})) != CodeTurnHeld {
+		t.Error("a second node got the turn")
+	}
+	if r.Strike("n1", "life"); r.TakeTurn(Turn{Holder: "n2"}) != nil {
+		t.Error("a removed node keeps the turn")
+	}
+	stored.Data["format"] = "2"
+	if _, err := decodeRecord(stored); codeOf(err) != CodeRecord {
+		t.Errorf("a newer format: %v", err)
+	}
+}

@@ -1,0 +1,144 @@
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/token"
+)
+
+const (
+	contactTimeout = 5 * time.Second
+	newTokenRemedy = "make a new one on a control plane with 'kubetend token create'"
+)
+
+// CheckExpiry refuses a token whose time has passed.
+func CheckExpiry(t token.Token) error {
+	if now := time.Now(); now.After(t.Expires) {
+		return failure(CodeTokenExpired, fmt.Sprintf("the %s expired at %s", t, t.Expires.Format(time.RFC3339)),
+			"This host's clock reads "+now.UTC().Format(time.RFC3339)+".", newTokenRemedy)
+	}
+	return nil
+}
+
+// Contact reaches the token's cluster with the token's rights. The secret goes
+// only to a server that has proved both its CA and its identity.
+func Contact(ctx context.Context, t token.Token) (*kube.Connection, Record, error) {
+	if err := CheckExpiry(t); err != nil {
+		return nil, Record{}, err
+	}
+	proven, refusal := Recognise(ctx, t, t.Endpoints)
+	var failures error
+	for _, endpoint := range proven {
+		api, record, err := read(ctx, t, endpoint)
+		switch {
+		case err == nil || Refusal(err):
+			return api, record, err
+		case apierrors.IsUnauthorized(err):
+			return nil, record, failure(CodeTokenRejected, fmt.Sprintf("the cluster does not know the %s: it has been revoked, or has expired", t), "", newTokenRemedy)
+		}
+		failures = errors.Join(failures, err)
+	}
+	if failures != nil {
+		return nil, Record{}, Unreachable(failures)
+	}
+	return nil, Record{}, refusal
+}
+
+func read(ctx context.Context, t token.Token, endpoint string) (*kube.Connection, Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	config, err := pinned(t)
+	if err != nil {
+		return nil, Record{}, err
+	}
+	api, err := kube.Dial("https://"+endpoint, config, t.Bearer())
+	if err != nil {
+		return nil, Record{}, err
+	}
+	record, err := Read(ctx, api)
+	if err != nil {
+		api.Close()
+		return nil, record, err
+	}
+	return api, record, nil
+}
+
+func pinned(t token.Token) (*tls.Config, error) {
+	roots, err := cert.NewPoolFromBytes(t.CAPEM())
+	return &tls.Config{RootCAs: roots, ServerName: token.ServerName(t.Cluster), MinVersion: tls.VersionTLS12}, err
+}
+
+// Recognise returns those endpoints at which the token's cluster answers, or
+// else why there are none. It only shakes hands.
+func Recognise(ctx context.Context, t token.Token, endpoints []string) ([]string, error) {
+	config, err := pinned(t)
+	if err != nil {
+		return nil, err
+	}
+	errs := make([]error, len(endpoints))
+	var wg sync.WaitGroup
+	for i, endpoint := range endpoints {
+		wg.Go(func() { errs[i] = shakeHands(ctx, endpoint, config) })
+	}
+	wg.Wait()
+
+	var proven []string
+	for i, endpoint := range endpoints {
+		if errs[i] == nil {
+			proven = append(proven, endpoint)
+		}
+	}
+	if proven != nil {
+		return proven, nil
+	}
+	if i := slices.IndexFunc(errs, Refusal); i >= 0 {
+		return nil, errs[i]
+	}
+	return nil, Unreachable(errors.Join(errs...))
+}
+
+func shakeHands(ctx context.Context, endpoint string, config *tls.Config) error {
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", endpoint)
+	if err == nil {
+		conn.Close()
+		return nil
+	}
+	unverified, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	if !ok {
+		return err
+	}
+	// The name is checked first, so that error does not tell whether the CA is right.
+	const remedy = "use a token of the cluster that is there; this one's secret was not sent"
+	switch _, err := unverified.UnverifiedCertificates[0].Verify(x509.VerifyOptions{Roots: config.RootCAs}); {
+	case err == nil:
+		return failure(CodeWrongCluster, "the server at "+endpoint+" has the token's CA, but belongs to another cluster", "", remedy)
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return failure(CodeWrongCA, "the server at "+endpoint+" does not have the CA that the token pins", "", remedy)
+	default:
+		return fmt.Errorf("%s: %w", endpoint, err)
+	}
+}
+
+// Unreachable describes a cluster of which no server can be used.
+func Unreachable(cause error) *problem.Problem {
+	evidence := "The node knows of no server."
+	if cause != nil {
+		evidence = cause.Error()
+	}
+	return failure(CodeUnreachable, "no API server of the cluster answers", evidence,
+		"check that a control plane is up, and that this host can reach its port")
+}

@@ -1,0 +1,76 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// Why a node no longer belongs to its cluster.
+const (
+	CodeRemoved    problem.Code = "member-removed"
+	CodeSuperseded problem.Code = "epoch-superseded"
+)
+
+// Membership is what a node keeps on its own disk about its place in a cluster,
+// so that it can start with no other node at hand.
+type Membership struct {
+	ID       string `json:"id"`
+	Instance string `json:"instance"`
+
+	// These are for a node that votes.
+	Epoch  int    `json:"epoch,omitempty"`
+	Member uint64 `json:"member,string,omitempty"`
+	// Peers lists the datastore's members when this one joined, as name=URL.
+	Peers   []string `json:"peers,omitempty"`
+	Learner bool     `json:"learner,omitempty"`
+
+	// These are copies from the cluster.
+	Shared   config.Shared `json:"shared,omitempty"`
+	Servers  Servers       `json:"servers,omitempty"`
+	Revision uint64        `json:"revision,omitempty"`
+	// Others means that the cluster has more nodes than this one.
+	Others bool `json:"others,omitempty"`
+
+	// Ousted says why the node no longer belongs. Only a join or a leave ends that.
+	Ousted *problem.Problem `json:"ousted,omitempty"`
+}
+
+// Learn takes in a copy of the record, unless a newer one has been seen.
+func (m *Membership) Learn(r Record) {
+	if r.ID == m.ID && r.Revision >= m.Revision {
+		m.Shared, m.Servers, m.Revision = r.Shared, r.Servers, r.Revision
+	}
+}
+
+// JudgeByAPI says why the node no longer belongs, if the record and the Node of
+// its name show that.
+func (m Membership) JudgeByAPI(r Record, n Node) *problem.Problem {
+	switch {
+	case slices.Contains(r.Removed, m.Instance):
+		return ousted(CodeRemoved, "this node has been removed from its cluster")
+	case n.Instance != "" && n.Instance != m.Instance:
+		return ousted(CodeRemoved, "another host has taken this node's place in its cluster")
+	}
+	return nil
+}
+
+// JudgeByDatastore is JudgeByAPI for what the datastore's members say.
+func (m Membership) JudgeByDatastore(s etcd.Survey) *problem.Problem {
+	_, listed := s.Member(m.Member)
+	switch {
+	case s.Epoch > m.Epoch:
+		return ousted(CodeSuperseded, fmt.Sprintf("the cluster has gone on without this node: it is in epoch %d, and this node in %d", s.Epoch, m.Epoch))
+	case s.Agreed && s.Epoch == m.Epoch && m.Member != 0 && !listed:
+		return ousted(CodeRemoved, "this node has been removed from its cluster's datastore")
+	}
+	return nil
+}
+
+func ousted(code problem.Code, message string) *problem.Problem {
+	return failure(code, message, "It has stopped serving. Its data is untouched.",
+		"join it again with 'kubetend up --join TOKEN', or let it stand alone with 'kubetend leave'")
+}

@@ -1,0 +1,216 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/kube"
+)
+
+const (
+	// InstanceLabel tells one life of a node from an earlier one of the same name.
+	// kubelet sets it too, so a Node that registers itself again has it.
+	InstanceLabel = "kubetend.io/instance"
+	// RolePrefix and a role make a label. A kubelet cannot set one.
+	RolePrefix = "node-role.kubernetes.io/"
+
+	createdAnnotation  = "kubetend.io/created-by"
+	cordonedAnnotation = "kubetend.io/cordoned"
+	requestAnnotation  = "kubetend.io/request"
+	answerAnnotation   = "kubetend.io/answer"
+)
+
+// Node is the little of a Node that its fellows keep in memory.
+type Node struct {
+	Name, Instance, Version string
+	Role                    config.Role
+	Addresses               []netip.Addr
+	PodCIDRs                []netip.Prefix
+	Ready, Cordoned         bool
+	Request                 Request
+	Answer                  string
+}
+
+func slim(node *corev1.Node) Node {
+	n := Node{
+		Name: node.Name, Instance: node.Labels[InstanceLabel], Version: node.Status.NodeInfo.KubeletVersion, Role: config.Worker,
+		Ready: readiness(node) == corev1.ConditionTrue, Cordoned: node.Spec.Unschedulable,
+		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation],
+	}
+	for _, role := range []config.Role{config.ControlPlane, config.TieBreaker} {
+		if _, has := node.Labels[RolePrefix+string(role)]; has {
+			n.Role = role
+		}
+	}
+	for _, a := range node.Status.Addresses {
+		if address, err := netip.ParseAddr(a.Address); err == nil && a.Type == corev1.NodeInternalIP {
+			n.Addresses = append(n.Addresses, address)
+		}
+	}
+	for _, text := range node.Spec.PodCIDRs {
+		if cidr, err := netip.ParsePrefix(text); err == nil {
+			n.PodCIDRs = append(n.PodCIDRs, cidr)
+		}
+	}
+	return n
+}
+
+func readiness(node *corev1.Node) corev1.ConditionStatus {
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c.Status
+		}
+	}
+	return ""
+}
+
+// GetNode returns a Node, and whether there is one.
+func GetNode(ctx context.Context, api kubernetes.Interface, name string) (Node, bool, error) {
+	node, err := api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return Node{}, false, nil
+	case err != nil:
+		return Node{}, false, fmt.Errorf("read Node %s: %w", name, err)
+	}
+	return slim(node), true, nil
+}
+
+// heartbeatGap is how long Kubernetes itself waits for a kubelet's Lease.
+const heartbeatGap = 40 * time.Second
+
+// Alive reports whether a kubelet on another host still keeps the Node. It
+// watches the heartbeat itself, so it needs no clock but its own, and calls
+// waiting if that takes a while.
+func Alive(ctx context.Context, api kubernetes.Interface, name string, own []netip.Addr, waiting func(string)) (bool, error) {
+	var first string
+	for start := time.Now(); time.Since(start) < heartbeatGap; {
+		node, err := api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return false, ignoreNotFound(err)
+		}
+		if readiness(node) == corev1.ConditionUnknown || slices.ContainsFunc(slim(node).Addresses, func(a netip.Addr) bool { return slices.Contains(own, a) }) {
+			return false, nil
+		}
+		beat := "none"
+		if lease, err := api.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, name, metav1.GetOptions{}); err == nil {
+			beat = lease.ResourceVersion
+		} else if !apierrors.IsNotFound(err) {
+			return false, fmt.Errorf("read the heartbeat of %s: %w", name, err)
+		}
+		if first == "" {
+			first = beat
+			waiting(fmt.Sprintf("listening for a heartbeat of %s, for up to %s", name, heartbeatGap))
+		}
+		if beat != first {
+			return true, nil
+		}
+		select {
+		case <-ctx.Done():
+			return false, ctx.Err()
+		case <-time.After(time.Second):
+		}
+	}
+	return false, nil
+}
+
+// NameTaken refuses a joiner that has a living node's name.
+func NameTaken(name, evidence string) error {
+	return failure(CodeNameTaken, "the cluster has a node named "+name+" already", evidence,
+		"set another name in the config, or take that node out of the cluster first")
+}
+
+// CheckName makes sure that no living node on another host has the name.
+func CheckName(ctx context.Context, api kubernetes.Interface, name string, own []netip.Addr, waiting func(string)) error {
+	alive, err := Alive(ctx, api, name, own, waiting)
+	if alive {
+		return NameTaken(name, "Its kubelet is alive.")
+	}
+	return err
+}
+
+// Claimant is a node that wants a name.
+type Claimant struct {
+	Name, Instance string
+	Addresses      []netip.Addr
+	Metadata       kube.Metadata
+	Cordoned       bool
+}
+
+// Claim makes the Node, or takes that of a dead node of the same name. Of two
+// that claim a name at once, one succeeds.
+func Claim(ctx context.Context, api kubernetes.Interface, c Claimant, waiting func(string)) error {
+	nodes := api.CoreV1().Nodes()
+	before, found, err := GetNode(ctx, api, c.Name)
+	if err != nil || before.Instance == c.Instance {
+		return err
+	}
+	if !found {
+		node := &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: c.Name, Annotations: map[string]string{createdAnnotation: c.Instance}},
+			Spec:       corev1.NodeSpec{Unschedulable: c.Cordoned},
+		}
+		if c.Cordoned {
+			node.Annotations[cordonedAnnotation] = ""
+		}
+		if err := c.Metadata.ApplyTo(node); err != nil {
+			return err
+		}
+		_, err := nodes.Create(ctx, node, metav1.CreateOptions{FieldManager: kube.FieldManager})
+		return err
+	}
+	if err := CheckName(ctx, api, c.Name, c.Addresses, waiting); err != nil {
+		return err
+	}
+	return kube.ChangeNode(ctx, api, c.Name, func(node *corev1.Node) error {
+		if node.Labels[InstanceLabel] != before.Instance {
+			return NameTaken(c.Name, "Another node has just claimed it.")
+		}
+		metav1.SetMetaDataLabel(&node.ObjectMeta, InstanceLabel, c.Instance)
+		delete(node.Annotations, requestAnnotation)
+		delete(node.Annotations, answerAnnotation)
+		return nil
+	})
+}
+
+// CreatedBy reports whether there is a Node that the instance has made, rather than taken over.
+func CreatedBy(ctx context.Context, api kubernetes.Interface, name, instance string) (bool, error) {
+	node, err := api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return false, ignoreNotFound(err)
+	}
+	return node.Labels[InstanceLabel] == instance && node.Annotations[createdAnnotation] == instance, nil
+}
+
+// Expel strikes a node from the record and deletes its Node, unless a later
+// life of it has taken that over. Its datastore member must be gone.
+func Expel(ctx context.Context, api kubernetes.Interface, name, instance string) error {
+	node, err := api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	found := err == nil
+	if err = ignoreNotFound(err); err != nil || found && node.Labels[InstanceLabel] != instance {
+		return err
+	}
+	if _, err := Update(ctx, api, func(r *Record) error { r.Strike(name, instance); return nil }); err != nil || !found {
+		return err
+	}
+	if err := api.CoreV1().Nodes().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(node.UID))); ignoreNotFound(err) != nil {
+		return fmt.Errorf("delete Node %s: %w", name, err)
+	}
+	return nil
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,206 @@
+// Package cluster is how nodes work together through the Kubernetes API: the
+// record that they share, their tokens, and the care of each other's Nodes.
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+const (
+	recordName = "kubetend-cluster"
+	// format numbers the record's layout. Adding a field does not change it.
+	format = 1
+	// keptRemovals bounds the list of removed nodes.
+	keptRemovals = 1000
+)
+
+// CodeRecord is the problem of a record that this kubetend cannot use.
+const CodeRecord problem.Code = "cluster-record-unreadable"
+
+// Record is what a cluster stores about itself. Each field is one key of a
+// ConfigMap, so that a release keeps the fields that it does not know.
+type Record struct {
+	Format int    `json:"format"`
+	ID     string `json:"id"`
+	// Version is that of the control plane.
+	Version string        `json:"version"`
+	Shared  config.Shared `json:"shared"`
+	Servers Servers       `json:"servers"`
+	Turn    Turn          `json:"turn"`
+	// Removed lists the instances of nodes that have been taken out.
+	Removed []string `json:"removed"`
+
+	// Revision orders the copies of the record.
+	Revision uint64 `json:"-"`
+}
+
+// Servers are the control planes by name, whether they are up or not.
+type Servers map[string]Server
+
+// Server says where a control plane listens.
+type Server struct {
+	API       string `json:"api"`       // host:port
+	Datastore string `json:"datastore"` // a URL
+}
+
+// Except lists the other servers, in the order of their names.
+func (s Servers) Except(name string) []Server {
+	var others []Server
+	for _, key := range slices.Sorted(maps.Keys(s)) {
+		if key != name {
+			others = append(others, s[key])
+		}
+	}
+	return others
+}
+
+// Turn is the right to disrupt the cluster. It never expires: a holder that has
+// died may have left its work half done.
+type Turn struct {
+	Holder string `json:"holder,omitempty"`
+	For    string `json:"for,omitempty"`
+}
+
+// TakeTurn gives the turn to a node, or says who has it.
+func (r *Record) TakeTurn(turn Turn) error {
+	if r.Turn.Holder != "" && r.Turn.Holder != turn.Holder {
+		return &problem.Problem{
+			Code: CodeTurnHeld, Severity: problem.Error,
+			Message: fmt.Sprintf("%s has the turn, for its %s", r.Turn.Holder, r.Turn.For),
+			Remedy:  fmt.Sprintf("let it finish; if it is gone for good, run 'kubetend member remove %s'", r.Turn.Holder),
+		}
+	}
+	r.Turn = turn
+	return nil
+}
+
+// EndTurn frees the turn if the node has it.
+func (r *Record) EndTurn(name string) {
+	if r.Turn.Holder == name {
+		r.Turn = Turn{}
+	}
+}
+
+// Strike takes a node out of the record, and keeps that life of it from coming back.
+func (r *Record) Strike(name, instance string) {
+	delete(r.Servers, name)
+	r.EndTurn(name)
+	if instance != "" && !slices.Contains(r.Removed, instance) {
+		r.Removed = append(r.Removed[max(0, len(r.Removed)+1-keptRemovals):], instance)
+	}
+}
+
+// Read returns the record.
+func Read(ctx context.Context, api kubernetes.Interface) (Record, error) {
+	stored, err := api.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, recordName, metav1.GetOptions{})
+	if err != nil {
+		return Record{}, fmt.Errorf("read the cluster's record: %w", err)
+	}
+	return decodeRecord(stored)
+}
+
+// Found stores a new cluster's record, and the rights of its nodes.
+func Found(ctx context.Context, api kubernetes.Interface, r Record) error {
+	if err := grantRights(ctx, api); err != nil {
+		return err
+	}
+	r.Format = format
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: recordName}, Data: map[string]string{}}
+	err := r.encode(stored)
+	if err == nil {
+		_, err = api.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(ctx, stored, metav1.CreateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("store the cluster's record: %w", err)
+	}
+	return nil
+}
+
+// Update changes the record by compare-and-swap, and returns it. It writes
+// nothing if change changes nothing.
+func Update(ctx context.Context, api kubernetes.Interface, change func(*Record) error) (r Record, err error) {
+	configMaps := api.CoreV1().ConfigMaps(metav1.NamespaceSystem)
+	err = retry.RetryOnConflict(wait.Backoff{Steps: 20, Duration: 20 * time.Millisecond, Jitter: 2}, func() error {
+		stored, err := configMaps.Get(ctx, recordName, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if r, err = decodeRecord(stored); err != nil {
+			return err
+		}
+		if err := change(&r); err != nil {
+			return err
+		}
+		before := maps.Clone(stored.Data)
+		if err := r.encode(stored); err != nil || maps.Equal(before, stored.Data) {
+			return err
+		}
+		if stored, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{}); err != nil {
+			return err
+		}
+		r, err = decodeRecord(stored)
+		return err
+	})
+	if err != nil {
+		return r, fmt.Errorf("update the cluster's record: %w", err)
+	}
+	return r, nil
+}
+
+func decodeRecord(stored *corev1.ConfigMap) (Record, error) {
+	fields := map[string]json.RawMessage{}
+	for key, value := range stored.Data {
+		fields[key] = json.RawMessage(value)
+	}
+	var r Record
+	data, err := json.Marshal(fields)
+	if err == nil {
+		err = json.Unmarshal(data, &r)
+	}
+	unreadable := &problem.Problem{Code: CodeRecord, Severity: problem.Error}
+	switch {
+	case r.Format > format:
+		unreadable.Message = fmt.Sprintf("the cluster's record has format %d, and this kubetend reads up to %d", r.Format, format)
+		unreadable.Remedy = "install the kubetend that the other nodes have"
+		return Record{}, unreadable
+	case err != nil || r.ID == "":
+		unreadable.Message = "the cluster's record is damaged"
+		unreadable.Remedy = "delete the ConfigMap kube-system/" + recordName + ", and run 'kubetend restart' on each control plane"
+		return Record{}, unreadable
+	}
+	if r.Servers == nil {
+		r.Servers = Servers{}
+	}
+	r.Revision, err = strconv.ParseUint(stored.ResourceVersion, 10, 64)
+	return r, err
+}
+
+func (r Record) encode(into *corev1.ConfigMap) error {
+	if r.Servers == nil {
+		r.Servers = Servers{}
+	}
+	var fields map[string]json.RawMessage
+	data, err := json.Marshal(r)
+	if err == nil {
+		err = json.Unmarshal(data, &fields)
+	}
+	for key, value := range fields {
+		into.Data[key] = string(value)
+	}
+	return err
+}

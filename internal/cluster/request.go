@@ -1,0 +1,54 @@
+package cluster
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubetend/kubetend/internal/kube"
+)
+
+// Request is what a worker asks for by annotating its own Node, as it has no
+// right to do it itself.
+type Request string
+
+// The requests.
+const (
+	NoRequest    Request = ""
+	RequestDrain Request = "drain"
+	RequestLeave Request = "leave"
+)
+
+// Drained is the answer to RequestDrain once it is done. Until then the answer
+// says what holds it up.
+const Drained = "drained"
+
+// Ask puts a request on a Node, and takes any answer off.
+func Ask(ctx context.Context, api kubernetes.Interface, name string, request Request) error {
+	return kube.ChangeNode(ctx, api, name, func(node *corev1.Node) error {
+		if Request(node.Annotations[requestAnnotation]) == request {
+			return nil
+		}
+		delete(node.Annotations, answerAnnotation)
+		delete(node.Annotations, requestAnnotation)
+		if request != NoRequest {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, requestAnnotation, string(request))
+		}
+		return nil
+	})
+}
+
+func answer(ctx context.Context, api kubernetes.Interface, n Node, text string) error {
+	if n.Answer == text {
+		return nil
+	}
+	return kube.ChangeNode(ctx, api, n.Name, func(node *corev1.Node) error {
+		// An answer must not outlive its request.
+		if Request(node.Annotations[requestAnnotation]) == n.Request {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, answerAnnotation, text)
+		}
+		return nil
+	})
+}

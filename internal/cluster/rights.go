@@ -1,0 +1,70 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	applymeta "k8s.io/client-go/applyconfigurations/meta/v1"
+	applyrbac "k8s.io/client-go/applyconfigurations/rbac/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubetend/kubetend/internal/kube"
+)
+
+const (
+	nodesGroup = "system:nodes"
+	// joinersGroup may ask for a kubelet's certificate, by kubeadm's own rules.
+	joinersGroup = "system:bootstrappers:kubeadm:default-node-token"
+)
+
+func applying() metav1.ApplyOptions {
+	return metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true}
+}
+
+func reading(group, resource string, names ...string) *applyrbac.PolicyRuleApplyConfiguration {
+	return applyrbac.PolicyRule().WithVerbs("get", "list", "watch").WithAPIGroups(group).WithResources(resource).WithResourceNames(names...)
+}
+
+func subject(kind, name string) *applyrbac.SubjectApplyConfiguration {
+	return applyrbac.Subject().WithAPIGroup(rbacv1.GroupName).WithKind(kind).WithName(name)
+}
+
+// grantRights lets nodes and joiners read what they need. None of it lets them write.
+func grantRights(ctx context.Context, api kubernetes.Interface) error {
+	const readNodes = "kubetend:read-nodes"
+	nodes, joiners := subject(rbacv1.GroupKind, nodesGroup), subject(rbacv1.GroupKind, joinersGroup)
+	_, errRole := api.RbacV1().ClusterRoles().Apply(ctx, applyrbac.ClusterRole(readNodes).WithRules(reading("", "nodes")), applying())
+	_, errBinding := api.RbacV1().ClusterRoleBindings().Apply(ctx, applyrbac.ClusterRoleBinding(readNodes).WithSubjects(nodes).
+		WithRoleRef(applyrbac.RoleRef().WithAPIGroup(rbacv1.GroupName).WithKind("ClusterRole").WithName(readNodes)), applying())
+	err := errors.Join(errRole, errBinding,
+		right{name: "kubetend:read-record", namespace: metav1.NamespaceSystem, rule: reading("", "configmaps", recordName)}.grant(ctx, api, nodes, joiners),
+		right{name: "kubetend:read-kube-proxy", namespace: metav1.NamespaceSystem, rule: reading("apps", "daemonsets", kube.KubeProxy)}.grant(ctx, api, nodes),
+		right{name: "kubetend:read-heartbeats", namespace: corev1.NamespaceNodeLease, rule: reading("coordination.k8s.io", "leases")}.grant(ctx, api, joiners),
+	)
+	if err != nil {
+		return fmt.Errorf("grant the nodes their rights: %w", err)
+	}
+	return nil
+}
+
+// right is a Role with one rule, and its binding.
+type right struct {
+	name, namespace string
+	rule            *applyrbac.PolicyRuleApplyConfiguration
+	owners          []*applymeta.OwnerReferenceApplyConfiguration
+}
+
+func (r right) grant(ctx context.Context, api kubernetes.Interface, to ...*applyrbac.SubjectApplyConfiguration) error {
+	role := applyrbac.Role(r.name, r.namespace).WithOwnerReferences(r.owners...).WithRules(r.rule)
+	if _, err := api.RbacV1().Roles(r.namespace).Apply(ctx, role, applying()); err != nil {
+		return err
+	}
+	binding := applyrbac.RoleBinding(r.name, r.namespace).WithOwnerReferences(r.owners...).WithSubjects(to...).
+		WithRoleRef(applyrbac.RoleRef().WithAPIGroup(rbacv1.GroupName).WithKind("Role").WithName(r.name))
+	_, err := api.RbacV1().RoleBindings(r.namespace).Apply(ctx, binding, applying())
+	return err
+}

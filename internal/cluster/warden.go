@@ -1,0 +1,109 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+const campaignPause = 4 * time.Second
+
+// Campaign stands for warden until ctx is done, and keeps elected up to date.
+// The warden is the one control plane that acts for nodes which may not.
+func Campaign(ctx context.Context, connect Connect, name string, elected *atomic.Bool) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		// The node's probes name credentials that cannot be used.
+		if api, err := connect(); err == nil {
+			leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
+				Lock: &resourcelock.LeaseLock{
+					LeaseMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kubetend-warden"},
+					Client:     api.CoordinationV1(),
+					LockConfig: resourcelock.ResourceLockConfig{Identity: name},
+				},
+				LeaseDuration: 4 * campaignPause, RenewDeadline: 3 * campaignPause, RetryPeriod: campaignPause,
+				Callbacks: leaderelection.LeaderCallbacks{
+					OnStartedLeading: func(context.Context) { elected.Store(true) },
+					OnStoppedLeading: func() { elected.Store(false) },
+				},
+			})
+		}
+	}, campaignPause)
+}
+
+// HasRequests reports whether a node is waiting for the warden.
+func (v View) HasRequests() bool {
+	return slices.ContainsFunc(v.Nodes, func(n Node) bool { return n.Request != NoRequest && n.Answer != Drained })
+}
+
+// Ward does one round of the warden's duties. It asks the API nothing unless the
+// view shows something to do, and all of it can safely be done twice.
+func Ward(ctx context.Context, api kubernetes.Interface, v View) error {
+	var errs []error
+	for _, n := range v.Nodes {
+		_, votes := v.Servers[n.Name]
+		switch {
+		case n.Instance != "" && slices.Contains(v.Removed, n.Instance):
+			errs = append(errs, Expel(ctx, api, n.Name, n.Instance))
+		case votes || n.Role.Votes():
+			// A control plane sees to its own affairs.
+		case n.Request == RequestLeave:
+			errs = append(errs, Expel(ctx, api, n.Name, n.Instance))
+		case n.Request == RequestDrain && n.Cordoned && n.Answer != Drained:
+			err := Drain(ctx, api, n)
+			if blocked, ok := errors.AsType[*problem.Problem](err); ok {
+				err = answer(ctx, api, n, blocked.Message)
+			} else if err == nil {
+				err = answer(ctx, api, n, Drained)
+			}
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Hosts names the nodes that take pods.
+func (v View) Hosts() []string {
+	var names []string
+	for _, n := range v.Nodes {
+		if n.Ready && !n.Cordoned && n.Role != config.TieBreaker {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
+// SpreadDNS evicts one CoreDNS pod if all are ready on one node. They start on
+// the first node, and would otherwise go down with it. It reports false if it
+// is too early to tell.
+func SpreadDNS(ctx context.Context, api kubernetes.Interface) (settled bool, err error) {
+	pods, err := api.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=kube-dns"})
+	if err != nil {
+		return false, fmt.Errorf("list CoreDNS's pods: %w", err)
+	}
+	if len(pods.Items) < 2 || slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return p.Spec.NodeName != pods.Items[0].Spec.NodeName }) {
+		return true, nil
+	}
+	for _, pod := range pods.Items {
+		if pod.DeletionTimestamp != nil || len(pod.Status.ContainerStatuses) == 0 || !pod.Status.ContainerStatuses[0].Ready {
+			return false, nil
+		}
+	}
+	if err := evictor(ctx, api).EvictPod(pods.Items[0], policyv1.SchemeGroupVersion); err != nil {
+		return true, fmt.Errorf("move a CoreDNS pod to another node: %w", err)
+	}
+	return true, nil
+}

@@ -1,0 +1,41 @@
+package kubeadm
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/durable"
+)
+
+// kubelet's accounts of which pod has which CPUs and memory.
+const (
+	cpuManagerState    = kubeletDir + "/cpu_manager_state"
+	memoryManagerState = kubeletDir + "/memory_manager_state"
+)
+
+// dropOutdatedAccounts removes those that were kept under another policy, on
+// which kubelet refuses to start. It makes them anew from the running pods.
+func dropOutdatedAccounts(cfg config.Config) error {
+	var policies struct {
+		CPU    string `json:"cpuManagerPolicy"`
+		Memory string `json:"memoryManagerPolicy"`
+	}
+	// The loader has checked the document's types; an absent one leaves the defaults.
+	_ = json.Unmarshal(cfg.Documents.Kubelet, &policies)
+	flags := cfg.Components.Kubelet.Args
+	var errs []error
+	for path, policy := range map[string]string{
+		cpuManagerState:    cmp.Or(flags["cpu-manager-policy"], policies.CPU, "none"),
+		memoryManagerState: cmp.Or(flags["memory-manager-policy"], policies.Memory, "None"),
+	} {
+		var account struct {
+			Policy string `json:"policyName"`
+		}
+		if json.Unmarshal(readTree(path)[path], &account) == nil && account.Policy != "" && account.Policy != policy {
+			errs = append(errs, durable.Remove(path))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,84 @@
+package kubeadm
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509/pkix"
+	"fmt"
+	"slices"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/certificate/csr"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// signingTimeout covers the election of a controller manager.
+const signingTimeout = time.Minute
+
+// requestKubeletCert does what kubelet's own bootstrap would. Doing it here
+// keeps the token off kubelet's disk, and lets the node claim its name first.
+func requestKubeletCert(ctx context.Context, api kubernetes.Interface, name string) ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	if err != nil {
+		return nil, err
+	}
+	request, err := cert.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + name, Organization: []string{"system:nodes"}}, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, signingTimeout)
+	defer cancel()
+	usages := []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth}
+	csrName, uid, err := csr.RequestCertificateWithContext(ctx, api, request, "", certificatesv1.KubeAPIServerClientKubeletSignerName, nil, usages, key)
+	if err != nil {
+		return nil, fmt.Errorf("ask for kubelet's certificate: %w", err)
+	}
+	certPEM, err := csr.WaitForCertificate(ctx, api, csrName, uid)
+	if err != nil {
+		return nil, health.Failing("the cluster has not signed kubelet's certificate", csrName+": "+err.Error(),
+			"see 'kubectl get csr', and 'kubetend logs kube-controller-manager' on a control plane")
+	}
+	return slices.Concat(certPEM, keyPEM), nil
+}
+
+func renderWorker(ctx context.Context, site distro.Site, docs documents, live tree) (tree, error) {
+	if _, err := live.kubeletPair().Verify(live[clusterCA.cert()]); err != nil {
+		return nil, &problem.Problem{
+			Code: CodeWorkerCredentials, Severity: problem.Error,
+			Message:  fmt.Sprintf("%s or %s is missing, damaged or expired", kubeletClientCert, clusterCA.cert()),
+			Evidence: err.Error(),
+			Remedy:   "a worker cannot make them itself: run 'kubetend reset', then 'kubetend up --join TOKEN'",
+		}
+	}
+	files, err := runPhases(ctx, site, docs, tree{}, "kubelet-start")
+	if err != nil {
+		return nil, err
+	}
+	files[clusterCA.cert()] = live[clusterCA.cert()]
+	if site.Keys != nil {
+		files[kubeletClientCert] = live[kubeletClientCert]
+	}
+	const name = "default"
+	files[kubeletConf], err = clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + endpoint(site.Config), CertificateAuthorityData: live[clusterCA.cert()]}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificate: kubeletClientCert, ClientKey: kubeletClientCert}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	})
+	return files, err
+}

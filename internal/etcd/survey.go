@@ -1,0 +1,174 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// epochKey counts how often quorum was forced. It is kept beside Kubernetes's
+// keys, so that a member can be asked for it while no API server runs.
+const epochKey = "/kubetend/epoch"
+
+// Member is one member as a survey found it.
+type Member struct {
+	ID uint64
+	// Name and URL are empty until the member has started once.
+	Name, URL string
+	PeerURL   string
+	Learner   bool
+	// Up means that the member itself answered.
+	Up bool
+}
+
+func (m Member) String() string { return cmp.Or(m.Name, m.PeerURL) }
+
+// Survey is what the members that answered know.
+type Survey struct {
+	// Members is the list of the best informed one. It is empty if none answered.
+	Members []Member
+	Epoch   int
+	// Agreed means that a quorum has confirmed the list.
+	Agreed bool
+	// Silence says why members did not answer.
+	Silence error
+
+	source string // the URL of the member whose list it is
+	leader uint64
+}
+
+// answer is what one member knows.
+type answer struct {
+	url     string
+	err     error
+	status  *clientv3.StatusResponse
+	members []*etcdserverpb.Member
+	epoch   int
+	agreed  bool
+}
+
+// Survey asks the members at the URLs, and any others that those name.
+func (c *Client) Survey(ctx context.Context, urls []string) Survey {
+	answers := c.askAll(ctx, urls)
+	var more []string
+	for _, m := range best(answers).members {
+		answered := slices.ContainsFunc(answers, func(a answer) bool { return a.err == nil && a.status.Header.MemberId == m.ID })
+		if !answered && len(m.ClientURLs) > 0 && !slices.Contains(urls, m.ClientURLs[0]) {
+			more = append(more, m.ClientURLs[0])
+		}
+	}
+	return summarise(append(answers, c.askAll(ctx, more)...))
+}
+
+func (c *Client) askAll(ctx context.Context, urls []string) []answer {
+	answers := make([]answer, len(urls))
+	var wg sync.WaitGroup
+	for i, url := range urls {
+		wg.Go(func() { answers[i] = c.ask(ctx, url) })
+	}
+	wg.Wait()
+	return answers
+}
+
+func (c *Client) ask(ctx context.Context, url string) answer {
+	a := answer{url: url}
+	a.err = c.call(ctx, url, askTimeout, func(ctx context.Context, member *clientv3.Client) error {
+		// The client's own Status would open a second connection each time.
+		status, err := etcdserverpb.NewMaintenanceClient(member.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+		if a.status = (*clientv3.StatusResponse)(status); err != nil || status.IsLearner {
+			return err
+		}
+		stored, err := member.Get(ctx, epochKey, clientv3.WithSerializable())
+		if err != nil {
+			return err
+		}
+		if len(stored.Kvs) > 0 {
+			if a.epoch, err = strconv.Atoi(string(stored.Kvs[0].Value)); err != nil {
+				return fmt.Errorf("read %s: %w", epochKey, err)
+			}
+		}
+		list, err := member.MemberList(ctx, clientv3.WithSerializable())
+		if err != nil {
+			return err
+		}
+		a.members = list.Members
+		if status.Leader != 0 {
+			// Failing this only shows that the member has no quorum.
+			if list, err := member.MemberList(ctx); err == nil {
+				a.members, a.agreed = list.Members, true
+			}
+		}
+		return nil
+	})
+	return a
+}
+
+// best prefers a newer epoch, and within it an answer that a quorum confirmed.
+func best(answers []answer) answer {
+	var found answer
+	for _, a := range answers {
+		if a.err == nil && a.members != nil && (found.members == nil || a.epoch > found.epoch || a.epoch == found.epoch && a.agreed && !found.agreed) {
+			found = a
+		}
+	}
+	return found
+}
+
+func summarise(answers []answer) Survey {
+	top := best(answers)
+	s := Survey{Epoch: top.epoch, Agreed: top.agreed, source: top.url, leader: (*etcdserverpb.StatusResponse)(top.status).GetLeader()}
+	for _, a := range answers {
+		s.Silence = errors.Join(s.Silence, a.err)
+	}
+	for _, m := range top.members {
+		s.Members = append(s.Members, Member{
+			ID: m.ID, Name: m.Name, URL: first(m.ClientURLs), PeerURL: first(m.PeerURLs), Learner: m.IsLearner,
+			Up: slices.ContainsFunc(answers, func(a answer) bool {
+				return a.err == nil && a.status.Header.MemberId == m.ID && a.status.Header.ClusterId == top.status.Header.ClusterId
+			}),
+		})
+	}
+	slices.SortFunc(s.Members, func(a, b Member) int { return cmp.Compare(a.String(), b.String()) })
+	return s
+}
+
+func first(urls []string) string {
+	if len(urls) == 0 {
+		return ""
+	}
+	return urls[0]
+}
+
+// Find returns the first member that fits.
+func (s Survey) Find(fits func(Member) bool) (Member, bool) {
+	if i := slices.IndexFunc(s.Members, fits); i >= 0 {
+		return s.Members[i], true
+	}
+	return Member{}, false
+}
+
+// Member returns the member with the ID.
+func (s Survey) Member(id uint64) (Member, bool) {
+	return s.Find(func(m Member) bool { return m.ID == id })
+}
+
+// Quorum counts the voters.
+func (s Survey) Quorum() Quorum {
+	var q Quorum
+	for _, m := range s.Members {
+		if !m.Learner {
+			q.Voters++
+			if !m.Up {
+				q.Down = append(q.Down, m.String())
+			}
+		}
+	}
+	return q
+}

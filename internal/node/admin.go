@@ -1,0 +1,207 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/util/cert"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/token"
+)
+
+// The methods in this file act on the cluster and change nothing on this host,
+// so they need no daemon.
+
+// Why a command cannot act on the cluster.
+const (
+	CodeNotAMember       problem.Code = "not-a-member"
+	CodeNotAControlPlane problem.Code = "not-a-control-plane"
+	CodeMemberAlive      problem.Code = "member-alive"
+)
+
+// member returns the node as it is, if it is in a cluster.
+func (n *Node) member(mustVote bool) (*work, error) {
+	switch st := n.store.Get(); {
+	case st.Node.Stage != state.Member:
+		return nil, &problem.Problem{
+			Code: CodeNotAMember, Severity: problem.Error, Message: "this host is not a node of a cluster yet", Remedy: "run 'kubetend up'",
+		}
+	case st.Cluster.Ousted != nil:
+		return nil, st.Cluster.Ousted
+	case mustVote && !st.Node.Config.Role.Votes():
+		return nil, &problem.Problem{
+			Code: CodeNotAControlPlane, Severity: problem.Error, Message: "a worker has no right to do that", Remedy: "run it on a control plane",
+		}
+	}
+	return n.current(), nil
+}
+
+func (n *Node) administrator(ctx context.Context) (*work, *kube.Connection, error) {
+	w, err := n.member(true)
+	if err != nil {
+		return nil, nil, err
+	}
+	api, err := w.anyAPI(ctx)
+	return w, api, err
+}
+
+// CreateToken makes a token for this node's cluster.
+func (n *Node) CreateToken(ctx context.Context, kind token.Kind, expires time.Time) (token.Token, error) {
+	w, _, err := n.administrator(ctx)
+	if err != nil {
+		return token.Token{}, err
+	}
+	access := w.driver.Access(w.site)
+	authorities, err := cert.CertsFromFile(access.CA)
+	if err != nil {
+		return token.Token{}, err
+	}
+	t := token.Token{
+		Cluster: w.site.Cluster.ID, CA: authorities[0].Raw, Grant: token.NewGrant(kind, expires),
+		Endpoints: []string{strings.TrimPrefix(access.Server, "https://")},
+	}
+	for _, server := range w.servers() {
+		t.Endpoints = append(t.Endpoints, server.API)
+	}
+	if own := w.site.Config.API.Endpoint; own != "" && !slices.Contains(t.Endpoints, own) {
+		t.Endpoints = append(t.Endpoints, own)
+	}
+	return t, w.issue(ctx, t.Grant)
+}
+
+func (w *work) issue(ctx context.Context, grant token.Grant) error {
+	keys, err := w.driver.Keys()
+	if err != nil {
+		return err
+	}
+	return w.withAPI(ctx, briefly, quiet, func(api *kube.Connection) error { return cluster.Issue(ctx, api, grant, keys) })
+}
+
+// Tokens lists the cluster's tokens.
+func (n *Node) Tokens(ctx context.Context) ([]cluster.Issued, error) {
+	_, api, err := n.administrator(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Tokens(ctx, api)
+}
+
+// RevokeToken ends a token, and reports whether there was one.
+func (n *Node) RevokeToken(ctx context.Context, id string) (bool, error) {
+	_, api, err := n.administrator(ctx)
+	if err != nil {
+		return false, err
+	}
+	return cluster.Revoke(ctx, api, id)
+}
+
+// Members asks the cluster who is in it. Without an API, a control plane still
+// lists the voters.
+func (n *Node) Members(ctx context.Context) (cluster.Roster, error) {
+	w, err := n.member(false)
+	if err != nil {
+		return cluster.Roster{}, err
+	}
+	view := cluster.View{Record: cluster.Record{ID: w.site.Cluster.ID, Servers: w.site.Cluster.Servers}}
+	api, err := w.anyAPI(ctx)
+	if err == nil {
+		view, err = cluster.Look(ctx, api)
+	}
+	if !w.site.Config.Role.Votes() {
+		return cluster.NewRoster(view, nil), err
+	}
+	d := w.datastore()
+	defer d.Close()
+	s := d.survey(ctx)
+	if !s.Agreed {
+		err = nil
+	}
+	return cluster.NewRoster(view, &s), err
+}
+
+// RemoveMember takes a dead node out of the cluster, and reports whether it was
+// in it. A learner that has never started goes by its address.
+func (n *Node) RemoveMember(ctx context.Context, name string, progress func(string)) (changed bool, err error) {
+	w, err := n.member(true)
+	if err != nil {
+		return false, err
+	}
+	d := w.datastore()
+	defer d.Close()
+	s, err := d.agreed(ctx)
+	if err != nil {
+		return false, err
+	}
+	named := func(m etcd.Member) bool {
+		peer, err := url.Parse(m.PeerURL)
+		return m.String() == name || err == nil && m.Name == "" && peer.Hostname() == name
+	}
+	member, votes := s.Find(named)
+	api, err := w.anyAPI(ctx)
+	if err != nil {
+		return false, err
+	}
+	view, err := cluster.Look(ctx, api)
+	if err != nil {
+		return false, err
+	}
+	node, hasNode := view.Node(name)
+	_, isServer := view.Servers[name]
+
+	alive := member.Up || name == w.site.Config.Name
+	if votes {
+		err = cluster.CheckRemoval(s.Quorum(), member)
+	} else if hasNode {
+		alive, err = cluster.Alive(ctx, api, name, nil, progress)
+	}
+	switch {
+	case err != nil:
+		return false, err
+	case alive:
+		return false, &problem.Problem{
+			Code: CodeMemberAlive, Severity: problem.Error,
+			Message: fmt.Sprintf("%s is alive", name), Remedy: "run 'kubetend leave' or 'kubetend reset' on it, or switch it off first",
+		}
+	case !votes && !hasNode && !isServer && view.Turn.Holder != name:
+		return false, nil
+	}
+	return true, w.withAPI(ctx, briefly, progress, func(api *kube.Connection) error {
+		s, err := d.agreed(ctx)
+		if _, listed := s.Member(member.ID); err == nil && listed {
+			err = d.Remove(ctx, s, member)
+		}
+		if err != nil {
+			return err
+		}
+		return cluster.Expel(ctx, api, name, node.Instance)
+	})
+}
+
+// TryToken asks a token's cluster once whether it would refuse it. One that does
+// not answer refuses nothing.
+func TryToken(ctx context.Context, text string) error {
+	t, err := token.Parse(text)
+	switch {
+	case err != nil:
+		return err
+	case t.Kind == token.Founder:
+		return checkUnfounded(ctx, t)
+	}
+	api, _, err := contact(ctx, t)
+	if err == nil {
+		api.Close()
+	}
+	if cluster.Refusal(err) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package node
+
+import (
+	"testing"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/token"
+)
+
+func inputOf(join config.Join) Input {
+	cfg := config.Default()
+	join.Watchdog = cfg.Join.Watchdog
+	cfg.Name, cfg.Version, cfg.Join = "n1", "v1.34.3", join
+	return Input{Config: cfg, FromFile: true}
+}
+
+// memberOf returns a control plane that has come up on the input.
+func memberOf(id string, others bool, input Input) state.State {
+	settings := state.Settings{Config: input.Config, Asked: input.Config, FromFile: true, Wish: wishOf(input.Config.Join)}
+	settings.Config.Role = config.ControlPlane
+	return state.State{Life: state.Life{Node: state.Node{Stage: state.Member, Settings: settings}, Cluster: cluster.Membership{ID: id, Others: others}}}
+}
+
+func TestWhatMovesANode(t *testing.T) {
+	set, err := token.Generate([]string{"192.0.2.11:6443"}, time.Now().Add(-time.Hour))
+	if err != nil {
+		t.Fatal(err)
+	}
+	withToken := func(tok token.Token) Input {
+		text, err := tok.Encode()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return inputOf(config.Join{Token: config.Secret(text)})
+	}
+	var n Node
+	theirs, silent, standalone, joining := set.Worker.Cluster, inputOf(config.Join{}), inputOf(config.Join{Standalone: true}), withToken(set.ControlPlane)
+
+	removed := memberOf(theirs, true, joining)
+	removed.Cluster.Ousted = &problem.Problem{}
+	rejoining := removed
+	n.intend(&rejoining, Command{Token: joining.Config.Join.Token}, joining)
+	leaving := memberOf(theirs, true, joining)
+	n.intend(&leaving, Command{}, joining)
+	left := memberOf("own", false, standalone)
+	left.Intent, left.Node.Wish = leaving.Intent, leaving.Intent.Serial
+
+	for name, c := range map[string]struct {
+		state     state.State
+		input     Input
+		move      lifecycle.Move
+		objection problem.Code
+	}{
+		"a token on an empty host":             {state.State{}, joining, lifecycle.MoveIn, ""},
+		"a founder's token":                    {state.State{}, withToken(set.Founder), lifecycle.Stay, ""},
+		"a token on a lone node":               {memberOf("own", false, silent), joining, lifecycle.MoveIn, ""},
+		"a token on a node with company":       {memberOf("own", true, silent), joining, lifecycle.Stay, cluster.CodeWrongCluster},
+		"an expired token on a member":         {memberOf(theirs, true, joining), joining, lifecycle.Stay, ""},
+		"the token leaves the file":            {memberOf(theirs, true, joining), silent, lifecycle.Stay, ""},
+		"the file is gone":                     {memberOf(theirs, true, joining), Input{Config: config.Default()}, lifecycle.Stay, CodeConfigMissing},
+		"standalone is set":                    {memberOf(theirs, true, joining), standalone, lifecycle.MoveOut, ""},
+		"others join a standalone node":        {memberOf("own", true, standalone), standalone, lifecycle.Stay, ""},
+		"a removed node's old token":           {removed, joining, lifecycle.Stay, ""},
+		"the same token, by a command":         {rejoining, joining, lifecycle.MoveIn, ""},
+		"leave, with the token in the file":    {leaving, joining, lifecycle.MoveOut, ""},
+		"the same file is pushed after that":   {left, joining, lifecycle.Stay, ""},
+		"a file with another token after that": {left, withToken(set.Worker), lifecycle.MoveIn, ""},
+	} {
+		d := n.desire(c.input, c.state)
+		var objection problem.Code
+		if d.objections != nil {
+			objection = d.objections[0].Code
+		}
+		if d.move != c.move || objection != c.objection {
+			t.Errorf("%s: got the move %d and %v", name, d.move, d.objections)
+		}
+	}
+}

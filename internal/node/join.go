@@ -1,0 +1,250 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/token"
+)
+
+// The steps in this file bring a node into a cluster, and take it back out if
+// that fails.
+
+func (w *work) token() (token.Token, error) { return token.Parse(string(w.site.Config.Join.Token)) }
+
+// contact reaches a token's cluster. A token that was made before its cluster is
+// unknown there until the first node has stored it.
+func contact(ctx context.Context, t token.Token) (*kube.Connection, cluster.Record, error) {
+	api, record, err := cluster.Contact(ctx, t)
+	if p, ok := errors.AsType[*problem.Problem](err); ok && t.Early && p.Code == cluster.CodeTokenRejected {
+		err = &problem.Problem{
+			Code: cluster.CodeUnreachable, Severity: problem.Error,
+			Message: fmt.Sprintf("the cluster does not know the %s yet, or it has been revoked", t),
+			Remedy:  "see 'kubetend status' and 'kubetend token list' on the first node",
+		}
+	}
+	return api, record, err
+}
+
+// withToken calls use with the token's rights until it succeeds.
+func (w *work) withToken(ctx context.Context, progress operation.Progress, use func(token.Token, *kube.Connection, cluster.Record) error) error {
+	t, err := w.token()
+	if err != nil {
+		return err
+	}
+	patience := w.patience()
+	if w.entry.From.Node.HasCluster() {
+		// After a boot, its own cluster stays down for as long as this takes.
+		patience = min(patience, briefly)
+	}
+	return w.until(ctx, patience, progress, func(ctx context.Context) error {
+		api, record, err := contact(ctx, t)
+		if err != nil {
+			return err
+		}
+		defer api.Close()
+		return use(t, api, record)
+	})
+}
+
+// contactCluster learns the cluster's settings, and makes sure that it will have the node.
+func (w *work) contactCluster(ctx context.Context, progress operation.Progress) error {
+	err := w.withToken(ctx, progress, func(t token.Token, api *kube.Connection, record cluster.Record) (err error) {
+		cfg := w.entry.Target.Config
+		cfg.Version = cmp.Or(cfg.Version, record.Version)
+		if err := cluster.CheckSkew(cfg.Version, record.Version, cfg.Role.Votes()); err != nil {
+			return err
+		}
+		if err := checkName(ctx, cfg, t, api, record, progress); err != nil {
+			return err
+		}
+		w.entry.Cluster.Learn(record)
+		w.entry.Target.Config, err = cfg.In(record.Shared)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	w.site.Config, w.site.Cluster = w.entry.Target.Config, w.entry.Cluster
+	// The cluster's networks may need more of the host than the config's did.
+	return w.prepareHost(ctx, progress)
+}
+
+func checkName(ctx context.Context, cfg config.Config, t token.Token, api *kube.Connection, record cluster.Record, progress operation.Progress) error {
+	if server, has := record.Servers[cfg.Name]; has {
+		if !cfg.Role.Votes() {
+			return cluster.NameTaken(cfg.Name, "It is a control plane, whose place a worker cannot take.")
+		}
+		// This also finds one whose kubelet has been stopped.
+		if _, err := cluster.Recognise(ctx, t, []string{server.API}); err == nil {
+			return cluster.NameTaken(cfg.Name, "Its API server answers at "+server.API+".")
+		}
+	}
+	network, err := host.ReadNetwork()
+	if err != nil {
+		return err
+	}
+	var own []netip.Addr
+	for _, a := range network.Addresses {
+		own = append(own, a.Prefix.Addr())
+	}
+	return cluster.CheckName(ctx, api, cfg.Name, own, progress)
+}
+
+// enroll puts the node's credentials in the journal, so that from here on the
+// token may expire.
+func (w *work) enroll(ctx context.Context, progress operation.Progress) error {
+	t, err := w.token()
+	if err != nil {
+		return err
+	}
+	get := func(t token.Token, api *kube.Connection, _ cluster.Record) (err error) {
+		w.entry.Keys, err = w.driver.Enroll(ctx, w.site, t, api)
+		w.site.Keys = w.entry.Keys
+		return err
+	}
+	if t.Kind != token.Founder {
+		return w.withToken(ctx, progress, get)
+	}
+	if !w.site.Founded {
+		if err := checkUnfounded(ctx, t); err != nil {
+			return err
+		}
+	}
+	return get(t, nil, cluster.Record{})
+}
+
+// checkUnfounded keeps a first node that has been reinstalled from founding its
+// cluster a second time.
+func checkUnfounded(ctx context.Context, t token.Token) error {
+	if found, _ := cluster.Recognise(ctx, t, t.Endpoints); found != nil {
+		return &problem.Problem{
+			Code: cluster.CodeTokenRejected, Severity: problem.Error,
+			Message: "the token founds a cluster, and that cluster answers at " + found[0] + " already",
+			Remedy:  "join it with a token from 'kubetend token create --role control-plane'",
+		}
+	}
+	return cluster.CheckExpiry(t)
+}
+
+// issueTokens lets in the nodes that have been waiting for a founder.
+func (w *work) issueTokens(ctx context.Context, _ operation.Progress) error {
+	t, err := w.token()
+	if err != nil {
+		return err
+	}
+	for _, grant := range t.Grants {
+		if time.Now().Before(grant.Expires) {
+			if err := w.issue(ctx, grant); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *work) registerNode(ctx context.Context, progress operation.Progress) error {
+	cfg := w.site.Config
+	claimant := cluster.Claimant{
+		Name: cfg.Name, Instance: w.site.Cluster.Instance, Addresses: w.site.Addresses,
+		Metadata: w.metadata(), Cordoned: cfg.Role == config.TieBreaker,
+	}
+	if !cfg.Role.Votes() {
+		claimant.Metadata = claimant.Metadata.ForKubelet()
+	}
+	return w.withAPI(ctx, w.patience(), progress, func(api *kube.Connection) error { return cluster.Claim(ctx, api, claimant, progress) })
+}
+
+// unregisterNode takes the Node back out. A cluster that cannot be reached must
+// not keep the host from going back to what it was.
+func (w *work) unregisterNode(ctx context.Context) error {
+	now := w.current()
+	if err := now.stopMain(ctx, quiet); err != nil {
+		return err
+	}
+	name, instance := now.site.Config.Name, now.site.Cluster.Instance
+	err := now.withAPI(ctx, briefly, quiet, func(api *kube.Connection) error {
+		if now.site.Config.Role.Votes() {
+			return cluster.Expel(ctx, api, name, instance)
+		}
+		if created, err := cluster.CreatedBy(ctx, api, name, instance); !created {
+			return err
+		}
+		return now.askToLeave(ctx, api)
+	})
+	return now.leftBehind(ctx, err)
+}
+
+// leftBehind turns a failure to tell the cluster into a warning.
+func (w *work) leftBehind(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() == nil {
+		w.warn(fmt.Sprintf("the cluster may still list this node; run 'kubetend member remove %s' on a control plane: %v", w.site.Config.Name, err))
+	}
+	return ctx.Err()
+}
+
+// exitCluster undoes enterCluster and what has run since.
+func (w *work) exitCluster(ctx context.Context) error {
+	w.stopWatch()
+	if w.store.Get().Cluster.Instance != w.entry.Cluster.Instance {
+		return nil
+	}
+	now, err := w.lastGood(ctx, w.action())
+	if err != nil {
+		return err
+	}
+	if err := now.do(ctx, now.stopMain, now.startRuntime, now.removePods); err != nil {
+		return err
+	}
+	if err := errors.Join(w.driver.SetAside(now.site, w.asideDir()), now.removeFiles(ctx, quiet)); err != nil {
+		return err
+	}
+	return w.store.Update(func(s *state.State) {
+		s.Node.Stage, s.Cluster = state.Claimed, cluster.Membership{}
+		if w.entry.From.Node.HasCluster() {
+			s.Life = w.entry.From
+		}
+	})
+}
+
+// savedDir is where a join keeps the cluster that the node had.
+func (w *work) savedDir() string { return w.asideDir() + "-saved" }
+
+// saveCluster retires the node's own cluster: its data, keys and kubeconfigs together.
+func (w *work) saveCluster(ctx context.Context, _ operation.Progress) error {
+	w.stopWatch()
+	old := w.current()
+	if err := errors.Join(w.driver.SetAside(old.site, w.savedDir()), old.removeFiles(ctx, quiet)); err != nil {
+		return err
+	}
+	w.notice("the cluster that this node had is kept in " + w.savedDir())
+	return nil
+}
+
+func (w *work) unsaveCluster(ctx context.Context) error {
+	if !w.entry.PuttingBack {
+		// A file that is half moved cannot be told from one that is half back.
+		if !slices.Contains(w.entry.Done, stepSaveCluster) {
+			if err := w.saveCluster(ctx, quiet); err != nil {
+				return err
+			}
+		}
+		w.entry.PuttingBack = true
+		if err := w.saveEntry(); err != nil {
+			return err
+		}
+	}
+	return w.putBack(state.Saved{Life: w.entry.From, Dir: w.savedDir()})
+}

@@ -1,0 +1,82 @@
+package node
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/token"
+)
+
+// keptRejections bounds the configs that are remembered as not working.
+const keptRejections = 4
+
+// entryFor returns the journal entry that an action starts or continues.
+func entryFor(action lifecycle.Action, st state.State, d desire) state.Operation {
+	entry := state.Operation{Record: operation.Record{Name: string(action)}, Started: time.Now().UTC(), Target: st.Node.Settings}
+	switch action {
+	case lifecycle.Resume, lifecycle.Abandon:
+		return st.Operation
+	case lifecycle.DoUpdate, lifecycle.DoReconfigure:
+		entry.Target, entry.Bundle = d.Settings, d.bundle
+	case lifecycle.DoInit:
+		entry.Target, entry.Bundle, entry.Cluster = d.Settings, d.bundle, st.Cluster
+		if !st.Node.HasCluster() {
+			entry.Cluster = cluster.Membership{ID: token.NewID(), Instance: token.NewID()}
+		}
+		if entry.Cluster.Shared = d.Config.Shared(); d.founds() {
+			entry.Cluster.ID = d.token.Cluster
+		}
+	case lifecycle.DoJoin:
+		entry.Target, entry.Bundle, entry.Source, entry.From = d.Settings, d.bundle, d.Digest(), st.Life
+		entry.Cluster = cluster.Membership{ID: d.token.Cluster, Instance: token.NewID(), Learner: d.Config.Role.Votes(), Others: true}
+	case lifecycle.DoLeave:
+		entry.Target, entry.From = d.Settings, st.Life
+		if d.Wish != st.Intent.Serial || !st.Intent.Fresh {
+			entry.Restore = st.Saved
+		}
+	case lifecycle.DoRecover, lifecycle.DoReset:
+		entry.From = st.Life
+	}
+	return entry
+}
+
+// journal implements [operation.Journal]. With each record it saves what the
+// steps have noted in the entry.
+type journal struct{ *work }
+
+func (j journal) Save(record operation.Record) error {
+	j.entry.Record = record
+	return j.saveEntry()
+}
+
+func (w *work) saveEntry() error {
+	return w.store.Update(func(s *state.State) { s.Operation = w.entry })
+}
+
+func (j journal) Finish(cause problem.List) error {
+	if j.action() == lifecycle.DoReset {
+		return errors.Join(j.store.Delete(), durable.RemoveIfEmpty(layout.StateDir))
+	}
+	if cause != nil {
+		j.forgetBundle(j.entry.Bundle)
+	}
+	return j.store.Update(func(s *state.State) {
+		s.Operation = state.Operation{}
+		switch action := j.action(); {
+		case cause == nil:
+		case action == lifecycle.DoJoin, action == lifecycle.DoLeave, action == lifecycle.DoInit && cluster.Refusal(cause):
+			setBack(s, j.entry, cause)
+		case action == lifecycle.DoUpdate, action == lifecycle.DoReconfigure:
+			rejection := state.Rejection{Digest: j.entry.Target.Config.Digest(), Cause: cause}
+			s.Rejected = slices.Concat(s.Rejected[max(0, len(s.Rejected)+1-keptRejections):], []state.Rejection{rejection})
+		}
+	})
+}

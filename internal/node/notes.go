@@ -1,0 +1,68 @@
+package node
+
+import (
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// topic is what a note is about. A new note replaces the last of its topic.
+type topic int
+
+// The topics, in the order in which they are shown. From aboutQuorum on they are
+// about one cluster.
+const (
+	aboutConfig topic = iota
+	aboutHost
+	aboutQuorum
+	aboutVersion
+	aboutMetadata
+	aboutRoutes
+	aboutDuties
+	topics
+)
+
+// longWait is how long a step waits before status shows the reason as a problem.
+const longWait = 10 * time.Second
+
+func (n *Node) note(about topic, problems problem.List) {
+	n.locked(func() { n.notes[about] = problems })
+}
+
+func (n *Node) noteError(about topic, err error) {
+	var problems problem.List
+	if err != nil {
+		problems = problem.From(err, CodeDutyFailed, "kubetend keeps trying")
+	}
+	n.note(about, problems)
+}
+
+func (n *Node) noted(about topic) (has bool) {
+	n.locked(func() { has = n.notes[about] != nil })
+	return has
+}
+
+// forgetCluster drops the notes about a cluster that the node is no longer in.
+func (n *Node) forgetCluster() {
+	n.locked(func() { clear(n.notes[aboutQuorum:]) })
+}
+
+// Problems lists what a step has long been waiting for, and as warnings what is
+// amiss without keeping the node from working.
+func (n *Node) Problems() problem.List {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	list := slices.Concat(n.notes[:]...)
+	for i := range list {
+		list[i].Severity = problem.Warning
+	}
+	if time.Since(n.waitingSince) > longWait {
+		return slices.Concat(n.waiting, list)
+	}
+	return list
+}
+
+func (n *Node) warn(message string)   { n.publish(event.Event{Type: event.Warning, Message: message}) }
+func (n *Node) notice(message string) { n.publish(event.Event{Type: event.Notice, Message: message}) }

@@ -1,0 +1,76 @@
+package node
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// CodeForeign is the problem of a host that is left alone.
+const CodeForeign problem.Code = "foreign-node"
+
+// observe looks at the node. A job knows by itself whether it is settled.
+func (n *Node) observe(st state.State, d desire) lifecycle.Observed {
+	have := lifecycle.Observed{Standing: lifecycle.Fresh, Pending: lifecycle.Action(st.Operation.Name), Ousted: st.Cluster.Ousted != nil}
+	switch {
+	case st.Node.Stage == state.Member:
+		have.Standing = lifecycle.Member
+	case st.Node.HasCluster():
+		have.Standing = lifecycle.Partial
+	case n.foreignFiles(d) != nil:
+		have.Standing = lifecycle.Foreign
+	case st.Node.Stage == state.Claimed:
+		have.Standing = lifecycle.Partial
+	}
+	op := st.Operation
+	aim := op.Target.Digest()
+	if joining(st) {
+		aim = op.Source
+	}
+	have.PendingOutdated = have.Pending != lifecycle.Nothing && !op.Undoing &&
+		(aim != d.Digest() || d.bundle != "" && d.bundle != op.Bundle || missesRestart(st) || have.Ousted && !joining(st))
+	return have
+}
+
+// foreignFiles lists what shows a cluster of another tool's. To a joiner,
+// manifests alone are leftovers, which preflight names.
+func (n *Node) foreignFiles(d desire) []string {
+	traces := n.driver.Traces(d.Config)
+	if d.token.Kind != "" && !d.founds() {
+		return traces.Node
+	}
+	return slices.Concat(traces.Node, traces.ControlPlane)
+}
+
+// joining reports whether a join is under way that has not made the node a member yet.
+func joining(st state.State) bool {
+	return st.Operation.Name == string(lifecycle.DoJoin) && (st.Node.Stage != state.Member || st.Cluster.Instance != st.Operation.Cluster.Instance)
+}
+
+// missesRestart reports whether a restart has been asked for that the pending
+// operation is too far along to serve.
+func missesRestart(st state.State) bool {
+	op := st.Operation
+	return st.HooksOwed && !joining(st) &&
+		(op.Name == string(lifecycle.DoUpdate) || op.Name == string(lifecycle.DoJoin) || slices.Contains(op.Done, stepEndHooks) || slices.Contains(op.Done, stepClaimHost))
+}
+
+// refusal explains why Classify has refused.
+func (n *Node) refusal(st state.State, d desire, have lifecycle.Observed) problem.List {
+	switch {
+	case have.Standing == lifecycle.Foreign:
+		return problem.List{{
+			Code: CodeForeign, Severity: problem.Error,
+			Message:  "this host has a cluster that kubetend did not make, so it is left alone",
+			Evidence: strings.Join(n.foreignFiles(d), "\n"),
+			Remedy:   "if that cluster is no longer wanted, remove it with the tool that made it, such as 'kubeadm reset'",
+		}}
+	case have.Ousted:
+		return problem.List{*st.Cluster.Ousted}
+	default:
+		return d.objections
+	}
+}

@@ -1,0 +1,132 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file let one survivor go on alone.
+
+// CodeHasQuorum refuses a recovery that would split a working cluster.
+const CodeHasQuorum problem.Code = "has-quorum"
+
+// election is longer than the voters need to choose a leader, if they can.
+const election = 5 * time.Second
+
+func (w *work) checkLost(s etcd.Survey) error {
+	if ousted := w.site.Cluster.JudgeByDatastore(s); ousted != nil {
+		return ousted
+	}
+	if s.Agreed {
+		return &problem.Problem{
+			Code: CodeHasQuorum, Severity: problem.Error,
+			Message: "the cluster has a quorum: " + s.Quorum().String(),
+			Remedy:  "nothing needs recovering; 'kubetend member remove' takes out a member that is gone",
+		}
+	}
+	return nil
+}
+
+// checkQuorumLost waits out an election. It also lets the member apply the end of
+// its log, which the rebuild does not read; if it does not run, its keys must do.
+func (w *work) checkQuorumLost(ctx context.Context, progress operation.Progress) (refusal error) {
+	d := w.datastore()
+	defer d.Close()
+	client := health.NewClient(nil)
+	defer client.CloseIdleConnections()
+	start, steady, last := time.Now(), time.Now(), ""
+	err := w.until(ctx, 2*briefly, progress, func(ctx context.Context) error {
+		if refusal = w.checkLost(d.survey(ctx)); refusal != nil {
+			return nil
+		}
+		bounded, cancel := context.WithTimeout(ctx, election)
+		defer cancel()
+		if applied, err := d.Applied(bounded, client); err != nil || applied != last {
+			steady, last = time.Now(), applied
+		}
+		if time.Since(steady) > election || time.Since(start) > briefly {
+			return nil
+		}
+		return health.Failing("the voters may yet elect a leader", "", "")
+	})
+	if err != nil {
+		return err
+	}
+	return refusal
+}
+
+func (w *work) stopControlPlane(ctx context.Context, _ operation.Progress) error {
+	w.stopWatch()
+	// Removing a pod kills it, and etcd would lose what it has not yet committed.
+	return w.client.EndPods(ctx, w.driver.ControlPlanePods(w.site))
+}
+
+func (w *work) rebuildDatastore(context.Context, operation.Progress) (err error) {
+	w.entry.Revision, err = w.driver.Datastore(w.site).Rebuild(w.site.Config.Name, w.site.Cluster.Instance+w.entry.Started.String())
+	return err
+}
+
+func (w *work) dropRebuilt(context.Context) error { return w.driver.Datastore(w.site).DropRebuilt() }
+
+func (w *work) swapDatastore(context.Context, operation.Progress) error {
+	access := w.driver.Datastore(w.site)
+	if err := access.UseRebuilt(filepath.Join(w.asideDir(), access.MemberDir())); err != nil {
+		return err
+	}
+	w.notice(fmt.Sprintf("going on from revision %d; the datastore as it was is kept in %s", w.entry.Revision, w.asideDir()))
+	if err := w.store.Update(func(s *state.State) { s.Stopped = false }); err != nil {
+		return err
+	}
+	return w.remember(func(m *cluster.Membership) { m.Epoch, m.Member = w.entry.From.Cluster.Epoch+1, 0 })
+}
+
+func (w *work) beginEpoch(ctx context.Context, progress operation.Progress) error {
+	d := w.datastore()
+	defer d.Close()
+	probes := w.serving()
+	return w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
+		err := d.BeginEpoch(ctx, w.site.Cluster.Epoch)
+		if err == nil {
+			return nil
+		}
+		if crashing := health.Crashes(health.Run(ctx, probes).Problems()); crashing != nil {
+			return crashing
+		}
+		return health.Failing("etcd has not started", err.Error(), "see 'kubetend logs etcd'")
+	})
+}
+
+func (w *work) removeFormerPeers(ctx context.Context, progress operation.Progress) error {
+	return w.withAPI(ctx, w.patience(), progress, func(api *kube.Connection) error {
+		view, err := cluster.Look(ctx, api)
+		if err != nil {
+			return err
+		}
+		names := slices.Collect(maps.Keys(view.Servers))
+		for _, n := range view.Nodes {
+			if n.Role.Votes() {
+				names = append(names, n.Name)
+			}
+		}
+		for _, name := range names {
+			if n, _ := view.Node(name); name != w.site.Config.Name {
+				if err := cluster.Expel(ctx, api, name, n.Instance); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,212 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// The steps in this file change the datastore's membership.
+
+// datastore is a client of the members, with the addresses that the node knows.
+type datastore struct {
+	*etcd.Client
+	etcd.Access
+	urls []string
+}
+
+// datastore returns a client that must be closed.
+func (w *work) datastore() datastore {
+	access := w.driver.Datastore(w.site)
+	d := datastore{etcd.NewClient(access), access, []string{access.Local}}
+	for _, server := range w.servers() {
+		d.urls = append(d.urls, server.Datastore)
+	}
+	return d
+}
+
+func (d datastore) survey(ctx context.Context) etcd.Survey { return d.Survey(ctx, d.urls) }
+
+// agreed returns a survey that a quorum has confirmed.
+func (d datastore) agreed(ctx context.Context) (etcd.Survey, error) {
+	s := d.survey(ctx)
+	if s.Agreed {
+		return s, nil
+	}
+	q := s.Quorum()
+	if s.Members == nil {
+		q = etcd.Quorum{Voters: len(d.urls), Down: d.urls}
+	}
+	lost := cluster.NoQuorum(q)
+	if s.Silence != nil {
+		lost.Evidence = s.Silence.Error()
+	}
+	return s, lost
+}
+
+// own finds the node's member, also before it knows its ID.
+func (d datastore) own(s etcd.Survey, m cluster.Membership) (etcd.Member, bool) {
+	return s.Find(func(e etcd.Member) bool {
+		return e.ID == m.Member || m.Member == 0 && e.PeerURL == d.PeerURL && e.Learner
+	})
+}
+
+func (w *work) addLearner(ctx context.Context, progress operation.Progress) error {
+	d := w.datastore()
+	defer d.Close()
+	// Its own member is not running, and would only cost each survey a timeout.
+	d.urls = d.urls[1:]
+	err := w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
+		s, err := d.agreed(ctx)
+		if err != nil {
+			return err
+		}
+		// One that has never started can only be from an earlier try of this node.
+		if own, ok := s.Find(func(m etcd.Member) bool { return m.PeerURL == d.PeerURL && m.Learner && m.Name == "" }); ok {
+			return w.takePlace(s, own)
+		}
+		return w.makePlace(ctx, d, s)
+	})
+	if err != nil {
+		return err
+	}
+	return w.files.Install(w.site)
+}
+
+// makePlace takes one step towards a place as a learner, and says what is next.
+func (w *work) makePlace(ctx context.Context, d datastore, s etcd.Survey) error {
+	name := w.site.Config.Name
+	waiting := func(message string, cause error) error {
+		const remedy = "see 'kubetend member list' on a control plane; 'kubetend member remove' takes out a member that is gone"
+		if cause != nil {
+			return health.Failing(message, cause.Error(), remedy)
+		}
+		return health.Failing(message, "", remedy)
+	}
+	old, hasOld := s.Find(func(m etcd.Member) bool { return m.Name == name || m.PeerURL == d.PeerURL })
+	other, hasLearner := s.Find(func(m etcd.Member) bool { return m.Learner })
+	switch {
+	case hasOld && old.Name != name:
+		return waiting(fmt.Sprintf("the member %s has this node's address", old), nil)
+	case hasOld && old.Up:
+		return cluster.NameTaken(name, "Its member of the datastore answers at "+old.URL+".")
+	case hasOld:
+		return waiting("removing the member that this node was", d.Remove(ctx, s, old))
+	case hasLearner:
+		return waiting(fmt.Sprintf("%s is joining, and the datastore takes one at a time", other), nil)
+	case len(s.Quorum().Down) > 0:
+		return waiting("the datastore takes no member while a voter is down: "+s.Quorum().String(), nil)
+	default:
+		return waiting("asking the datastore for a place", d.AddLearner(ctx, s))
+	}
+}
+
+func (w *work) takePlace(s etcd.Survey, own etcd.Member) error {
+	var peers []string
+	for _, m := range s.Members {
+		if m.ID == own.ID {
+			m.Name = w.site.Config.Name
+		}
+		peers = append(peers, cmp.Or(m.Name, fmt.Sprintf("%x", m.ID))+"="+m.PeerURL)
+	}
+	return w.remember(func(m *cluster.Membership) { m.Member, m.Epoch, m.Peers = own.ID, s.Epoch, peers })
+}
+
+func (w *work) promote(ctx context.Context, progress operation.Progress) error {
+	d := w.datastore()
+	defer d.Close()
+	probes := w.serving()
+	err := w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
+		if err := health.Crashes(health.Run(ctx, probes).Problems()); err != nil {
+			return err
+		}
+		s, err := d.agreed(ctx)
+		if err != nil {
+			return err
+		}
+		const remedy = "see 'kubetend logs etcd', and check that the control planes reach each other's peer port"
+		switch own, ok := d.own(s, w.site.Cluster); {
+		case !ok:
+			return health.CrashLoop("etcd", "its member has been removed", "", remedy)
+		case !own.Learner:
+			return nil
+		default:
+			if err := d.Promote(ctx, s, own.ID); err != nil {
+				// A large datastore shows progress only by what has arrived of it.
+				return health.Failing(fmt.Sprintf("the learner has not caught up (%d MB here)", d.Size()>>20), err.Error(), remedy)
+			}
+			return nil
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if err := w.remember(func(m *cluster.Membership) { m.Learner = false }); err != nil {
+		return err
+	}
+	return w.files.Install(w.site)
+}
+
+// dropMember undoes addLearner and promote.
+func (w *work) dropMember(ctx context.Context) error {
+	w.stopWatch()
+	now, err := w.lastGood(ctx, w.action())
+	if err != nil {
+		return err
+	}
+	// As one of two voters, it has to be up to agree to its own removal.
+	mayVote := slices.Contains(w.entry.Begun, stepPromote)
+	if mayVote {
+		if err := now.do(ctx, now.startRuntime, now.startMain); err != nil {
+			return err
+		}
+	}
+	if err = now.removeOwnMember(ctx, briefly, quiet); mayVote && !w.forced() {
+		return err
+	}
+	return now.leftBehind(ctx, err)
+}
+
+func (w *work) removeOwnMember(ctx context.Context, patience patience, progress operation.Progress) error {
+	d := w.datastore()
+	defer d.Close()
+	return w.until(ctx, patience, progress, func(ctx context.Context) error {
+		s, err := d.agreed(ctx)
+		own, listed := d.own(s, w.site.Cluster)
+		if err != nil || !listed || s.Epoch > w.site.Cluster.Epoch && w.site.Cluster.Member != 0 {
+			return err
+		}
+		if err := cluster.CheckRemoval(s.Quorum(), own); err != nil {
+			return err
+		}
+		return d.Remove(ctx, s, own)
+	})
+}
+
+// checkQuorum makes sure that the cluster can do without this voter.
+func (w *work) checkQuorum(ctx context.Context, progress operation.Progress) error {
+	d := w.datastore()
+	defer d.Close()
+	err := w.until(ctx, briefly, progress, func(ctx context.Context) error {
+		s, err := d.agreed(ctx)
+		if own, listed := d.own(s, w.site.Cluster); err == nil && listed {
+			return cluster.CheckRemoval(s.Quorum(), own)
+		}
+		return err
+	})
+	if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == cluster.CodeNoQuorum {
+		if w.forced() {
+			return nil
+		}
+		p.Remedy += "; 'kubetend leave --force' leaves without telling the cluster"
+	}
+	return err
+}

@@ -1,0 +1,209 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// CodeDutyFailed is the problem of something that the watch could not do.
+const CodeDutyFailed problem.Code = "cluster-duty-failed"
+
+// How often a node with company makes its round, when no change calls for one.
+const (
+	calmRound = 5 * time.Second
+	busyRound = time.Second
+)
+
+// watch keeps a node in step with its cluster, beside the operations. It asks
+// for a job when it finds work that only one of those may do.
+type watch struct {
+	*work
+	mirror  *cluster.Mirror
+	elected atomic.Bool
+	stop    func()
+
+	peers       *etcd.Client
+	endCampaign context.CancelFunc
+	dnsHosts    []string // the nodes over which CoreDNS was last spread
+	drained     bool
+}
+
+func (n *Node) startWatch(site distro.Site) {
+	n.stopWatch()
+	ctx, cancel := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	w := &watch{work: &work{Node: n, site: site}, mirror: cluster.NewMirror(), stop: func() { cancel(); wg.Wait() }}
+	if old := n.lastMirror; old != nil && n.mirrored == site.Cluster.Instance {
+		// While the API is down, the last view is all that there is.
+		w.mirror = old
+	}
+	n.watch, n.lastMirror, n.mirrored = w, w.mirror, site.Cluster.Instance
+	access := n.driver.Access(site)
+	wg.Go(func() { w.mirror.Run(ctx, n.kube.Connector(access)) })
+	wg.Go(func() { w.run(ctx, &wg) })
+}
+
+// stopWatch returns once the watch has ended. Only a job or Close may call it.
+func (n *Node) stopWatch() {
+	if n.watch != nil {
+		n.watch.stop()
+		n.watch = nil
+	}
+}
+
+func (w *watch) run(ctx context.Context, wg *sync.WaitGroup) {
+	if w.site.Config.Role.Votes() {
+		w.peers = etcd.NewClient(w.driver.Datastore(w.site))
+		defer w.peers.Close()
+	}
+	for {
+		busy, err := w.round(ctx, wg)
+		if ctx.Err() != nil {
+			return
+		}
+		w.noteError(aboutDuties, err)
+		var due <-chan time.Time
+		if busy {
+			due = time.After(busyRound)
+		} else if err != nil || w.site.Cluster.Others {
+			due = time.After(calmRound)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.mirror.Changed:
+		case <-due:
+		}
+	}
+}
+
+// round does all that the watch does, and reports whether something is under way.
+func (w *watch) round(ctx context.Context, wg *sync.WaitGroup) (busy bool, err error) {
+	st := w.store.Get()
+	if st.Cluster.Instance != w.site.Cluster.Instance || st.Cluster.Ousted != nil {
+		return false, nil
+	}
+	w.site.Cluster = st.Cluster
+	member := st.Node.Stage == state.Member
+
+	view, err := w.mirror.View()
+	seen := err == nil
+	if seen {
+		err = w.absorb(view)
+	} else if view.Record = (cluster.Record{ID: st.Cluster.ID, Servers: st.Cluster.Servers}); errors.Is(err, cluster.ErrNoView) {
+		err = nil
+	}
+	survey := w.survey(ctx)
+	if ctx.Err() != nil {
+		return false, nil
+	}
+	w.post(view, survey, seen)
+
+	if member {
+		if verdict := w.judge(ctx, view, survey); verdict != nil {
+			defer w.changed()
+			return false, w.remember(func(m *cluster.Membership) { m.Ousted = verdict })
+		}
+		if !w.site.Cluster.Shared.Equal(st.Cluster.Shared) {
+			w.changed()
+		}
+	}
+	// Without a quorum nothing can be done, and the view may be old.
+	if !seen || !member || survey != nil && !survey.Agreed {
+		return !member, err
+	}
+	busy, errDuties := w.duties(ctx, view, wg)
+	return busy, errors.Join(err, errDuties)
+}
+
+// survey returns nil for a node that has nobody to ask, or no right to.
+func (w *watch) survey(ctx context.Context) *etcd.Survey {
+	if w.peers == nil || !w.site.Cluster.Others {
+		return nil
+	}
+	urls := []string{w.driver.Datastore(w.site).Local}
+	for _, server := range w.servers() {
+		urls = append(urls, server.Datastore)
+	}
+	return new(w.peers.Survey(ctx, urls))
+}
+
+func (w *watch) judge(ctx context.Context, view cluster.View, survey *etcd.Survey) *problem.Problem {
+	if survey != nil {
+		if verdict := w.site.Cluster.JudgeByDatastore(*survey); verdict != nil {
+			return verdict
+		}
+	}
+	own, _ := view.Node(w.site.Config.Name)
+	if w.site.Cluster.JudgeByAPI(view.Record, own) == nil {
+		return nil
+	}
+	// The view may lag, and this is too grave to take from it. A failure leaves
+	// it to the next round.
+	api, err := w.anyAPI(ctx)
+	if err != nil {
+		return nil
+	}
+	verdict, _ := w.askAPI(ctx, api)
+	return verdict
+}
+
+func (w *watch) duties(ctx context.Context, view cluster.View, wg *sync.WaitGroup) (busy bool, err error) {
+	api, err := w.api()
+	if err != nil {
+		return false, err
+	}
+	cfg := w.site.Config
+	if !cfg.Role.Votes() {
+		w.noteError(aboutVersion, cluster.CheckSkew(cfg.Version, view.Version, false))
+		if w.noted(aboutMetadata) {
+			return false, w.setMetadata(ctx, api)
+		}
+		return false, nil
+	}
+
+	if own, found := view.Node(cfg.Name); found && cfg.Role == config.TieBreaker && (!own.Cordoned || !w.drained) {
+		if err = cluster.Cordon(ctx, api, cfg.Name); err == nil {
+			err = cluster.Drain(ctx, api, own)
+		}
+		w.drained, busy = err == nil, err != nil
+	}
+
+	w.campaign(ctx, wg)
+	if !w.elected.Load() {
+		// It may be elected at any moment, and a worker is waiting.
+		return busy || view.HasRequests(), err
+	}
+	err = errors.Join(err, cluster.Ward(ctx, api, view))
+	if hosts := view.Hosts(); len(hosts) > 1 && !slices.Equal(hosts, w.dnsHosts) {
+		settled, errDNS := cluster.SpreadDNS(ctx, api)
+		if err = errors.Join(err, errDNS); settled {
+			w.dnsHosts = hosts
+		}
+	}
+	return busy || view.HasRequests(), err
+}
+
+// campaign stands for warden while there is anyone to ward: a lone node keeps no Lease.
+func (w *watch) campaign(ctx context.Context, wg *sync.WaitGroup) {
+	switch running := w.endCampaign != nil; {
+	case running && !w.site.Cluster.Others:
+		w.endCampaign()
+		w.endCampaign = nil
+	case !running && w.site.Cluster.Others:
+		ctx, w.endCampaign = context.WithCancel(ctx)
+		connect, name := w.kube.Connector(w.driver.Access(w.site)), w.site.Config.Name
+		wg.Go(func() { cluster.Campaign(ctx, connect, name, &w.elected) })
+	}
+}

@@ -1,0 +1,29 @@
+package podnet
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+
+	"github.com/kubetend/kubetend/internal/host"
+)
+
+func TestRoutesLeadOnlyToPodsOfNeighbours(t *testing.T) {
+	network := host.Network{Routes: []host.Route{
+		{To: netip.MustParsePrefix("192.0.2.0/24"), Link: "eth0"},
+		{To: netip.MustParsePrefix("0.0.0.0/0"), Link: "eth0", Gateway: netip.MustParseAddr("192.0.2.1")},
+	}}
+	peer := func(name, address, pods string) Peer {
+		return Peer{name, []netip.Addr{netip.MustParseAddr(address)}, []netip.Prefix{netip.MustParsePrefix(pods)}}
+	}
+	hops, distant := nextHops(network, []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}, []Peer{
+		peer("near", "192.0.2.12", "10.244.1.0/24"),
+		peer("far", "198.51.100.7", "10.244.2.0/24"),
+		peer("outside", "192.0.2.13", "172.16.0.0/24"),
+		peer("wider", "192.0.2.14", "10.244.0.0/14"),
+		{Name: "new"},
+	})
+	if got, want := fmt.Sprint(hops, distant), "map[10.244.1.0/24:192.0.2.12] [far at 198.51.100.7 has 10.244.2.0/24]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
