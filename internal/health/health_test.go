@@ -49,7 +49,7 @@ func TestWait(t *testing.T) {
 		}, 10 * time.Minute, ""},
 		"flapping": {func(d time.Duration) error {
 			return Failing(fmt.Sprint("side ", int(d/time.Second)%2), "", "")
-		}, patience + time.Second + interval, "side 1 (no progress for 3m0s)"},
+		}, defaultPatience + time.Second + interval, "side 1 (no progress for 3m0s)"},
 		"crashing": {func(time.Duration) error {
 			return CrashLoop("scheduler", "status 1", "unknown flag", "")
 		}, 0, "scheduler keeps exiting (status 1)"},
