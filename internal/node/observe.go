@@ -20,7 +20,7 @@ func (n *Node) observe(st state.State, d desire) lifecycle.Observed {
 		have.Standing = lifecycle.Member
 	case st.Node.HasCluster():
 		have.Standing = lifecycle.Partial
-	case n.foreignFiles(d) != nil:
+	case len(n.foreignFiles(d)) > 0:
 		have.Standing = lifecycle.Foreign
 	case st.Node.Stage == state.Claimed:
 		have.Standing = lifecycle.Partial
