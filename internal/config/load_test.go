@@ -57,7 +57,7 @@ registries:
 		"yes for true":        replace("Rest: true", "Rest: Yes"),
 		"padded token":        replace(`"12345"`, `"  12345\n"`, "v1.34.3", `" 1.34.3 "`),
 		"anchors":             replace("labels: {", "labels: &l {", `annotations: {gpu: "true", rack: "1.10", slot: "007"`, "annotations: {<<: [*l, {note: x}]"),
-		"defaults spelled":    clean + "role: control-plane\nhooks: {timeout: 120s}\napi: {port: '6443', extraSANs: []}\nhost: {dns: {servers: []}}\nproxy:\n",
+		"defaults spelled":    clean + "reload: auto\nhooks: {timeout: 120s}\napi: {port: '6443', extraSANs: []}\nhost: {dns: {servers: []}}\nproxy:\n",
 		"hollow document":     clean + "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\ndns: {}\n",
 		"JSON": "\t{\n\t" + `"apiVersion":"kubetend\/v1","kind":"NodeConfig","version":"1.34.3","secrets":{"encryptAtRest":true},
 			"labels":{"gpu":true,"rack":1.10,"slot":"007"},

@@ -40,7 +40,7 @@ mode: ipvs
 	}
 	for _, want := range []string{
 		`"certSANs":["127.0.0.1","a.test","b.test","localhost"]`,
-		`"extraArgs":[{"name":"profiling","value":"false"},{"name":"shutdown-watch-termination-grace-period","value":"9s"},{"name":"v","value":"2"}]`,
+		`"extraArgs":[{"name":"profiling","value":"false"},{"name":"shutdown-watch-termination-grace-period","value":"9s"},{"name":"v","value":"2"},{"name":"encryption-provider-config",`,
 		`"certificateValidityPeriod":"48h0m0s"`, `"failSwapOn":true`, `"mode":"ipvs"`,
 		`"failCgroupV1":false`, `"oomScoreAdj":0`, `"maxPerCore":0`,
 	} {
