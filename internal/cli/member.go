@@ -122,12 +122,7 @@ func (a *app) leaveCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&request.Force, "force", false, "do not drain, and go even if the cluster cannot be told")
 	confirm := a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
-		next := "starts an empty cluster"
-		// Only root can read it, and only root gets any further.
-		if store, err := state.Open(layout.StateFile); err == nil && store.Get().Saved.Dir != "" && !request.Fresh {
-			next = fmt.Sprintf("goes back to its own cluster as that was %s ago", time.Since(store.Get().Saved.Time).Round(time.Second))
-		}
-		if err := confirm(ctx, "This ends every pod on this node, which leaves its cluster and "+next+"."); err != nil {
+		if err := confirm(ctx, leaveConsequence(request.Fresh)); err != nil {
 			return err
 		}
 		result, err := f.follow(ctx, request)
@@ -136,6 +131,23 @@ func (a *app) leaveCommand() *cobra.Command {
 		}
 		return f.finish(result, "The node stands alone, and is "+string(result.State)+".")
 	})
+}
+
+func leaveConsequence(fresh bool) string {
+	var st state.State
+	// Only root can read it, and only root gets any further.
+	if store, err := state.Open(layout.StateFile); err == nil {
+		st = store.Get()
+	}
+	text := "This ends every pod on this node, which leaves its cluster and starts an empty cluster."
+	if st.Saved.Dir != "" && !fresh {
+		text = fmt.Sprintf("This ends every pod on this node, which leaves its cluster and goes back to its own cluster as that was %s ago.",
+			time.Since(st.Saved.Time).Round(time.Second))
+	}
+	if st.Saved.Dir != "" && st.HoldsLastCopy() {
+		text += " It is the last node of the cluster that it leaves, so that cluster ends."
+	}
+	return text
 }
 
 func (a *app) recoverCommand() *cobra.Command {

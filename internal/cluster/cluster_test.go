@@ -64,6 +64,8 @@ func TestRosterSaysHowSafeTheClusterIs(t *testing.T) {
 func TestOnlyProofOustsANode(t *testing.T) {
 	inEpoch := func(epoch int, s etcd.Survey) etcd.Survey { s.Epoch = epoch; return s }
 	m := Membership{Instance: "mine", Epoch: 1, Member: 4}
+	struck := func(name string) (v View) { v.Strike(name, "mine"); return v }
+	relabelled := View{Nodes: []Node{{Name: "n4", Instance: "theirs"}}}
 	for name, c := range map[string]struct {
 		verdict *problem.Problem
 		want    problem.Code
@@ -74,9 +76,11 @@ func TestOnlyProofOustsANode(t *testing.T) {
 		"listed":                      {m.JudgeByDatastore(inEpoch(1, survey("UUUD"))), ""},
 		"unlisted by a quorum":        {m.JudgeByDatastore(inEpoch(1, survey("UUD"))), CodeRemoved},
 		"a newer epoch":               {m.JudgeByDatastore(inEpoch(2, survey("U"))), CodeSuperseded},
-		"its Node has been deleted":   {m.JudgeByAPI(Record{}, Node{}), ""},
-		"struck from the record":      {m.JudgeByAPI(Record{Removed: []string{"mine"}}, Node{}), CodeRemoved},
-		"another host has taken over": {m.JudgeByAPI(Record{}, Node{Instance: "theirs"}), CodeRemoved},
+		"its Node has been deleted":   {m.JudgeByAPI("n4", false, View{}), ""},
+		"struck from the record":      {m.JudgeByAPI("n4", true, struck("n4")), CodeRemoved},
+		"an impostor is struck":       {m.JudgeByAPI("n4", true, struck("n5")), ""},
+		"another host has taken over": {m.JudgeByAPI("n4", false, relabelled), CodeRemoved},
+		"a voter's label is changed":  {m.JudgeByAPI("n4", true, relabelled), ""},
 	} {
 		if got := codeOf(c.verdict); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

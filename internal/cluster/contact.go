@@ -103,8 +103,9 @@ func Recognise(ctx context.Context, t token.Token, endpoints []string) ([]string
 	if proven != nil {
 		return proven, nil
 	}
-	if i := slices.IndexFunc(errs, Refusal); i >= 0 {
-		return nil, errs[i]
+	// A control plane that has left may run a cluster of its own, while the rest are down.
+	if len(errs) > 0 && !slices.ContainsFunc(errs, func(err error) bool { return !Refusal(err) }) {
+		return nil, errs[0]
 	}
 	return nil, Unreachable(errors.Join(errs...))
 }

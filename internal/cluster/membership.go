@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/etcd"
@@ -46,13 +45,13 @@ func (m *Membership) Learn(r Record) {
 	}
 }
 
-// JudgeByAPI says why the node no longer belongs, if the record and the Node of
-// its name show that.
-func (m Membership) JudgeByAPI(r Record, n Node) *problem.Problem {
-	switch {
-	case slices.Contains(r.Removed, m.Instance):
+// JudgeByAPI says why the named node no longer belongs, if the view shows that.
+// A label is too easily changed to stop a voter, which the datastore judges.
+func (m Membership) JudgeByAPI(name string, votes bool, v View) *problem.Problem {
+	switch n, _ := v.Node(name); {
+	case v.struck(name, m.Instance):
 		return ousted(CodeRemoved, "this node has been removed from its cluster")
-	case n.Instance != "" && n.Instance != m.Instance:
+	case !votes && n.Instance != "" && n.Instance != m.Instance:
 		return ousted(CodeRemoved, "another host has taken this node's place in its cluster")
 	}
 	return nil
@@ -68,6 +67,12 @@ func (m Membership) JudgeByDatastore(s etcd.Survey) *problem.Problem {
 		return ousted(CodeRemoved, "this node has been removed from its cluster's datastore")
 	}
 	return nil
+}
+
+// Outvoted is the verdict on a node that has given up its copy of the data to go
+// on alone, and finds that the others have a quorum after all.
+func Outvoted() *problem.Problem {
+	return ousted(CodeSuperseded, "the other voters came back before this node's recovery was done, and have gone on without it")
 }
 
 func ousted(code problem.Code, message string) *problem.Problem {

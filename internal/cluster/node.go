@@ -24,6 +24,7 @@ const (
 	RolePrefix = "node-role.kubernetes.io/"
 
 	createdAnnotation  = "kubetend.io/created-by"
+	joinedAnnotation   = "kubetend.io/joined-from"
 	cordonedAnnotation = "kubetend.io/cordoned"
 	requestAnnotation  = "kubetend.io/request"
 	answerAnnotation   = "kubetend.io/answer"
@@ -34,17 +35,19 @@ type Node struct {
 	Name, Instance, Version string
 	Role                    config.Role
 	Addresses               []netip.Addr
-	PodCIDRs                []netip.Prefix
-	Ready, Cordoned         bool
-	Request                 Request
-	Answer                  string
+	// JoinedFrom is the node's address as of its join, known before kubelet reports one.
+	JoinedFrom      string
+	PodCIDRs        []netip.Prefix
+	Ready, Cordoned bool
+	Request         Request
+	Answer          string
 }
 
 func slim(node *corev1.Node) Node {
 	n := Node{
 		Name: node.Name, Instance: node.Labels[InstanceLabel], Version: node.Status.NodeInfo.KubeletVersion, Role: config.Worker,
 		Ready: readiness(node) == corev1.ConditionTrue, Cordoned: node.Spec.Unschedulable,
-		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation],
+		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation], JoinedFrom: node.Annotations[joinedAnnotation],
 	}
 	for _, role := range []config.Role{config.ControlPlane, config.TieBreaker} {
 		if _, has := node.Labels[RolePrefix+string(role)]; has {
@@ -156,7 +159,7 @@ func Claim(ctx context.Context, api kubernetes.Interface, c Claimant, waiting fu
 	}
 	if !found {
 		node := &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: c.Name, Annotations: map[string]string{createdAnnotation: c.Instance}},
+			ObjectMeta: metav1.ObjectMeta{Name: c.Name, Annotations: map[string]string{createdAnnotation: c.Instance, joinedAnnotation: c.Addresses[0].String()}},
 			Spec:       corev1.NodeSpec{Unschedulable: c.Cordoned},
 		}
 		if c.Cordoned {
@@ -165,8 +168,10 @@ func Claim(ctx context.Context, api kubernetes.Interface, c Claimant, waiting fu
 		if err := c.Metadata.ApplyTo(node); err != nil {
 			return err
 		}
-		_, err := nodes.Create(ctx, node, metav1.CreateOptions{FieldManager: kube.FieldManager})
-		return err
+		if _, err := nodes.Create(ctx, node, metav1.CreateOptions{FieldManager: kube.FieldManager}); err != nil {
+			return fmt.Errorf("register Node %s: %w", c.Name, err)
+		}
+		return nil
 	}
 	if err := CheckName(ctx, api, c.Name, c.Addresses, waiting); err != nil {
 		return err
@@ -176,6 +181,7 @@ func Claim(ctx context.Context, api kubernetes.Interface, c Claimant, waiting fu
 			return NameTaken(c.Name, "Another node has just claimed it.")
 		}
 		metav1.SetMetaDataLabel(&node.ObjectMeta, InstanceLabel, c.Instance)
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, joinedAnnotation, c.Addresses[0].String())
 		delete(node.Annotations, requestAnnotation)
 		delete(node.Annotations, answerAnnotation)
 		return nil

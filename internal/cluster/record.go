@@ -42,7 +42,8 @@ type Record struct {
 	Shared  config.Shared `json:"shared"`
 	Servers Servers       `json:"servers"`
 	Turn    Turn          `json:"turn"`
-	// Removed lists the instances of nodes that have been taken out.
+	// Removed lists the nodes that have been taken out, as NAME/INSTANCE. The name
+	// counts because a kubelet can give its own Node any instance.
 	Removed []string `json:"removed"`
 
 	// Revision orders the copies of the record.
@@ -100,9 +101,13 @@ func (r *Record) EndTurn(name string) {
 func (r *Record) Strike(name, instance string) {
 	delete(r.Servers, name)
 	r.EndTurn(name)
-	if instance != "" && !slices.Contains(r.Removed, instance) {
-		r.Removed = append(r.Removed[max(0, len(r.Removed)+1-keptRemovals):], instance)
+	if instance != "" && !r.struck(name, instance) {
+		r.Removed = append(r.Removed[max(0, len(r.Removed)+1-keptRemovals):], name+"/"+instance)
 	}
+}
+
+func (r Record) struck(name, instance string) bool {
+	return slices.Contains(r.Removed, name+"/"+instance)
 }
 
 // Read returns the record.

@@ -56,7 +56,7 @@ func Ward(ctx context.Context, api kubernetes.Interface, v View) error {
 	for _, n := range v.Nodes {
 		_, votes := v.Servers[n.Name]
 		switch {
-		case n.Instance != "" && slices.Contains(v.Removed, n.Instance):
+		case !votes && v.struck(n.Name, n.Instance):
 			errs = append(errs, Expel(ctx, api, n.Name, n.Instance))
 		case votes || n.Role.Votes():
 			// A control plane sees to its own affairs.

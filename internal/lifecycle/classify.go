@@ -51,6 +51,8 @@ type Observed struct {
 	Pending Action
 	// PendingOutdated means that it aims at a config that is no longer wanted.
 	PendingOutdated bool
+	// Departed means that a pending leave has given up the node's place.
+	Departed bool
 	// Ousted means that the cluster has gone on without the node.
 	Ousted bool
 	// Settled means that this daemon has brought the node to ready, or to a
@@ -114,8 +116,10 @@ func Classify(want Desired, have Observed) Action {
 		return DoReset
 	case have.Standing == Foreign:
 		return Refuse
+	case have.Pending == DoLeave && want.Recover && !have.Departed:
+		return Abandon
 	// Half of either would leave the node in no cluster.
-	case have.Pending == DoLeave, have.Pending == DoRecover:
+	case have.Pending == DoLeave, have.Pending == DoRecover && !have.Ousted:
 		return Resume
 	case want.Stopped && have.Settled:
 		return Nothing

@@ -5,17 +5,12 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"strings"
-	"time"
-
-	"k8s.io/client-go/util/cert"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 // The methods in this file act on the cluster and change nothing on this host,
@@ -52,56 +47,6 @@ func (n *Node) administrator(ctx context.Context) (*work, *kube.Connection, erro
 	}
 	api, err := w.anyAPI(ctx)
 	return w, api, err
-}
-
-// CreateToken makes a token for this node's cluster.
-func (n *Node) CreateToken(ctx context.Context, kind token.Kind, expires time.Time) (token.Token, error) {
-	w, _, err := n.administrator(ctx)
-	if err != nil {
-		return token.Token{}, err
-	}
-	access := w.driver.Access(w.site)
-	authorities, err := cert.CertsFromFile(access.CA)
-	if err != nil {
-		return token.Token{}, err
-	}
-	t := token.Token{
-		Cluster: w.site.Cluster.ID, CA: authorities[0].Raw, Grant: token.NewGrant(kind, expires),
-		Endpoints: []string{strings.TrimPrefix(access.Server, "https://")},
-	}
-	for _, server := range w.servers() {
-		t.Endpoints = append(t.Endpoints, server.API)
-	}
-	if own := w.site.Config.API.Endpoint; own != "" && !slices.Contains(t.Endpoints, own) {
-		t.Endpoints = append(t.Endpoints, own)
-	}
-	return t, w.issue(ctx, t.Grant)
-}
-
-func (w *work) issue(ctx context.Context, grant token.Grant) error {
-	keys, err := w.driver.Keys()
-	if err != nil {
-		return err
-	}
-	return w.withAPI(ctx, briefly, quiet, func(api *kube.Connection) error { return cluster.Issue(ctx, api, grant, keys) })
-}
-
-// Tokens lists the cluster's tokens.
-func (n *Node) Tokens(ctx context.Context) ([]cluster.Issued, error) {
-	_, api, err := n.administrator(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return cluster.Tokens(ctx, api)
-}
-
-// RevokeToken ends a token, and reports whether there was one.
-func (n *Node) RevokeToken(ctx context.Context, id string) (bool, error) {
-	_, api, err := n.administrator(ctx)
-	if err != nil {
-		return false, err
-	}
-	return cluster.Revoke(ctx, api, id)
 }
 
 // Members asks the cluster who is in it. Without an API, a control plane still
@@ -141,11 +86,6 @@ func (n *Node) RemoveMember(ctx context.Context, name string, progress func(stri
 	if err != nil {
 		return false, err
 	}
-	named := func(m etcd.Member) bool {
-		peer, err := url.Parse(m.PeerURL)
-		return m.String() == name || err == nil && m.Name == "" && peer.Hostname() == name
-	}
-	member, votes := s.Find(named)
 	api, err := w.anyAPI(ctx)
 	if err != nil {
 		return false, err
@@ -156,6 +96,10 @@ func (n *Node) RemoveMember(ctx context.Context, name string, progress func(stri
 	}
 	node, hasNode := view.Node(name)
 	_, isServer := view.Servers[name]
+	member, votes := s.Find(func(m etcd.Member) bool {
+		peer, err := url.Parse(m.PeerURL)
+		return m.String() == name || err == nil && m.Name == "" && slices.Contains([]string{name, node.JoinedFrom}, peer.Hostname())
+	})
 
 	alive := member.Up || name == w.site.Config.Name
 	if votes {
@@ -184,24 +128,4 @@ func (n *Node) RemoveMember(ctx context.Context, name string, progress func(stri
 		}
 		return cluster.Expel(ctx, api, name, node.Instance)
 	})
-}
-
-// TryToken asks a token's cluster once whether it would refuse it. One that does
-// not answer refuses nothing.
-func TryToken(ctx context.Context, text string) error {
-	t, err := token.Parse(text)
-	switch {
-	case err != nil:
-		return err
-	case t.Kind == token.Founder:
-		return checkUnfounded(ctx, t)
-	}
-	api, _, err := contact(ctx, t)
-	if err == nil {
-		api.Close()
-	}
-	if cluster.Refusal(err) {
-		return err
-	}
-	return nil
 }

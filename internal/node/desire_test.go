@@ -50,6 +50,9 @@ func TestWhatMovesANode(t *testing.T) {
 	left := memberOf("own", false, standalone)
 	left.Intent, left.Node.Wish = leaving.Intent, leaving.Intent.Serial
 
+	last := memberOf(theirs, false, joining)
+	last.Saved.Dir = "/saved"
+
 	for name, c := range map[string]struct {
 		state     state.State
 		input     Input
@@ -64,6 +67,7 @@ func TestWhatMovesANode(t *testing.T) {
 		"the token leaves the file":            {memberOf(theirs, true, joining), silent, lifecycle.Stay, ""},
 		"the file is gone":                     {memberOf(theirs, true, joining), Input{Config: config.Default()}, lifecycle.Stay, CodeConfigMissing},
 		"standalone is set":                    {memberOf(theirs, true, joining), standalone, lifecycle.MoveOut, ""},
+		"standalone is set on the last node":   {last, standalone, lifecycle.Stay, ""},
 		"others join a standalone node":        {memberOf("own", true, standalone), standalone, lifecycle.Stay, ""},
 		"a removed node's old token":           {removed, joining, lifecycle.Stay, ""},
 		"the same token, by a command":         {rejoining, joining, lifecycle.MoveIn, ""},

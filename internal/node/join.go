@@ -176,11 +176,12 @@ func (w *work) unregisterNode(ctx context.Context) error {
 	}
 	name, instance := now.site.Config.Name, now.site.Cluster.Instance
 	err := now.withAPI(ctx, briefly, quiet, func(api *kube.Connection) error {
-		if now.site.Config.Role.Votes() {
-			return cluster.Expel(ctx, api, name, instance)
-		}
+		// A Node that it has taken over is the operator's.
 		if created, err := cluster.CreatedBy(ctx, api, name, instance); !created {
 			return err
+		}
+		if now.site.Config.Role.Votes() {
+			return cluster.Expel(ctx, api, name, instance)
 		}
 		return now.askToLeave(ctx, api)
 	})

@@ -53,6 +53,12 @@ func (w *work) bringUp(ctx context.Context, progress operation.Progress) error {
 
 // drain needs no undo: the start that follows a failure takes the cordon off.
 func (w *work) drain(ctx context.Context, progress operation.Progress) error {
+	// Others may have left while it waited for its turn.
+	if w.site.Config.Role.Votes() {
+		if err := w.checkQuorum(ctx, progress); err != nil {
+			return err
+		}
+	}
 	name, reached := w.site.Config.Name, time.Now()
 	return w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
 		if w.forced() {
@@ -100,7 +106,11 @@ func (w *work) leaveCluster(ctx context.Context, progress operation.Progress) er
 	if w.forced() {
 		return w.leftBehind(ctx, err)
 	}
-	return err
+	// Only a refusal proves that it still has its vote, and so can turn back.
+	if cluster.Refusal(err) {
+		return err
+	}
+	return operation.Later(err)
 }
 
 func (w *work) deleteNode(ctx context.Context, progress operation.Progress) error {
@@ -137,7 +147,7 @@ func (w *work) standAlone(context.Context, operation.Progress) error {
 		return nil
 	}
 	saved := w.entry.Restore
-	if _, err := os.Stat(saved.Dir); saved.Dir != "" && err != nil && !w.entry.PuttingBack {
+	if _, err := os.Stat(saved.Dir); saved.Dir != "" && errors.Is(err, os.ErrNotExist) && !w.entry.PuttingBack {
 		w.warn("the saved cluster is gone, so the node starts empty: " + err.Error())
 		saved = state.Saved{}
 	}

@@ -4,8 +4,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // topic is what a note is about. A new note replaces the last of its topic.
@@ -66,3 +69,25 @@ func (n *Node) Problems() problem.List {
 
 func (n *Node) warn(message string)   { n.publish(event.Event{Type: event.Warning, Message: message}) }
 func (n *Node) notice(message string) { n.publish(event.Event{Type: event.Notice, Message: message}) }
+
+// post puts the roster where status finds it.
+func (w *work) post(view cluster.View, survey *etcd.Survey, seen bool) {
+	if !seen && survey == nil {
+		return
+	}
+	roster := cluster.NewRoster(view, survey)
+	roster.Epoch = w.site.Cluster.Epoch
+	w.locked(func() { w.roster, w.rosterOf = &roster, w.site.Cluster.Instance })
+	w.note(aboutQuorum, roster.Problems())
+}
+
+// Roster returns the cluster as it was last seen, or nil.
+func (n *Node) Roster() *cluster.Roster {
+	st := n.store.Get()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if st.Node.Stage != state.Member || n.rosterOf != st.Cluster.Instance || st.Cluster.Ousted != nil {
+		return nil
+	}
+	return n.roster
+}

@@ -26,6 +26,7 @@ func (n *Node) observe(st state.State, d desire) lifecycle.Observed {
 		have.Standing = lifecycle.Partial
 	}
 	op := st.Operation
+	have.Departed = slices.Contains(op.Done, stepLeaveCluster)
 	aim := op.Target.Digest()
 	if joining(st) {
 		aim = op.Source

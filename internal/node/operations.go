@@ -12,13 +12,15 @@ type steps = []operation.Step
 
 // The steps that other code looks for in the journal.
 const (
-	stepEnroll       = "enroll"
-	stepClaimHost    = "claim-host"
-	stepEndHooks     = "end-hooks"
-	stepSaveCluster  = "save-cluster"
-	stepPromote      = "promote"
-	stepLeaveCluster = "leave-cluster"
-	stepCheckQuorum  = "check-quorum"
+	stepEnroll        = "enroll"
+	stepClaimHost     = "claim-host"
+	stepEndHooks      = "end-hooks"
+	stepSaveCluster   = "save-cluster"
+	stepPromote       = "promote"
+	stepLeaveCluster  = "leave-cluster"
+	stepCheckQuorum   = "check-quorum"
+	stepSwapDatastore = "swap-datastore"
+	stepBeginEpoch    = "begin-epoch"
 )
 
 // operation lists the steps of an action. Their names are stored in the journal
@@ -68,7 +70,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 		ready  = steps{{Name: "wait-ready", Do: w.waitReady, Volatile: true}}
 
 		bringUp    = steps{{Name: "bring-up", Do: w.bringUp, Volatile: true}}
-		depart     = steps{{Name: stepLeaveCluster, Do: w.leaveCluster, NoReturn: true}}
+		depart     = steps{{Name: stepLeaveCluster, Do: w.leaveCluster}}
 		deleteNode = steps{{Name: "delete-node", Do: w.deleteNode}}
 		removePods = steps{{Name: "remove-pods", Do: w.removePods}}
 		clear      = steps{{Name: "set-aside-data", Do: w.setAsideData}, {Name: "remove-files", Do: w.removeFiles}}
@@ -106,6 +108,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 	case lifecycle.DoWithdraw:
 		op.Steps, op.Transient = slices.Concat(stop, keep, removePods), true
 	case lifecycle.DoLeave:
+		stop[0].NoReturn = true
 		op.Steps = slices.Concat(bringUp,
 			when(hadCompany, when(votes, steps{{Name: stepCheckQuorum, Do: w.checkQuorum}}, turn), steps{{Name: "drain", Do: w.drain}}),
 			depart, stop, when(hadCompany, deleteNode), hooks, removePods, clear, steps{{Name: "stand-alone", Do: w.standAlone}})
@@ -114,10 +117,12 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 			steps{
 				{Name: "stop-control-plane", Do: w.stopControlPlane},
 				{Name: "rebuild-datastore", Do: w.rebuildDatastore, Undo: w.dropRebuilt},
-				{Name: "swap-datastore", Do: w.swapDatastore, NoReturn: true},
-			}, launch, steps{{Name: "begin-epoch", Do: w.beginEpoch}}, serving,
+				{Name: "ask-peers", Do: w.checkStillLost, Volatile: true},
+				{Name: stepSwapDatastore, Do: w.swapDatastore, NoReturn: true},
+			}, launch, steps{{Name: stepBeginEpoch, Do: w.beginEpoch}}, serving,
 			steps{{Name: "remove-former-peers", Do: w.removeFormerPeers}}, settle, ready)
 	case lifecycle.DoReset:
+		depart[0].NoReturn = true
 		op.Steps = slices.Concat(when(hadCompany, depart), steps{{Name: "stop-" + main, Do: w.stopMain, Volatile: true, NoReturn: true}},
 			when(hadCompany, deleteNode), removePods, steps{{Name: "stop-children", Do: w.stopChildren, Volatile: true}}, clear,
 			steps{{Name: "remove-network-and-tools", Do: w.removeNetworkAndTools}, {Name: "remove-kubetend", Do: w.removeOwnFiles}})

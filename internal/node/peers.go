@@ -122,7 +122,11 @@ func (w *work) askAPI(ctx context.Context, api *kube.Connection) (*problem.Probl
 	if err := errors.Join(errRecord, errNode); err != nil {
 		return nil, err
 	}
-	return w.site.Cluster.JudgeByAPI(record, node), nil
+	return w.judgeByAPI(cluster.View{Record: record, Nodes: []cluster.Node{node}}), nil
+}
+
+func (w *work) judgeByAPI(view cluster.View) *problem.Problem {
+	return w.site.Cluster.JudgeByAPI(w.site.Config.Name, w.site.Config.Role.Votes(), view)
 }
 
 // oust records a verdict against the node, and returns it as an error.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubetend/kubetend/internal/cluster"
@@ -121,5 +122,36 @@ func (w *work) checkSystemPods(ctx context.Context, api *kube.Connection) error 
 	}
 	return kube.SystemPodsReady(ctx, api, w.site.Config.Name, func(id string) bool {
 		return slices.ContainsFunc(containers, func(c cri.Container) bool { return c.ID == id && c.Running })
+	})
+}
+
+func (w *work) nodeProbe(check func(*corev1.Node) error) health.Probe {
+	return w.apiProbe("node", func(ctx context.Context, api *kube.Connection) error {
+		node, err := kube.GetNode(ctx, api, w.site.Config.Name, w.site.Facts.BootID)
+		if err != nil {
+			return err
+		}
+		return check(node)
+	})
+}
+
+func (w *work) apiProbe(name string, check func(context.Context, *kube.Connection) error) health.Probe {
+	return health.Probe{Name: name, After: distro.API, Check: func(ctx context.Context) error {
+		api, err := w.api()
+		if err != nil {
+			return err
+		}
+		return check(ctx, api)
+	}}
+}
+
+// retrying gets a step over a moment's trouble, such as another node's election.
+func (w *work) retrying(ctx context.Context, progress operation.Progress, try func(*kube.Connection) error) error {
+	return w.until(ctx, briefly, progress, func(context.Context) error {
+		api, err := w.api()
+		if err != nil {
+			return err
+		}
+		return try(api)
 	})
 }

@@ -67,6 +67,24 @@ func (w *work) checkQuorumLost(ctx context.Context, progress operation.Progress)
 	return refusal
 }
 
+// checkStillLost keeps a recovery that was held up from overruling peers that
+// have come back meanwhile, and have taken writes.
+func (w *work) checkStillLost(ctx context.Context, _ operation.Progress) error {
+	if slices.Contains(w.entry.Done, stepBeginEpoch) {
+		return nil
+	}
+	d := w.datastore()
+	defer d.Close()
+	s := d.Survey(ctx, d.urls[1:])
+	if !slices.Contains(w.entry.Begun, stepSwapDatastore) {
+		return w.checkLost(s)
+	}
+	if s.Agreed {
+		return w.oust(cluster.Outvoted())
+	}
+	return nil
+}
+
 func (w *work) stopControlPlane(ctx context.Context, _ operation.Progress) error {
 	w.stopWatch()
 	// Removing a pod kills it, and etcd would lose what it has not yet committed.

@@ -145,8 +145,7 @@ func (w *watch) judge(ctx context.Context, view cluster.View, survey *etcd.Surve
 			return verdict
 		}
 	}
-	own, _ := view.Node(w.site.Config.Name)
-	if w.site.Cluster.JudgeByAPI(view.Record, own) == nil {
+	if w.judgeByAPI(view) == nil {
 		return nil
 	}
 	// The view may lag, and this is too grave to take from it. A failure leaves
@@ -173,7 +172,12 @@ func (w *watch) duties(ctx context.Context, view cluster.View, wg *sync.WaitGrou
 		return false, nil
 	}
 
-	if own, found := view.Node(cfg.Name); found && cfg.Role == config.TieBreaker && (!own.Cordoned || !w.drained) {
+	own, found := view.Node(cfg.Name)
+	// While an operation is under way, the watch's config may be the old one.
+	if found && (own.Instance != w.site.Cluster.Instance || own.Role != cfg.Role && own.Role != config.TieBreaker) && w.store.Get().Operation.Name == "" {
+		return true, w.setMetadata(ctx, api)
+	}
+	if found && cfg.Role == config.TieBreaker && (!own.Cordoned || !w.drained) {
 		if err = cluster.Cordon(ctx, api, cfg.Name); err == nil {
 			err = cluster.Drain(ctx, api, own)
 		}

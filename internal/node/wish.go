@@ -48,7 +48,8 @@ func (d *desire) weighWish(st state.State) {
 	}
 	if join.Standalone {
 		d.Config.Role = config.ControlPlane
-		if d.Wish != st.Node.Wish && hasCompany(st) {
+		// A file alone never makes a node give up the last copy of its cluster.
+		if d.Wish != st.Node.Wish && hasCompany(st) && (d.Wish == st.Intent.Serial || !st.HoldsLastCopy()) {
 			d.move = lifecycle.MoveOut
 		}
 	} else if join.Token != "" {

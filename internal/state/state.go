@@ -54,6 +54,11 @@ type Life struct {
 	Cluster cluster.Membership `json:"cluster,omitzero"`
 }
 
+// HoldsLastCopy reports whether the node is all that there is of a working cluster.
+func (l Life) HoldsLastCopy() bool {
+	return l.Node.Stage == Member && l.Node.Config.Role.Votes() && !l.Cluster.Others && l.Cluster.Ousted == nil
+}
+
 // Saved is a life whose files have been set aside.
 type Saved struct {
 	Life

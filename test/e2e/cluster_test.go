@@ -37,7 +37,9 @@ func grow(h host) {
 	w := h.startWriter(h)
 	h.together(
 		func() labtest.Result { return n2.join(controlPlane) },
-		func() labtest.Result { return n3.withConfig("join: {tokenFile: /root/token}", "up", "--bundle", bundle) },
+		func() labtest.Result {
+			return n3.withConfig("join: {tokenFile: /root/token}", "up", "--bundle", bundle)
+		},
 		func() labtest.Result { return n4.Run("kubetend", "up", "--bundle", bundle, "--join", worker) },
 	)
 	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
@@ -46,7 +48,9 @@ func grow(h host) {
 	h.equal("n2's Secrets", n2.kubectl("get", "secrets", "-o", "name"), "secret/of-n1")
 	h.equal("n2's hooks", n2.hooked(), "note=transition")
 	for _, node := range []host{h, n2, n3, n4} {
-		node.awaitStatus("a cluster that can lose a node", func(s status) bool { return s.Cluster.Tolerates == 1 && len(s.Cluster.Members) == 4 && len(s.Problems) == 0 })
+		node.awaitStatus("a cluster that can lose a node", func(s status) bool {
+			return s.Cluster.Tolerates == 1 && len(s.Cluster.Members) == 4 && len(s.Problems) == 0
+		})
 	}
 	if n4.changed("up", "--join", worker) {
 		h.t.Error("a second join says that it changed something")
@@ -71,6 +75,11 @@ func workerRights(h host) {
 	h.want(asKubelet("get", "secret", "of-n1"), 1, "orbidden")
 	h.want(asKubelet("get", "secrets", "--all-namespaces"), 1, "orbidden")
 	h.want(asKubelet("-n", "kube-system", "annotate", "configmap", "kubetend-cluster", "a=b"), 1, "orbidden")
+	// A changed label stops no control plane.
+	const instance = "jsonpath={.metadata.labels.kubetend\\.io/instance}"
+	own := h.kubectl("get", "node", "n3", "-o", instance)
+	h.kubectl("label", "--overwrite", "node", "n3", "kubetend.io/instance=other")
+	h.await(own, "kubectl", "get", "node", "n3", "-o", instance)
 	h.equal("the worker's credentials", worker.sh("cd /etc/kubernetes; find . -type f | sort | xargs"), "./kubelet.conf ./pki/ca.crt")
 	h.want(worker.Run("kubetend", "token", "create", "--role", "control-plane"), 1, "control plane")
 }

@@ -78,10 +78,13 @@ func (h host) awaitPage(pod, address, want string) {
 	h.await(want, "kubectl", "exec", pod, "--", "timeout", "5", "wget", "-qO-", "http://"+address)
 }
 
-// objects identifies the objects that scenarios make.
+// objects identifies the objects that last.
 func (h host) objects() string {
 	h.t.Helper()
-	return h.kubectl("get", "configmaps,secrets,services,deployments", "-o", "custom-columns=NAME:.metadata.name,UID:.metadata.uid")
+	const columns = "custom-columns=NAME:.metadata.name,UID:.metadata.uid"
+	// Tokens are Secrets in kube-system, and come and go.
+	return h.kubectl("get", "secrets", "-o", columns) + "\n" +
+		h.kubectl("get", "--all-namespaces", "namespaces,configmaps,services,deployments,daemonsets,clusterroles", "-o", columns)
 }
 
 // awaitAPIServers waits until the Service "kubernetes" leads to just these addresses.

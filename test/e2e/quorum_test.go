@@ -109,6 +109,23 @@ func loseQuorum(h host) {
 	}
 	survivor.awaitProblem("quorum-lost")
 	h.want(survivor.Run("kubetend", "recover-quorum"), 2, "--yes")
+
+	// A recovery that is held up until the others are back gives way to them.
+	const point = "recover-quorum/rebuild-datastore:after"
+	survivor.Must("kubetend", "debug", "break", "set", point)
+	survivor.Must("kubetend", "recover-quorum", "--yes", "--no-wait")
+	survivor.awaitStatus("the recovery to be held", func(s status) bool { return s.Operation.Held == point })
+	for _, node := range lost {
+		node.Boot()
+	}
+	h.await("ok", "kubectl", "get", "--raw", "/readyz")
+	survivor.reboot()
+	survivor.Must("kubetend", "debug", "break", "clear", point)
+	survivor.awaitStatus("the old epoch", func(s status) bool { return s.Ready && s.Cluster.Epoch == 0 && s.Cluster.Tolerates == 1 })
+	for _, node := range lost {
+		node.PowerCut()
+	}
+
 	r := survivor.Run("kubetend", "recover-quorum", "--yes", "-o", "json")
 	if result := decode[struct{ Revision, Epoch int }](h, r); r.Code != 0 || result.Revision == 0 || result.Epoch != 1 {
 		h.t.Fatal(r)
@@ -155,6 +172,22 @@ func removeDead(h host) {
 	// It had its own cluster before it first joined.
 	h.n(2).Must("kubetend", "leave", "--yes")
 	h.equal("n2's Secrets", h.n(2).kubectl("get", "secrets", "-o", "name"), "secret/of-n2")
+}
+
+func TestTheLastVoterStays(t *testing.T) {
+	h := hostOf(t, labtest.Start(t, 2), 1)
+	h.Must("kubetend", "up", "--bundle", bundle)
+	h.want(h.n(2).join(h.token("control-plane")), 0)
+	h.kubectl("create", "secret", "generic", "kept", "--from-literal", "a=b")
+	h.n(2).Must("kubetend", "debug", "break", "set", "leave/take-turn")
+	h.want(h.n(2).withConfig("join: {standalone: true}", "apply", "--no-wait"), 0)
+	h.n(2).awaitStatus("the leave to be held", func(s status) bool { return s.Operation.Held != "" })
+	h.Must("kubetend", "leave", "--yes")
+	h.n(2).Must("kubetend", "debug", "break", "clear", "--all")
+	h.n(2).awaitReady()
+	h.n(2).awaitMembers("n2", "n2")
+	h.n(2).kubectl("get", "secret", "kept")
+	h.n(2).runOn("n2", "uncordoned")
 }
 
 // TestRecoveryOnTheOlderEtcd shows that etcd 3.5 opens what kubetend rebuilds.

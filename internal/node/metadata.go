@@ -1,0 +1,79 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// The steps in this file keep the Node as the config wants it.
+
+// CodeNotGranted is the problem of labels and taints that a worker may not give itself.
+const CodeNotGranted problem.Code = "metadata-not-granted"
+
+func (w *work) configureNode(ctx context.Context, progress operation.Progress) error {
+	var verdict *problem.Problem
+	belongs := w.apiProbe("membership", func(ctx context.Context, api *kube.Connection) (err error) {
+		verdict, err = w.askAPI(ctx, api)
+		return err
+	})
+	if err := w.wait(ctx, append(w.serving(), belongs), progress); err != nil || verdict != nil {
+		return errors.Join(err, w.oust(verdict))
+	}
+	registered := w.nodeProbe(func(*corev1.Node) error { return nil })
+	if err := w.wait(ctx, append(w.serving(), registered), progress); err != nil {
+		return err
+	}
+	name := w.site.Config.Name
+	return w.retrying(ctx, progress, func(api *kube.Connection) error {
+		// A leave that was undone has left a request and a cordon.
+		cordon := cluster.Uncordon
+		if w.site.Config.Role == config.TieBreaker {
+			cordon = cluster.Cordon
+		}
+		return errors.Join(w.setMetadata(ctx, api), cluster.Ask(ctx, api, name, cluster.NoRequest), cordon(ctx, api, name))
+	})
+}
+
+func (w *work) setMetadata(ctx context.Context, api *kube.Connection) error {
+	want, name := w.metadata(), w.site.Config.Name
+	if w.site.Config.Role.Votes() {
+		return errors.Join(kube.TolerateInDNS(ctx, api, want.Taints), kube.SetMetadata(ctx, api, name, want))
+	}
+	left, err := kube.SetAsKubelet(ctx, api, name, want)
+	if err != nil {
+		return err
+	}
+	w.note(aboutMetadata, nil)
+	if left != nil {
+		w.note(aboutMetadata, problem.List{{
+			Code: CodeNotGranted, Message: "the config has labels or taints that a worker may not give itself",
+			Evidence: strings.Join(left, "\n"), Remedy: "run those commands as an administrator",
+		}})
+	}
+	return nil
+}
+
+// metadata leaves out kubeadm's control-plane taint, so that the node takes workloads.
+func (w *work) metadata() kube.Metadata {
+	cfg := w.site.Config
+	m := kube.Metadata{Labels: map[string]string{}, Annotations: cfg.Annotations}
+	maps.Copy(m.Labels, cfg.Labels)
+	m.Labels[cluster.InstanceLabel] = w.site.Cluster.Instance
+	if cfg.Role.Votes() {
+		m.Labels[cluster.RolePrefix+string(config.ControlPlane)], m.Labels[cluster.RolePrefix+string(cfg.Role)] = "", ""
+	}
+	for _, t := range cfg.Taints {
+		m.Taints = append(m.Taints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
+	}
+	return m
+}
