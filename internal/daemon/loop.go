@@ -109,7 +109,12 @@ func (l *loop) run(ctx context.Context, run lifecycle.Run) {
 	ctx, cancel := context.WithCancel(ctx)
 	giveWay, interrupt := context.WithCancel(ctx)
 	l.cancel, l.interrupt = cancel, interrupt
-	l.board.update(func(b *board) { b.jobStart = l.events.Last() })
+	l.board.update(func(b *board) {
+		// New orders may well have cured what the last job failed on.
+		if b.jobStart = l.events.Last(); run.Job.Reason == lifecycle.Operator || run.Job.Reason == lifecycle.ConfigChange {
+			b.failure = nil
+		}
+	})
 	input := l.input
 	go func() {
 		defer cancel()

@@ -21,7 +21,7 @@ const (
 type Waiter struct {
 	// Patience is how long it goes on without progress.
 	Patience time.Duration
-	// Waiting is called whenever what it waits for changes.
+	// Waiting is called whenever what it waits for changes, be it only the evidence.
 	Waiting func(text string, problems problem.List)
 	// Hopeless, if set, picks out more errors that end a wait at once, as a crash loop does.
 	Hopeless func(error) bool
@@ -43,7 +43,8 @@ func (w Waiter) For(ctx context.Context, probes []Probe) (report Report, err err
 func (w Waiter) Until(ctx context.Context, try func(context.Context) error) error {
 	patience := cmp.Or(w.Patience, defaultPatience)
 	seen := map[string]bool{}
-	said, moved := "", time.Now()
+	var said problem.List
+	moved := time.Now()
 	for {
 		err := try(ctx)
 		if err == nil || ctx.Err() != nil {
@@ -66,8 +67,8 @@ func (w Waiter) Until(ctx context.Context, try func(context.Context) error) erro
 			messages = append(messages, p.Message)
 		}
 		text := "waiting: " + strings.Join(messages, "; ")
-		if text != said {
-			said = text
+		if !slices.Equal(problems, said) {
+			said = slices.Clone(problems)
 			w.Waiting(text, slices.Clone(problems))
 		}
 		// Flapping between states that were seen before is not progress.

@@ -69,10 +69,13 @@ func (w *work) patience() patience {
 
 // waiter tells the followers and status what it waits for, until done is called.
 func (w *work) waiter(patience patience, progress operation.Progress) (waiter health.Waiter, done func()) {
-	since := time.Now()
+	since, said := time.Now(), ""
 	return health.Waiter{Patience: patience, Hopeless: cluster.Refusal, Waiting: func(text string, problems problem.List) {
 		w.locked(func() { w.waiting, w.waitingSince = problems, since })
-		progress(text)
+		if text != said {
+			said = text
+			progress(text)
+		}
 	}}, func() { w.locked(func() { w.waiting = nil }) }
 }
 
