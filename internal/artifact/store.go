@@ -11,6 +11,8 @@ import (
 
 	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/durable"
+	"slices"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 // Store keeps a node's programs and images:
@@ -18,7 +20,8 @@ import (
 //	VERSION/bin/            kubeadm, kubelet, kubectl
 //	VERSION/bundle/         the files of the bundle that was copied in
 //	VERSION/bundle.json     its manifest, and the paths that it came from
-//	runtime/bin/, cni/bin/  shared by all versions
+//	VERSION/runtime/bin/    containerd and runc
+//	VERSION/cni/bin/        the CNI plugins
 //	*/COMPONENT.json        what was installed in the bin/ beside it
 //
 // Each JSON file is written after the files that it describes are on disk, so a
@@ -86,12 +89,12 @@ func (s *Store) ensure(ctx context.Context, req Request) (Set, error) {
 	}
 	set := Set{Kubeadm: filepath.Join(bin, kubeadm), Kubelet: filepath.Join(bin, kubelet), Kubectl: filepath.Join(bin, kubectl)}
 	if req.Runtime {
-		if set.RuntimeDir, err = in.ensure(ctx, filepath.Join(s.dir, "runtime"), runtimeComponents()); err != nil {
+		if set.RuntimeDir, err = in.ensure(ctx, filepath.Join(s.dir, req.Version, "runtime"), runtimeComponents()); err != nil {
 			return Set{}, err
 		}
 	}
 	if req.CNI {
-		if set.CNIDir, err = in.ensure(ctx, filepath.Join(s.dir, "cni"), cniComponents()); err != nil {
+		if set.CNIDir, err = in.ensure(ctx, filepath.Join(s.dir, req.Version, "cni"), cniComponents()); err != nil {
 			return Set{}, err
 		}
 	}
@@ -101,6 +104,13 @@ func (s *Store) ensure(ctx context.Context, req Request) (Set, error) {
 		req.Progress("the copy of the bundle's images is damaged; supply the bundle again to restore it")
 	}
 	return set, nil
+}
+
+// DropBefore removes the versions that are older than all of those given.
+func (s *Store) DropBefore(versions ...string) error {
+	return sweep(s.dir, func(name string) bool {
+		return fullVersion.MatchString(name) && !slices.ContainsFunc(versions, func(kept string) bool { return !release.Older(name, kept) })
+	})
 }
 
 // Holds reports whether this very bundle has been copied in, and is still whole.

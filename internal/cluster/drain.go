@@ -78,7 +78,7 @@ func Drain(ctx context.Context, api kubernetes.Interface, n Node) error {
 
 // Draining describes a drain that is not done.
 func Draining(message string) error {
-	return failure(CodeDraining, message, "", "make room for them elsewhere, or relax their disruption budget; 'kubetend leave --force' does not drain")
+	return failure(CodeDraining, message, "", "make room for them elsewhere, or relax their disruption budget")
 }
 
 func obstacle(err error) string {

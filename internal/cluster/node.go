@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/kube"
+	"k8s.io/apimachinery/pkg/fields"
 )
 
 const (
@@ -40,14 +41,16 @@ type Node struct {
 	PodCIDRs        []netip.Prefix
 	Ready, Cordoned bool
 	Request         Request
-	Answer          string
+	Answer string
+	Upgrade Progress
 }
 
 func slim(node *corev1.Node) Node {
 	n := Node{
 		Name: node.Name, Instance: node.Labels[InstanceLabel], Version: node.Status.NodeInfo.KubeletVersion, Role: config.Worker,
 		Ready: readiness(node) == corev1.ConditionTrue, Cordoned: node.Spec.Unschedulable,
-		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation], JoinedFrom: node.Annotations[joinedAnnotation],
+		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation], 
+JoinedFrom: node.Annotations[joinedAnnotation], Upgrade: progressOf(node),
 	}
 	for _, role := range []config.Role{config.ControlPlane, config.TieBreaker} {
 		if _, has := node.Labels[RolePrefix+string(role)]; has {
@@ -210,6 +213,21 @@ func Expel(ctx context.Context, api kubernetes.Interface, name, instance string)
 	}
 	if err := api.CoreV1().Nodes().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(node.UID))); ignoreNotFound(err) != nil {
 		return fmt.Errorf("delete Node %s: %w", name, err)
+	}
+	return nil
+}
+
+// DropPods deletes the pods of a Node that is gone, so that they are replaced
+// now and not in a minute.
+func DropPods(ctx context.Context, api kubernetes.Interface, name string) error {
+	pods, err := api.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()})
+	if err != nil {
+		return fmt.Errorf("list the pods of %s: %w", name, err)
+	}
+	for _, pod := range pods.Items {
+		if err := api.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0)); ignoreNotFound(err) != nil {
+			return fmt.Errorf("delete pod %s/%s: %w", pod.Namespace, pod.Name, err)
+		}
 	}
 	return nil
 }

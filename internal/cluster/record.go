@@ -19,6 +19,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/problem"
+	"cmp"
 )
 
 const (
@@ -37,8 +38,12 @@ const CodeRecord problem.Code = "cluster-record-unreadable"
 type Record struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
-	// Version is that of the control plane.
+	// Version is that of the oldest control plane, and Addons that of kube-proxy and CoreDNS.
 	Version string        `json:"version"`
+	Addons string `json:"addons,omitempty"`
+	// Releases has what each server runs.
+	Releases map[string]Releases `json:"releases"`
+	Target Target `json:"target"`
 	Shared  config.Shared `json:"shared"`
 	Servers Servers       `json:"servers"`
 	Turn    Turn          `json:"turn"`
@@ -100,6 +105,8 @@ func (r *Record) EndTurn(name string) {
 // Strike takes a node out of the record, and keeps that life of it from coming back.
 func (r *Record) Strike(name, instance string) {
 	delete(r.Servers, name)
+	delete(r.Releases, name)
+	r.settleVersions()
 	r.EndTurn(name)
 	if instance != "" && !r.struck(name, instance) {
 		r.Removed = append(r.Removed[max(0, len(r.Removed)+1-keptRemovals):], name+"/"+instance)
@@ -191,6 +198,7 @@ func decodeRecord(stored *corev1.ConfigMap) (Record, error) {
 	if r.Servers == nil {
 		r.Servers = Servers{}
 	}
+	r.Addons = cmp.Or(r.Addons, r.Version)
 	r.Revision, err = strconv.ParseUint(stored.ResourceVersion, 10, 64)
 	return r, err
 }

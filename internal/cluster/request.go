@@ -17,6 +17,8 @@ type Request string
 // The requests.
 const (
 	NoRequest    Request = ""
+	// RequestTurn asks for the turn, which the worker keeps while it asks for anything.
+	RequestTurn Request = "turn"
 	RequestDrain Request = "drain"
 	RequestLeave Request = "leave"
 )

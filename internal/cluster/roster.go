@@ -36,6 +36,7 @@ type Member struct {
 	// Datastore is voter, learner or empty, and DatastoreUp whether it answers.
 	Datastore   string `json:"datastore,omitempty"`
 	DatastoreUp bool   `json:"datastoreUp,omitempty"`
+	Upgrade Progress `json:"upgrade,omitzero"`
 }
 
 // NewRoster joins what the API says with what the datastore does. A worker
@@ -43,7 +44,7 @@ type Member struct {
 func NewRoster(v View, s *etcd.Survey) Roster {
 	members := map[string]Member{}
 	for _, n := range v.Nodes {
-		m := Member{Name: n.Name, Role: n.Role, Version: n.Version, Ready: n.Ready}
+		m := Member{Name: n.Name, Role: n.Role, Version: n.Version, Ready: n.Ready, Upgrade: n.Upgrade}
 		if len(n.Addresses) > 0 {
 			m.Address = n.Addresses[0].String()
 		}

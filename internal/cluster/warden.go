@@ -60,6 +60,8 @@ func Ward(ctx context.Context, api kubernetes.Interface, v View) error {
 			errs = append(errs, Expel(ctx, api, n.Name, n.Instance))
 		case votes || n.Role.Votes():
 			// A control plane sees to its own affairs.
+		case n.Request == RequestTurn && v.Turn.Holder == "", n.Request == NoRequest && v.Turn.Holder == n.Name:
+			errs = append(errs, passTurn(ctx, api, n.Name))
 		case n.Request == RequestLeave:
 			errs = append(errs, Expel(ctx, api, n.Name, n.Instance))
 		case n.Request == RequestDrain && n.Cordoned && n.Answer != Drained:
@@ -73,6 +75,21 @@ func Ward(ctx context.Context, api kubernetes.Interface, v View) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// passTurn gives a worker the turn or takes it back. It reads the request after
+// the record, so that a view that lags cannot end a turn which is in use.
+func passTurn(ctx context.Context, api kubernetes.Interface, name string) error {
+	_, err := Update(ctx, api, func(r *Record) error {
+		n, _, err := GetNode(ctx, api, name)
+		if err == nil && n.Request == NoRequest {
+			r.EndTurn(name)
+		} else if n.Request == RequestTurn && r.Turn.Holder == "" {
+			r.Turn = Turn{Holder: name, For: "upgrade"}
+		}
+		return err
+	})
+	return err
 }
 
 // Hosts names the nodes that take pods.

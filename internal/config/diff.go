@@ -152,6 +152,8 @@ func isSecretKey(p path) bool {
 		return last == "http" || last == "https"
 	case "join":
 		return last == "token"
+	case "backup":
+		return last == "secretKey"
 	case "registries":
 		return last == "password"
 	case "annotations", "components", clusterKind, kubeletKind, kubeProxyKind:

@@ -9,6 +9,8 @@ const (
 	Live Effect = "live"
 	// Restart changes need files rendered and components restarted.
 	Restart Effect = "restart"
+	// Upgrades is the effect of a higher version.
+	Upgrades Effect = "upgrade"
 	// Refused changes cannot be made to a node that exists.
 	Refused Effect = "refused"
 )
@@ -30,6 +32,9 @@ func rule(key string) (Effect, string) {
 	case "labels", "annotations", "taints", "preflight.waive", "hooks.timeout", "reload",
 		"join.token", "join.tokenFile", "join.standalone", "join.watchdog.stall", "join.watchdog.attempts", "join.watchdog.reboot",
 		"artifacts.bundle", "artifacts.mirror", "artifacts.digests",
+		"backup.schedule", "backup.keep", "backup.dir", "backup.recipients", "backup.s3.url", "backup.s3.region",
+		"backup.s3.accessKey", "backup.s3.secretKey", "backup.s3.secretKeyFile", "backup.s3.caFile", "backup.s3.allowUnencrypted",
+		"upgrade.window.start", "upgrade.window.duration",
 		"host.hostname", "host.interface.gateway",
 		"host.dns.servers", "host.dns.search", "host.waitFor.mounts", "host.waitFor.paths", "host.modules", "host.sysctls":
 		return Live, ""
@@ -40,6 +45,8 @@ func rule(key string) (Effect, string) {
 		"proxy.http", "proxy.httpFile", "proxy.https", "proxy.httpsFile", "proxy.noProxy",
 		clusterKind, kubeletKind, kubeProxyKind:
 		return Restart, ""
+	case "version":
+		return Upgrades, ""
 	}
 	if reason := refusal(key); reason != "" {
 		return Refused, reason
@@ -51,8 +58,6 @@ func refusal(key string) string {
 	switch key {
 	case "distribution":
 		return "one distribution cannot take over another's data"
-	case "version":
-		return "this release of kubetend cannot upgrade or downgrade a node"
 	case "name":
 		return "the Node, its certificates and its etcd member carry the first name"
 	case "role":

@@ -60,6 +60,8 @@ func (l Loader) complete(d *draft) (Config, error) {
 	d.checkJoin(&c.Node)
 	d.checkNetwork(&c.Node, cluster)
 	d.checkSources(&c.Node)
+	d.checkBackup(&c.Backup)
+	d.checkWindow(c.Upgrade.Window)
 	d.checkHost(c.Host)
 	d.checkComponents(c.Node, cluster)
 	d.checkDocuments(c.Node, cluster)

@@ -38,7 +38,7 @@ type Node struct {
 	Kind string `json:"kind" enum:"NodeConfig"`
 	// The Kubernetes distribution to drive.
 	Distribution Distribution `json:"distribution,omitempty" enum:"kubeadm"`
-	// The Kubernetes version. Default: the bundle's, else the newest tested. It never moves by itself.
+	// The Kubernetes version. Default: the bundle's, else the newest tested. Raising it upgrades the node, which never moves by itself.
 	Version string `json:"version,omitempty"`
 	// The Node's name. Default: made from the host name, then kept for good.
 	Name string `json:"name,omitempty"`
@@ -68,6 +68,10 @@ type Node struct {
 	Proxy Proxy `json:"proxy,omitzero"`
 	// Where programs and images come from.
 	Artifacts Artifacts `json:"artifacts,omitzero"`
+	// Backups of the cluster, which each control plane makes.
+	Backup Backup `json:"backup,omitzero"`
+	// When a raised version takes effect.
+	Upgrade Upgrade `json:"upgrade,omitzero"`
 	// Host settings. Those left out are not touched.
 	Host Host `json:"host,omitzero"`
 	// The checks that run before the node starts.
@@ -267,6 +271,52 @@ type Artifacts struct {
 	Mirror string `json:"mirror,omitempty"`
 	// SHA-256 digests by file name. They replace the publishers' checksum files.
 	Digests map[string]string `json:"digests,omitempty"`
+}
+
+// Backup says when backups are made, and where they are kept.
+type Backup struct {
+	// When to make one, in cron's form and the host's time zone, or "off".
+	Schedule string `json:"schedule,omitempty"`
+	// How many to keep of each automatic kind. Those that you make stay.
+	Keep int `json:"keep,omitempty"`
+	// The folder that holds them.
+	Dir string `json:"dir,omitempty"`
+	// The age public keys to encrypt them for.
+	Recipients []string `json:"recipients,omitempty"`
+	// S3-compatible storage that gets a copy of each.
+	S3 S3 `json:"s3,omitzero"`
+}
+
+// S3 is a bucket on an S3-compatible server.
+type S3 struct {
+	// The server, the bucket and any prefix, as https://HOST/BUCKET/PREFIX.
+	URL string `json:"url,omitempty"`
+	// The bucket's region. Default: the server is asked.
+	Region string `json:"region,omitempty"`
+	// The ID of the access key.
+	AccessKey string `json:"accessKey,omitempty"`
+	// The secret of the access key.
+	SecretKey Secret `json:"secretKey,omitempty"`
+	// A file that holds the secret.
+	SecretKeyFile string `json:"secretKeyFile,omitempty"`
+	// A PEM file with the authority that signed the server's certificate.
+	CAFile string `json:"caFile,omitempty"`
+	// Copy backups that are not encrypted, and so show the cluster's keys to whoever reads the bucket.
+	AllowUnencrypted bool `json:"allowUnencrypted,omitempty"`
+}
+
+// Upgrade says when a raised version takes effect.
+type Upgrade struct {
+	// When such an upgrade may begin. Default: at once.
+	Window Window `json:"window,omitzero"`
+}
+
+// Window is a span of time that recurs.
+type Window struct {
+	// When it opens, in cron's form and the host's time zone.
+	Start string `json:"start,omitempty"`
+	// How long it stays open, such as 2h.
+	Duration Duration `json:"duration,omitempty"`
 }
 
 // Host holds the host settings that kubetend applies at every boot.

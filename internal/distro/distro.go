@@ -17,6 +17,7 @@ import (
 	"github.com/kubetend/kubetend/internal/preflight"
 	"github.com/kubetend/kubetend/internal/supervisor"
 	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // Site is one node as a driver sees it.
@@ -29,6 +30,10 @@ type Site struct {
 	Facts host.Facts
 	// Programs is empty until they have been fetched.
 	Programs        artifact.Set
+	// Apart has the parts that come from another release than the config's, and
+	// Others the programs of those releases.
+	Apart upgrade.Parts
+	Others map[string]artifact.Set
 	RuntimeEndpoint string
 	// Founded means that the cluster files on this host are kubetend's own, and
 	// not leftovers.
@@ -36,6 +41,18 @@ type Site struct {
 	Cluster cluster.Membership
 	// Keys are what Enroll returned. They are set until the node has its own files.
 	Keys Keys
+}
+
+// Parts returns the releases of all parts.
+func (s Site) Parts() upgrade.Parts { return s.Apart.With(s.Config.Version) }
+
+// As returns the site as it would be with one of its releases throughout.
+func (s Site) As(version string) Site {
+	if version != s.Config.Version {
+		s.Config.Version, s.Programs = version, s.Others[version]
+	}
+	s.Apart = upgrade.Parts{}
+	return s
 }
 
 // Keys are credentials, under names that only the driver knows.
@@ -84,6 +101,8 @@ type Driver interface {
 	// Publish brings what the cluster stores about itself in line with the
 	// config. It needs the API, and does nothing if that is so already.
 	Publish(context.Context, Site, *kube.Connection) error
+	// PublishAddons is Publish for kube-proxy and CoreDNS.
+	PublishAddons(context.Context, Site, *kube.Connection) error
 
 	// SetAside moves a cluster's data and credentials into dir.
 	SetAside(site Site, dir string) error
@@ -108,6 +127,8 @@ type Traces struct {
 type Images struct {
 	Required []string
 	Sandbox  string
+	// Datastore is among the required ones on a node that votes.
+	Datastore string
 }
 
 // Files are rendered files that are not yet in use.

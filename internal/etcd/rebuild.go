@@ -28,11 +28,14 @@ func (a Access) MemberDir() string { return filepath.Join(a.DataDir, "member") }
 
 func (a Access) rebuiltDir() string { return filepath.Join(a.DataDir, ".rebuilt") }
 
-// Rebuild prepares a cluster of one from the member's keys, beside its data,
-// and returns their revision. etcd must be stopped. The seed gives the cluster
-// an ID of its own, so that former peers cannot mix with it.
-func (a Access) Rebuild(name, seed string) (revision int64, err error) {
-	database := filepath.Join(a.MemberDir(), "snap", "db")
+// Database is the file with the member's keys. It can be read while etcd is stopped.
+func (a Access) Database() string { return filepath.Join(a.MemberDir(), "snap", "db") }
+
+// Rebuild prepares a cluster of one from a database or a snapshot, beside the
+// member's data, and returns its revision. The seed gives the cluster an ID of
+// its own, so that former peers cannot mix with it. Epochs is how far the new
+// cluster is ahead of the keys, each having lifted the revision before.
+func (a Access) Rebuild(database, name, seed string, epochs int) (revision int64, err error) {
 	manager := snapshot.NewV3(zap.NewNop())
 	status, err := manager.Status(database)
 	if err != nil {
@@ -44,7 +47,7 @@ func (a Access) Rebuild(name, seed string) (revision int64, err error) {
 	err = manager.Restore(snapshot.RestoreConfig{
 		SnapshotPath: database, SkipHashCheck: true, OutputDataDir: a.rebuiltDir(),
 		Name: name, PeerURLs: []string{a.PeerURL}, InitialCluster: name + "=" + a.PeerURL, InitialClusterToken: seed,
-		RevisionBump: revisionBump, MarkCompacted: true,
+		RevisionBump: revisionBump * uint64(epochs), MarkCompacted: true,
 	})
 	if err != nil {
 		return 0, fmt.Errorf("rebuild etcd from %s: %w", database, err)

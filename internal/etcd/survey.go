@@ -26,6 +26,9 @@ type Member struct {
 	Learner   bool
 	// Up means that the member itself answered.
 	Up bool
+	// Version is that of its program, and Storage that of its data from 3.6 on.
+	// They are known if it is up.
+	Version, Storage string
 }
 
 func (m Member) String() string { return cmp.Or(m.Name, m.PeerURL) }
@@ -128,12 +131,13 @@ func summarise(answers []answer) Survey {
 		s.Silence = errors.Join(s.Silence, a.err)
 	}
 	for _, m := range top.members {
-		s.Members = append(s.Members, Member{
-			ID: m.ID, Name: m.Name, URL: first(m.ClientURLs), PeerURL: first(m.PeerURLs), Learner: m.IsLearner,
-			Up: slices.ContainsFunc(answers, func(a answer) bool {
-				return a.err == nil && a.status.Header.MemberId == m.ID && a.status.Header.ClusterId == top.status.Header.ClusterId
-			}),
-		})
+		member := Member{ID: m.ID, Name: m.Name, URL: first(m.ClientURLs), PeerURL: first(m.PeerURLs), Learner: m.IsLearner}
+		for _, a := range answers {
+			if a.err == nil && a.status.Header.MemberId == m.ID && a.status.Header.ClusterId == top.status.Header.ClusterId {
+				member.Up, member.Version, member.Storage = true, a.status.Version, a.status.StorageVersion
+			}
+		}
+		s.Members = append(s.Members, member)
 	}
 	slices.SortFunc(s.Members, func(a, b Member) int { return cmp.Compare(a.String(), b.String()) })
 	return s

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubetend/kubetend/internal/health"
+	"errors"
 )
 
 // cached lets the API server answer from memory, as these reads recur.
@@ -158,4 +159,24 @@ func daemonSetRolledOut(d *appsv1.DaemonSet) bool {
 func deploymentServes(d *appsv1.Deployment) bool {
 	scaledToZero := d.Spec.Replicas != nil && *d.Spec.Replicas == 0
 	return scaledToZero || d.Status.ObservedGeneration >= d.Generation && d.Status.AvailableReplicas > 0
+}
+
+// AddonsRolledOut checks that every pod of kube-proxy and CoreDNS is a new one, and ready.
+func AddonsRolledOut(ctx context.Context, client kubernetes.Interface) error {
+	unfinished := func(name string, updated, ready, wanted int32) error {
+		return health.Failing(fmt.Sprintf("%s is not rolled out (%d new and %d ready pods of %d)", name, updated, ready, wanted), "",
+			"see 'kubectl -n kube-system get pods'")
+	}
+	proxy, errProxy := client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, KubeProxy, metav1.GetOptions{})
+	dns, errDNS := client.AppsV1().Deployments(metav1.NamespaceSystem).Get(ctx, CoreDNS, metav1.GetOptions{})
+	if err := errors.Join(ignoreNotFound(errProxy), ignoreNotFound(errDNS)); err != nil {
+		return err
+	}
+	if s := proxy.Status; errProxy == nil && (!daemonSetRolledOut(proxy) || s.NumberAvailable < s.DesiredNumberScheduled) {
+		return unfinished(KubeProxy, s.UpdatedNumberScheduled, s.NumberAvailable, s.DesiredNumberScheduled)
+	}
+	if s := dns.Status; errDNS == nil && (!deploymentServes(dns) || s.UpdatedReplicas < s.Replicas || s.AvailableReplicas < s.Replicas) {
+		return unfinished(CoreDNS, s.UpdatedReplicas, s.AvailableReplicas, s.Replicas)
+	}
+	return nil
 }

@@ -16,11 +16,17 @@ const (
 	StateFile      = StateDir + "/state.json"
 	BreakpointFile = StateDir + "/breakpoints.json"
 	ArtifactDir    = StateDir + "/artifacts"
+	// RestoreDir holds a backup that has been checked and unpacked.
+	RestoreDir = StateDir + "/restore"
+	// SnapshotFile holds the datastore while a backup is made of it.
+	SnapshotFile = StateDir + "/snapshot.db"
 	LogDir         = "/var/log/kubetend"
 
 	// AsideDir receives data that would otherwise be destroyed. It lies outside
 	// StateDir so that it outlives a reset.
 	AsideDir = "/var/lib/kubetend-aside"
+	// BackupDir outlives a reset too.
+	BackupDir = "/var/lib/kubetend-backups"
 )
 
 // What lasts for one boot.
@@ -28,6 +34,7 @@ const (
 	RunDir      = "/run/kubetend"
 	Socket      = RunDir + "/control.sock"
 	LockFile    = RunDir + "/daemon.lock"
+	BackupLock = RunDir + "/backup.lock"
 	PIDFile     = RunDir + "/daemon.pid"
 	ChildrenDir = RunDir + "/children"
 )

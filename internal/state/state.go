@@ -18,6 +18,8 @@ import (
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
+	"slices"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // Format numbers the file's layout. Adding a field does not change it.
@@ -45,6 +47,8 @@ type State struct {
 	HooksOwed bool        `json:"hooksOwed,omitempty"`
 	Rejected  []Rejection `json:"rejected,omitempty"`
 	Setback   Setback     `json:"setback,omitzero"`
+	// Restore is the restore that has been asked for, until it has ended.
+	Restore Operation `json:"restore,omitzero"`
 	Operation Operation   `json:"operation,omitzero"`
 }
 
@@ -52,6 +56,9 @@ type State struct {
 type Life struct {
 	Node    Node               `json:"node,omitzero"`
 	Cluster cluster.Membership `json:"cluster,omitzero"`
+	Upgrade upgrade.Journey `json:"upgrade,omitzero"`
+	// Followed is the serial of the cluster's last target that the node has answered.
+	Followed string `json:"followed,omitempty"`
 }
 
 // HoldsLastCopy reports whether the node is all that there is of a working cluster.
@@ -110,6 +117,8 @@ type Node struct {
 	Settings
 	Addresses []netip.Addr `json:"addresses"`
 	Runtime   cri.Runtime  `json:"runtime"`
+	// Since is when the host became a node.
+	Since time.Time `json:"since,omitzero"`
 }
 
 // HasCluster reports whether there may be data to lose.
@@ -125,7 +134,15 @@ type Settings struct {
 	FromFile bool `json:"fromFile,omitempty"`
 	// Wish identifies the token or the leave that these settings serve.
 	Wish string `json:"wish,omitempty"`
+	// Apart has the parts that are not at the config's version, which is the kubelet's.
+	Apart upgrade.Parts `json:"apart,omitzero"`
 }
+
+// Parts returns the releases of all parts.
+func (s Settings) Parts() upgrade.Parts { return s.Apart.With(s.Config.Version) }
+
+// SetParts changes them.
+func (s *Settings) SetParts(p upgrade.Parts) { s.Config.Version, s.Apart = p.Kubelet, p.Stored() }
 
 // Digest identifies the settings.
 func (s Settings) Digest() string { return s.Config.Digest()[:32] + s.Asked.Digest()[:32] + s.Wish }
@@ -157,7 +174,32 @@ type Operation struct {
 	Restore Saved `json:"restore,omitzero"`
 	// Revision is that of the data which a recovery keeps.
 	Revision int64 `json:"revision,omitempty"`
+
+	// Stage is that of an upgrade, and Snapshot says that it can bring the data back.
+	Stage upgrade.Stage `json:"stage,omitempty"`
+	Snapshot bool `json:"snapshot,omitempty"`
+	// Journey is the serial of the upgrade, and Back says that the stage takes it back.
+	Journey string `json:"journey,omitempty"`
+	Back bool `json:"back,omitempty"`
+
+	// Unpacked is the folder of the backup to restore, and Epochs how far that is behind.
+	Unpacked string `json:"unpacked,omitempty"`
+	Epochs int `json:"epochs,omitempty"`
 }
+
+// StepName returns the name that a step has in this operation.
+func (o Operation) StepName(step string) string {
+	if o.Stage == "" {
+		return step
+	}
+	return string(o.Stage) + ":" + step
+}
+
+// Began reports whether a step was entered.
+func (o Operation) Began(step string) bool { return slices.Contains(o.Begun, o.StepName(step)) }
+
+// Did reports whether a step has finished.
+func (o Operation) Did(step string) bool { return slices.Contains(o.Done, o.StepName(step)) }
 
 // Store is the file. Only the holder of the daemon's lock may change it.
 type Store struct {

@@ -63,6 +63,7 @@ type clusterConfiguration struct {
 		Local struct {
 			component
 			DataDir string `json:"dataDir"`
+			ImageTag string `json:"imageTag,omitempty"`
 		} `json:"local"`
 	} `json:"etcd"`
 	DNS   addon `json:"dns,omitzero"`
@@ -212,6 +213,7 @@ func clusterDocument(site distro.Site) clusterConfiguration {
 	c.APIServer.ExtraArgs = c.APIServer.ExtraArgs.or(cfg.Components.APIServer.Args).or(ours)
 	c.ControllerManager.ExtraArgs = c.ControllerManager.ExtraArgs.or(cfg.Components.ControllerManager.Args)
 	c.Scheduler.ExtraArgs = c.Scheduler.ExtraArgs.or(cfg.Components.Scheduler.Args)
+	c.Etcd.Local.ImageTag = cmp.Or(site.Apart.Bridge, c.Etcd.Local.ImageTag)
 	c.Etcd.Local.ExtraArgs = c.Etcd.Local.ExtraArgs.or(cfg.Components.Etcd.Args)
 	return c
 }

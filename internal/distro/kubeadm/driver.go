@@ -68,37 +68,6 @@ func (Driver) Tools(site distro.Site) []string {
 	return []string{site.Programs.Kubeadm, site.Programs.Kubectl, site.Programs.Kubelet}
 }
 
-// Images implements [distro.Driver].
-func (Driver) Images(ctx context.Context, site distro.Site) (distro.Images, error) {
-	var images distro.Images
-	if site.Programs.Kubeadm == "" {
-		repository := userCluster(site.Config).ImageRepository
-		names := []string{apiServer, controllerManager, scheduler}
-		if !site.Config.Role.Votes() {
-			names = []string{kube.KubeProxy}
-		}
-		for _, name := range names {
-			images.Required = append(images.Required, path.Join(repository, name)+":"+site.Config.Version)
-		}
-		return images, nil
-	}
-	docs, err := newDocuments(site)
-	if err != nil {
-		return images, err
-	}
-	out, err := kubeadm(ctx, site, docs.cluster, "config", "images", "list")
-	for image := range strings.FieldsSeq(out) {
-		name, _, _ := strings.Cut(path.Base(image), ":")
-		if site.Config.Role.Votes() || !slices.ContainsFunc(staticPods(), func(p staticPod) bool { return p.name == name }) {
-			images.Required = append(images.Required, image)
-		}
-		if name == "pause" {
-			images.Sandbox = image
-		}
-	}
-	return images, err
-}
-
 // kubeadmTimeout bounds one phase. The slowest make keys on a small board.
 const kubeadmTimeout = 5 * time.Minute
 

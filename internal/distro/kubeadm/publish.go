@@ -30,6 +30,15 @@ type publication struct {
 
 // Publish implements [distro.Driver].
 func (Driver) Publish(ctx context.Context, site distro.Site, api *kube.Connection) error {
+	return publishAll(ctx, site, api, publisher.settings)
+}
+
+// PublishAddons implements [distro.Driver].
+func (Driver) PublishAddons(ctx context.Context, site distro.Site, api *kube.Connection) error {
+	return publishAll(ctx, site, api, publisher.addons)
+}
+
+func publishAll(ctx context.Context, site distro.Site, api *kube.Connection, list func(publisher) []publication) error {
 	docs, err := newDocuments(site)
 	if err != nil {
 		return err
@@ -40,7 +49,7 @@ func (Driver) Publish(ctx context.Context, site distro.Site, api *kube.Connectio
 		return fmt.Errorf("read what has been published: %w", err)
 	}
 	p := publisher{site, api, docs, ledger.Data}
-	for _, item := range p.publications() {
+	for _, item := range list(p) {
 		if err := p.publish(ctx, item); err != nil {
 			return fmt.Errorf("publish %s: %w", item.name, err)
 		}
@@ -83,20 +92,29 @@ func (p publisher) note(ctx context.Context, name, digest string) error {
 	return err
 }
 
-// publications take only cluster-wide settings as their input: with a host's own
-// facts in it, control planes would overwrite each other at every start.
-func (p publisher) publications() []publication {
-	cfg, c, apps := p.site.Config, clusterDocument(p.site), p.api.AppsV1()
-	input := func(parts ...string) string { return strings.Join(append(parts, c.ImageRepository, cfg.Version), " ") }
+// input takes only cluster-wide settings: with a host's own facts in it, control
+// planes would overwrite each other at every start.
+func (p publisher) input(parts ...string) string {
+	return strings.Join(append(parts, userCluster(p.site.Config).ImageRepository, p.site.Config.Version), " ")
+}
+
+func (p publisher) settings() []publication {
+	cfg := p.site.Config
 	return []publication{
-		{"config", input(string(p.docs.cluster), string(cfg.Documents.Kubelet)), p.phase("upload-config all")},
-		{"cluster-info", c.ControlPlaneEndpoint, p.phase("bootstrap-token")},
-		p.unless(c.Proxy.Disabled, apps.DaemonSets(systemNamespace).Delete,
-			publication{kube.KubeProxy, input(c.ControlPlaneEndpoint, string(cfg.Documents.KubeProxy)), p.kubeProxy}),
-		p.unless(c.DNS.Disabled, apps.Deployments(systemNamespace).Delete,
-			publication{kube.CoreDNS, input(c.DNS.ImageRepository, c.DNS.ImageTag), p.phase("addon coredns")}),
+		{"config", p.input(string(p.docs.cluster), string(cfg.Documents.Kubelet)), p.phase("upload-config all")},
+		{"cluster-info", endpoint(cfg), p.phase("bootstrap-token")},
 		// Each API server stores Secrets in its own way until it has changed, so each follows up.
 		{"secrets." + cfg.Name, fmt.Sprint(cfg.Secrets.EncryptAtRest), func(ctx context.Context) error { return kube.RewriteSecrets(ctx, p.api) }},
+	}
+}
+
+func (p publisher) addons() []publication {
+	cfg, c, apps := p.site.Config, clusterDocument(p.site), p.api.AppsV1()
+	return []publication{
+		p.unless(c.Proxy.Disabled, apps.DaemonSets(systemNamespace).Delete,
+			publication{kube.KubeProxy, p.input(c.ControlPlaneEndpoint, string(cfg.Documents.KubeProxy)), p.kubeProxy}),
+		p.unless(c.DNS.Disabled, apps.Deployments(systemNamespace).Delete,
+			publication{kube.CoreDNS, p.input(c.DNS.ImageRepository, c.DNS.ImageTag), p.phase("addon coredns")}),
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/problem"
+	"slices"
 )
 
 // scratchDir is in memory, so that keys which are never installed reach no disk.
@@ -20,33 +21,38 @@ const scratchDir = layout.RunDir + "/render"
 
 // Render implements [distro.Driver].
 func (Driver) Render(ctx context.Context, site distro.Site) (distro.Files, error) {
-	docs, err := newDocuments(site)
-	if err != nil {
-		return nil, err
-	}
 	live := tree{}
 	if site.Founded {
 		live = readLive()
 	}
 	maps.Copy(live, site.Keys)
-	// Unlike the phases, this rejects fields that this version does not know.
-	if _, err := kubeadm(ctx, site, docs.all(), "config", "validate"); err != nil {
-		return nil, err
+	for _, version := range slices.Compact([]string{site.Parts().Kubelet, site.Parts().ControlPlane}) {
+		docs, err := newDocuments(site.As(version))
+		if err != nil {
+			return nil, err
+		}
+		// Unlike the phases, this rejects fields that this version does not know.
+		if _, err := kubeadm(ctx, site.As(version), docs.all(), "config", "validate"); err != nil {
+			return nil, err
+		}
 	}
 	render := renderControlPlane
 	if !site.Config.Role.Votes() {
 		render = renderWorker
 	}
-	return render(ctx, site, docs, live)
+	return render(ctx, site, live)
 }
 
-func renderControlPlane(ctx context.Context, site distro.Site, docs documents, live tree) (tree, error) {
+func renderControlPlane(ctx context.Context, site distro.Site, live tree) (tree, error) {
 	inUse := site.Founded && exists(etcdMemberDir(site.Config)) || site.Cluster.Learner
 	roots, err := live.rootsOfTrust(inUse)
 	if err != nil {
 		return nil, err
 	}
-	files, err := runPhases(ctx, site, docs, roots, "certs all", "kubeconfig all", "etcd local", "control-plane all", "kubelet-start")
+	parts := site.Parts()
+	controlPlane := site.As(parts.ControlPlane)
+	files, err := runPhases(ctx, roots, phase{"certs all", controlPlane}, phase{"kubeconfig all", controlPlane}, phase{"control-plane all", controlPlane},
+		phase{"etcd local", datastoreSite(site, parts.Datastore)}, phase{"kubelet-start", site.As(parts.Kubelet)})
 	if err != nil {
 		return nil, err
 	}
@@ -61,16 +67,21 @@ func renderControlPlane(ctx context.Context, site distro.Site, docs documents, l
 	return files, errors.Join(files.keepCredentials(live), files.addEncryption(site, live, inUse))
 }
 
+// phase is one of kubeadm's, for the release that its files belong to.
+type phase struct {
+	name string
+	site distro.Site
+}
+
 // runPhases lets kubeadm write all files anew, under the given roots of trust.
 // It changes root into the scratch folder, so that the files name their real places.
-func runPhases(ctx context.Context, site distro.Site, docs documents, roots tree, phases ...string) (files tree, err error) {
+func runPhases(ctx context.Context, roots tree, phases ...phase) (files tree, err error) {
 	const dir, configFile = scratchDir, "/kubeadm.yaml"
 	if err := os.RemoveAll(dir); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 
-	roots[configFile] = docs.all()
 	for path, data := range roots {
 		if err := errors.Join(os.MkdirAll(filepath.Dir(dir+path), 0o700), os.WriteFile(dir+path, data, 0o600)); err != nil {
 			return nil, err
@@ -84,9 +95,13 @@ func runPhases(ctx context.Context, site distro.Site, docs documents, roots tree
 			}
 		}
 	}
-	for _, phase := range phases {
-		args := append(strings.Fields("init phase "+phase), "--rootfs="+dir, "--config="+configFile)
-		if _, err := runKubeadm(ctx, site, nil, args...); err != nil {
+	for _, p := range phases {
+		docs, err := newDocuments(p.site)
+		if err := errors.Join(err, os.MkdirAll(dir, 0o700), os.WriteFile(dir+configFile, docs.all(), 0o600)); err != nil {
+			return nil, err
+		}
+		args := append(strings.Fields("init phase "+p.name), "--rootfs="+dir, "--config="+configFile)
+		if _, err := runKubeadm(ctx, p.site, nil, args...); err != nil {
 			return nil, err
 		}
 	}

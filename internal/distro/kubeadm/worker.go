@@ -56,7 +56,7 @@ func requestKubeletCert(ctx context.Context, api kubernetes.Interface, name stri
 	return slices.Concat(certPEM, keyPEM), nil
 }
 
-func renderWorker(ctx context.Context, site distro.Site, docs documents, live tree) (tree, error) {
+func renderWorker(ctx context.Context, site distro.Site, live tree) (tree, error) {
 	if _, err := live.kubeletPair().Verify(live[clusterCA.cert()]); err != nil {
 		return nil, &problem.Problem{
 			Code: CodeWorkerCredentials, Severity: problem.Error,
@@ -65,7 +65,7 @@ func renderWorker(ctx context.Context, site distro.Site, docs documents, live tr
 			Remedy:   "a worker cannot make them itself: run 'kubetend reset', then 'kubetend up --join TOKEN'",
 		}
 	}
-	files, err := runPhases(ctx, site, docs, tree{}, "kubelet-start")
+	files, err := runPhases(ctx, tree{}, phase{"kubelet-start", site})
 	if err != nil {
 		return nil, err
 	}

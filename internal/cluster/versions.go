@@ -1,0 +1,107 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/release"
+)
+
+// Releases names the Kubernetes releases that a server's parts come from.
+type Releases struct {
+	ControlPlane string `json:"controlPlane"`
+	Datastore    string `json:"datastore"`
+}
+
+// Target is the version for every node whose config has none.
+type Target struct {
+	Version string `json:"version,omitempty"`
+	// Serial tells it from an earlier request for the same version.
+	Serial string `json:"serial,omitempty"`
+}
+
+// ReleasesOf returns what a server runs. One that has not said runs the cluster's version.
+func (r Record) ReleasesOf(name string) Releases {
+	return cmp.Or(r.Releases[name], Releases{r.Version, r.Version})
+}
+
+// Report notes what a server runs.
+func (r *Record) Report(name string, releases Releases) {
+	all := map[string]Releases{}
+	for server := range r.Servers {
+		all[server] = r.ReleasesOf(server)
+	}
+	all[name], r.Releases = releases, all
+	r.settleVersions()
+}
+
+func (r *Record) settleVersions() {
+	oldest := ""
+	for _, releases := range r.Releases {
+		if oldest == "" || release.Older(releases.ControlPlane, oldest) {
+			oldest = releases.ControlPlane
+		}
+	}
+	// kube-proxy must not be ahead of an API server.
+	if r.Version = cmp.Or(oldest, r.Version); release.MinorsAhead(r.Addons, r.Version) > 0 {
+		r.Addons = r.Version
+	}
+}
+
+const progressAnnotation = "kubetend.io/upgrade"
+
+// Progress is what a node tells the others of its last upgrade.
+type Progress struct {
+	From  string `json:"from,omitempty"`
+	To    string `json:"to,omitempty"`
+	State Phase  `json:"state,omitempty"`
+	// Detail is the stage, what it waits for, or why it has failed.
+	Detail string `json:"detail,omitempty"`
+	// Followed is the serial of the last target that the node has answered.
+	Followed string `json:"followed,omitempty"`
+}
+
+// Phase is how far an upgrade is.
+type Phase string
+
+// The phases. Waiting and Halted are ways in which an upgrade is Upgrading.
+const (
+	Upgrading   Phase = "upgrading"
+	Waiting     Phase = "waiting"
+	Halted      Phase = "halted" // by another node's failure
+	RollingBack Phase = "rolling-back"
+
+	Upgraded   Phase = "upgraded"
+	RolledBack Phase = "rolled-back"
+	Failed     Phase = "failed"
+)
+
+// Final reports whether nothing more will happen unasked.
+func (p Phase) Final() bool { return p != Upgrading && p != Waiting && p != RollingBack }
+
+// Abortive reports whether the upgrade has been given up.
+func (p Phase) Abortive() bool { return p == RollingBack || p == RolledBack || p == Failed }
+
+// Tell puts a node's progress on its Node.
+func Tell(ctx context.Context, api kubernetes.Interface, name string, p Progress) error {
+	text, err := json.Marshal(p)
+	if err != nil {
+		return err
+	}
+	return kube.ChangeNode(ctx, api, name, func(node *corev1.Node) error {
+		if delete(node.Annotations, progressAnnotation); p != (Progress{}) {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, progressAnnotation, string(text))
+		}
+		return nil
+	})
+}
+
+func progressOf(node *corev1.Node) (p Progress) {
+	// Its node writes one that was mangled again.
+	_ = json.Unmarshal([]byte(node.Annotations[progressAnnotation]), &p)
+	return p
+}

@@ -1,0 +1,51 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"time"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+	"io"
+	"os"
+	"errors"
+)
+
+const snapshotTimeout = 30 * time.Minute
+
+// Snapshot writes a consistent copy of the own member's keys to path while it
+// runs, checks the copy, and returns its revision.
+func (c *Client) Snapshot(ctx context.Context, path string) (revision int64, err error) {
+	// With a quorum, this also makes the member catch up. Without one, a copy is
+	// wanted all the more.
+	if own := c.ask(ctx, c.access.Local); own.err != nil {
+		return 0, own.err
+	}
+	err = c.call(ctx, c.access.Local, snapshotTimeout, func(ctx context.Context, member *clientv3.Client) error {
+		stream, err := member.SnapshotWithVersion(ctx)
+		if err != nil {
+			return err
+		}
+		defer stream.Snapshot.Close()
+		return writeScratch(path, stream.Snapshot)
+	})
+	if err != nil {
+		return 0, err
+	}
+	status, err := snapshot.NewV3(zap.NewNop()).Status(path)
+	if err != nil {
+		return 0, fmt.Errorf("check etcd's snapshot: %w", err)
+	}
+	return status.Revision, nil
+}
+
+// writeScratch writes in place, so that a power cut leaves one file at most.
+func writeScratch(path string, content io.Reader) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Close())
+}

@@ -1,0 +1,221 @@
+package upgrade
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/release"
+	"cmp"
+)
+
+// Situation is what a node knows when it decides.
+type Situation struct {
+	Name  string
+	Votes bool
+	Parts Parts
+	// View is empty if the API does not answer.
+	View cluster.View
+	// Survey is nil if the datastore was not asked.
+	Survey *etcd.Survey
+	// Opens is when the maintenance window opens, if it is shut.
+	Opens time.Time
+}
+
+// Move is what to do next. With no stage and no obstacle, the journey is over.
+type Move struct {
+	Stage Stage
+	// Parts are the node's once the stage is done.
+	Parts Parts
+	// Snapshot means that only a copy of the data could take the stage back.
+	Snapshot bool
+	Obstacle *problem.Problem
+}
+
+// Next returns the journey's next move.
+func (j Journey) Next(s Situation) Move {
+	switch j.Phase {
+	case cluster.Upgrading:
+		return j.forward(s)
+	case cluster.RollingBack:
+		return j.back(s)
+	case cluster.Upgraded:
+		return j.addons(s)
+	default:
+		return Move{}
+	}
+}
+
+func (j Journey) forward(s Situation) Move {
+	m := Move{Parts: s.Parts}
+	switch {
+	case !j.Prepared:
+		return Move{Stage: Prepare, Parts: Parts{}.With(j.To)}
+	case s.Votes && release.Older(s.Parts.Datastore, j.To):
+		m = j.datastore(s)
+	case s.Votes && s.Parts.ControlPlane != j.To:
+		m.Stage, m.Parts.ControlPlane, m.Obstacle = ControlPlane, j.To, s.CheckSkew(j.To)
+	case s.Parts.Kubelet != j.To:
+		m.Stage, m.Parts.Kubelet, m.Obstacle = Kubelet, j.To, s.awaitControlPlanes(j.To)
+		if !s.Votes {
+			m.Parts = Parts{}.With(j.To)
+		}
+	default:
+		return j.addons(s)
+	}
+	// The datastore cannot go back, so it waits for whatever holds up the control plane.
+	if m.Stage == Datastore {
+		m.Obstacle = cmp.Or(s.CheckSkew(j.To), m.Obstacle)
+	}
+	if m.Obstacle = cmp.Or(j.halt(s), j.window(s), s.CheckHealth(), m.Obstacle, s.awaitTurn()); m.Obstacle != nil {
+		return Move{Obstacle: m.Obstacle}
+	}
+	return m
+}
+
+func (j Journey) datastore(s Situation) Move {
+	m := Move{Stage: Datastore, Parts: s.Parts}
+	m.Parts.Datastore, m.Parts.Bridge = j.To, ""
+	if s.Survey == nil {
+		return m
+	}
+	for _, member := range s.Survey.Members {
+		bridge, own := etcd.Bridge(member.Version, j.DatastoreTag), member.Name == s.Name
+		switch {
+		case own && bridge != "" && s.Parts.Bridge != bridge:
+			m.Parts, m.Obstacle = s.Parts, nil
+			m.Parts.Bridge = bridge
+			return m
+		case bridge != "":
+			m.Obstacle = refusal(CodeWaiting, fmt.Sprintf("%s runs etcd %s, and all members need %s before one moves to %s", member, member.Version, bridge, j.DatastoreTag),
+				"upgrade every control plane")
+		case own:
+			m.Snapshot = len(s.Survey.Members) == 1 && etcd.Crosses(member.Version, j.DatastoreTag)
+		}
+	}
+	return m
+}
+
+// back leaves the datastore alone: an older one could not open its data.
+func (j Journey) back(s Situation) Move {
+	m := Move{Parts: s.Parts}
+	switch {
+	case s.Parts.Kubelet != j.From:
+		m.Stage, m.Parts.Kubelet = Kubelet, j.From
+		if !s.Votes {
+			m.Parts = Parts{}.With(j.From)
+		}
+	case s.Parts.ControlPlane != j.From && s.Ahead(j.From) == nil:
+		m.Stage, m.Parts.ControlPlane = ControlPlane, j.From
+	default:
+		return Move{}
+	}
+	return m
+}
+
+// addons waits for every node, as only its own upgrade brings a node the new images.
+func (j Journey) addons(s Situation) Move {
+	behind := s.others(func(n cluster.Node) bool { return release.Older(n.Version, j.To) })
+	if !s.Votes || s.View.Version != j.To || !release.Older(s.View.Addons, j.To) || behind != nil ||
+		cmp.Or(j.halt(s), s.CheckHealth(), s.awaitTurn()) != nil {
+		return Move{}
+	}
+	return Move{Stage: Addons, Parts: s.Parts}
+}
+
+// others names the other nodes that fit.
+func (s Situation) others(fits func(cluster.Node) bool) (names []string) {
+	for _, n := range s.View.Nodes {
+		if n.Name != s.Name && fits(n) {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
+// Ahead names the other nodes whose kubelet is too new for a control plane of the version.
+func (s Situation) Ahead(version string) []string {
+	return s.others(func(n cluster.Node) bool { return release.MinorsAhead(n.Version, version) > 0 })
+}
+
+func (j Journey) halt(s Situation) *problem.Problem {
+	failed := s.others(func(n cluster.Node) bool { return n.Upgrade.To == j.To && n.Upgrade.State.Abortive() })
+	if failed == nil {
+		return nil
+	}
+	return refusal(CodeHalted, "the upgrade to "+j.To+" has been given up on "+list(failed),
+		"see 'kubetend status' there, remove the cause, and run 'kubetend upgrade "+j.To+"' there")
+}
+
+func (j Journey) window(s Situation) *problem.Problem {
+	if !j.Windowed || s.Opens.IsZero() {
+		return nil
+	}
+	return refusal(CodeWaiting, "the maintenance window opens at "+s.Opens.Format(time.RFC3339), "'kubetend upgrade "+j.To+"' does not wait for it")
+}
+
+func (s Situation) awaitTurn() *problem.Problem {
+	if holder := s.View.Turn.Holder; holder != "" && holder != s.Name {
+		return refusal(cluster.CodeTurnHeld, holder+" has the turn", "let it finish; if it is gone for good, run 'kubetend member remove "+holder+"'")
+	}
+	return nil
+}
+
+// CheckHealth refuses a cluster with a node or a voter down.
+func (s Situation) CheckHealth() *problem.Problem {
+	const remedy = "bring it back, or take it out with 'kubetend member remove'"
+	down := s.others(func(n cluster.Node) bool { return !n.Ready })
+	switch {
+	case s.View.Nodes == nil:
+		return refusal(CodeUnhealthy, "the API does not answer", "see 'kubetend status' on the control planes")
+	case s.Survey != nil && (!s.Survey.Agreed || s.Survey.Quorum().Down != nil):
+		return refusal(CodeUnhealthy, "the datastore is not whole: "+s.Survey.Quorum().String(), remedy)
+	case down != nil:
+		return refusal(CodeUnhealthy, "not every node is Ready: "+list(down), remedy)
+	}
+	return nil
+}
+
+// kubeletLag is how many minor versions Kubernetes lets a kubelet be behind.
+const kubeletLag = 3
+
+// CheckSkew refuses a version that would take the node too far from the others.
+func (s Situation) CheckSkew(to string) *problem.Problem {
+	oldest := s.View.Version
+	lagging := s.others(func(n cluster.Node) bool { return n.Version != "" && release.MinorsAhead(to, n.Version) > kubeletLag })
+	switch ahead := release.MinorsAhead(to, oldest); {
+	case !s.Votes && ahead > 0:
+		return refusal(cluster.CodeSkew, fmt.Sprintf("a worker cannot go to %s while a control plane has %s", to, oldest), "upgrade the control planes first")
+	case s.Votes && ahead > 1:
+		return refusal(cluster.CodeSkew, fmt.Sprintf("a control plane cannot go to %s while another has %s", to, oldest),
+			"bring all control planes to "+release.NextMinor(oldest)+" first")
+	case s.Votes && lagging != nil:
+		return refusal(cluster.CodeSkew, fmt.Sprintf("%s would leave %s more than %d minor versions behind", to, list(lagging), kubeletLag), "upgrade those first")
+	}
+	return nil
+}
+
+// awaitControlPlanes keeps a kubelet from getting ahead of any API server, and a
+// worker from going before the control planes that are on their way.
+func (s Situation) awaitControlPlanes(to string) *problem.Problem {
+	first := s.others(func(n cluster.Node) bool {
+		_, serves := s.View.Servers[n.Name]
+		return serves && (release.MinorsAhead(to, s.View.ReleasesOf(n.Name).ControlPlane) > 0 || !s.Votes && n.Upgrade.To == to && !n.Upgrade.State.Final())
+	})
+	if first == nil {
+		return nil
+	}
+	return refusal(CodeWaiting, "the kubelet follows the control planes: "+list(first), "upgrade them to "+to)
+}
+
+// list keeps a message short in a large cluster.
+func list(names []string) string {
+	const shown = 5
+	if len(names) > shown {
+		names = append(slices.Clone(names[:shown]), fmt.Sprint(len(names)-shown, " more"))
+	}
+	return strings.Join(names, ", ")
+}
