@@ -9,9 +9,10 @@ import (
 	"os"
 	"path/filepath"
 
+	"slices"
+
 	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/durable"
-	"slices"
 	"github.com/kubetend/kubetend/internal/release"
 )
 

@@ -8,13 +8,15 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
+
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"k8s.io/client-go/util/cert"
+
 	"github.com/kubetend/kubetend/internal/config"
-	"slices"
 )
 
 // Bucket holds copies of backups off the host.

@@ -5,6 +5,7 @@ package backup
 
 import (
 	"archive/tar"
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -15,10 +16,11 @@ import (
 	"os"
 	"slices"
 	"time"
+
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
+
 	"github.com/kubetend/kubetend/internal/download"
-	"bytes"
 )
 
 // Format is the number of the format that this package writes, and the newest

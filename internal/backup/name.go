@@ -1,12 +1,12 @@
 package backup
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
-	"cmp"
 )
 
 // Reason is why a backup was made.

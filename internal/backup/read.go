@@ -11,8 +11,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
+
 	"github.com/kubetend/kubetend/internal/problem"
 )
 

@@ -8,7 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
 	"filippo.io/age"
+
 	"github.com/kubetend/kubetend/internal/durable"
 )
 

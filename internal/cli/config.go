@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
@@ -110,7 +111,7 @@ func (a *app) validateCommand() *cobra.Command {
 }
 
 func (a *app) planCommand() *cobra.Command {
-	var file string
+	var file, version string
 	cmd := &cobra.Command{
 		Use:   "plan",
 		Short: "Show what applying a config would change, and by which steps",
@@ -123,6 +124,11 @@ func (a *app) planCommand() *cobra.Command {
 			if err := node.CheckStorage(c.Config.Host.WaitFor); err != nil {
 				return err
 			}
+			if version != "" {
+				if c.Config.Version, err = artifact.ParseVersion(version); err != nil {
+					return usageError{err}
+				}
+			}
 			plan, err := c.plan(control.Request{})
 			if err != nil && len(plan.Problems) == 0 {
 				return err
@@ -131,6 +137,7 @@ func (a *app) planCommand() *cobra.Command {
 		},
 	}
 	fileFlag(cmd, &file)
+	cmd.Flags().StringVar(&version, "version", "", "plan with this Kubernetes version in the config's place")
 	return cmd
 }
 
@@ -178,7 +185,11 @@ func (a *app) applyCommand() *cobra.Command {
 		if result.State == lifecycle.Stopped {
 			return f.finish(result, "The node is stopped. The config takes effect at 'kubetend start'.")
 		}
-		return f.finish(result, "The config is in force, and the node is ready.")
+		done := "The config is in force, and the node is ready."
+		if status, err := a.daemon.Status(ctx, false); err == nil && status.Upgrade.State != "" && status.Upgrade.State != cluster.Upgraded {
+			done += " Upgrade: " + progressText(status.Upgrade)
+		}
+		return f.finish(result, done)
 	})
 }
 

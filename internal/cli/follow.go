@@ -14,6 +14,7 @@ import (
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/terminal"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // follower holds what the commands that start work have in common.
@@ -27,7 +28,9 @@ type follower struct {
 // workCommand completes a command that starts work and follows it.
 func (a *app) workCommand(cmd *cobra.Command, work func(context.Context, *follower) error) *cobra.Command {
 	f := &follower{app: a, steps: terminal.NewSteps(a.stderr)}
-	cmd.Args = cobra.NoArgs
+	if cmd.Args == nil {
+		cmd.Args = cobra.NoArgs
+	}
 	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "stop following after this long; the work goes on (default: no limit)")
 	cmd.Flags().BoolVar(&f.noWait, "no-wait", false, "return once the work is accepted")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -88,7 +91,8 @@ func (f *follower) finish(result control.Result, done string) error {
 		}
 	})
 	if result.Problems != nil {
-		if result.State == lifecycle.Ready {
+		// An upgrade's own problem says what has become of it.
+		if result.State == lifecycle.Ready && result.Problems[0].Code != upgrade.CodeFailed {
 			fmt.Fprintln(f.stderr, "The change was undone, and the node is ready as it was before.")
 		}
 		return result.Problems

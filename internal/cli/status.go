@@ -79,6 +79,12 @@ func writeStatus(w io.Writer, s control.Status) {
 		fmt.Fprintf(w, "Node:\t%s, %s at %s\n", s.Name, s.Role, cmp.Or(s.Address, "an address yet to be chosen"))
 		fmt.Fprintf(w, "Kubernetes:\t%s (%s)\n", s.Version, s.Distribution)
 	}
+	if s.ControlPlane != "" {
+		fmt.Fprintf(w, "Control plane:\t%s\n", s.ControlPlane)
+	}
+	if s.Upgrade.State != "" {
+		fmt.Fprintf(w, "Upgrade:\t%s\n", progressText(s.Upgrade))
+	}
 	writeMembership(w, s)
 	if s.Operation != nil {
 		fmt.Fprintf(w, "Operation:\t%s\n", describe(s.Operation))

@@ -157,7 +157,7 @@ func (f *follower) startDaemon(ctx context.Context, request control.Request) (ch
 // handOver records the request for a daemon that has yet to start, and reports
 // false if one has started meanwhile.
 func handOver(ctx context.Context, request control.Request) (bool, error) {
-	err := withNode(ctx, node.Observer{}, func(n *node.Node) error { return n.Accept(node.ReadInput(), request.Bundle, request.Token) })
+	err := withNode(ctx, node.Observer{}, func(n *node.Node) error { return daemon.Record(n, request, node.ReadInput()) })
 	if errors.Is(err, daemon.ErrRunning) {
 		return false, nil
 	}

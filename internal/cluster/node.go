@@ -12,9 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"k8s.io/apimachinery/pkg/fields"
+
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/kube"
-	"k8s.io/apimachinery/pkg/fields"
 )
 
 const (
@@ -41,16 +42,16 @@ type Node struct {
 	PodCIDRs        []netip.Prefix
 	Ready, Cordoned bool
 	Request         Request
-	Answer string
-	Upgrade Progress
+	Answer          string
+	Upgrade         Progress
 }
 
 func slim(node *corev1.Node) Node {
 	n := Node{
 		Name: node.Name, Instance: node.Labels[InstanceLabel], Version: node.Status.NodeInfo.KubeletVersion, Role: config.Worker,
 		Ready: readiness(node) == corev1.ConditionTrue, Cordoned: node.Spec.Unschedulable,
-		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation], 
-JoinedFrom: node.Annotations[joinedAnnotation], Upgrade: progressOf(node),
+		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation],
+		JoinedFrom: node.Annotations[joinedAnnotation], Upgrade: progressOf(node),
 	}
 	for _, role := range []config.Role{config.ControlPlane, config.TieBreaker} {
 		if _, has := node.Labels[RolePrefix+string(role)]; has {

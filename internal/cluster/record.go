@@ -17,9 +17,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
 
+	"cmp"
+
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/problem"
-	"cmp"
 )
 
 const (
@@ -39,14 +40,14 @@ type Record struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
 	// Version is that of the oldest control plane, and Addons that of kube-proxy and CoreDNS.
-	Version string        `json:"version"`
-	Addons string `json:"addons,omitempty"`
+	Version string `json:"version"`
+	Addons  string `json:"addons,omitempty"`
 	// Releases has what each server runs.
 	Releases map[string]Releases `json:"releases"`
-	Target Target `json:"target"`
-	Shared  config.Shared `json:"shared"`
-	Servers Servers       `json:"servers"`
-	Turn    Turn          `json:"turn"`
+	Target   Target              `json:"target"`
+	Shared   config.Shared       `json:"shared"`
+	Servers  Servers             `json:"servers"`
+	Turn     Turn                `json:"turn"`
 	// Removed lists the nodes that have been taken out, as NAME/INSTANCE. The name
 	// counts because a kubelet can give its own Node any instance.
 	Removed []string `json:"removed"`

@@ -16,9 +16,9 @@ type Request string
 
 // The requests.
 const (
-	NoRequest    Request = ""
+	NoRequest Request = ""
 	// RequestTurn asks for the turn, which the worker keeps while it asks for anything.
-	RequestTurn Request = "turn"
+	RequestTurn  Request = "turn"
 	RequestDrain Request = "drain"
 	RequestLeave Request = "leave"
 )

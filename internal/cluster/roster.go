@@ -34,9 +34,9 @@ type Member struct {
 	// Ready is the Node's condition.
 	Ready bool `json:"ready"`
 	// Datastore is voter, learner or empty, and DatastoreUp whether it answers.
-	Datastore   string `json:"datastore,omitempty"`
-	DatastoreUp bool   `json:"datastoreUp,omitempty"`
-	Upgrade Progress `json:"upgrade,omitzero"`
+	Datastore   string   `json:"datastore,omitempty"`
+	DatastoreUp bool     `json:"datastoreUp,omitempty"`
+	Upgrade     Progress `json:"upgrade,omitzero"`
 }
 
 // NewRoster joins what the API says with what the datastore does. A worker

@@ -3,11 +3,13 @@ package config
 import (
 	"fmt"
 	"net/url"
-	"strings"
-	"filippo.io/age"
-	"github.com/kubetend/kubetend/internal/layout"
-	"time"
 	"path/filepath"
+	"strings"
+	"time"
+
+	"filippo.io/age"
+
+	"github.com/kubetend/kubetend/internal/layout"
 )
 
 const (

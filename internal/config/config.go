@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"time"
+
 	"github.com/kubetend/kubetend/internal/layout"
 )
 
@@ -26,7 +27,7 @@ func Default() Config {
 		},
 		API:     API{Port: 6443},
 		Runtime: Runtime{Start: Containerd},
-		Backup: Backup{Schedule: "0 */6 * * *", Keep: 8, Dir: layout.BackupDir},
+		Backup:  Backup{Schedule: "0 */6 * * *", Keep: 8, Dir: layout.BackupDir},
 		Hooks:   Hooks{Timeout: Duration(2 * time.Minute)},
 		Reload:  ReloadAuto,
 	}}

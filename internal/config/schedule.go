@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"time"
+
 	"github.com/robfig/cron/v3"
 )
 

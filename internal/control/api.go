@@ -26,12 +26,16 @@ const (
 type Status struct {
 	State lifecycle.State `json:"state"`
 	Ready bool            `json:"ready"`
-	// Version is that of Kubernetes.
+	// Version is that of the node's kubelet.
 	Version      string `json:"version"`
 	Name         string `json:"name,omitempty"`
 	Role         string `json:"role,omitempty"`
 	Distribution string `json:"distribution,omitempty"`
 	Address      string `json:"address,omitempty"`
+	// ControlPlane is the version of that, while it is another.
+	ControlPlane string `json:"controlPlane,omitempty"`
+	// Upgrade is the node's last, if it has had one.
+	Upgrade cluster.Progress `json:"upgrade,omitzero"`
 	// Cluster is absent until the daemon has seen it.
 	Cluster *cluster.Roster `json:"cluster,omitempty"`
 	// Intent is the command that overrides the config's join: "join" or "leave".
@@ -71,13 +75,18 @@ type Daemon struct {
 // Request asks for work.
 type Request struct {
 	Verb lifecycle.Verb `json:"verb"`
-	// Bundle is the absolute path of a bundle for a reconcile to use.
+	// Bundle is the absolute path of a bundle for a reconcile, an upgrade or a restore to use.
 	Bundle string `json:"bundle,omitempty"`
 	// Token makes a reconcile join a cluster.
 	Token config.Secret `json:"token,omitempty"`
 	// Fresh and Force are the flags of a leave.
 	Fresh bool `json:"fresh,omitempty"`
 	Force bool `json:"force,omitempty"`
+	// Version is an upgrade's. With Stage, it is only fetched and checked.
+	Version string `json:"version,omitempty"`
+	Stage   bool   `json:"stage,omitempty"`
+	// Unpacked names the backup that 'backup restore' has checked and unpacked.
+	Unpacked string `json:"unpacked,omitempty"`
 }
 
 // Update is one line of the reply to a request. The first says that it was
@@ -93,7 +102,7 @@ type Result struct {
 	Changed  bool            `json:"changed"`
 	State    lifecycle.State `json:"state"`
 	Problems problem.List    `json:"problems,omitempty"`
-	// Revision and Epoch are those with which a recovered cluster goes on.
+	// Revision and Epoch are those with which a recovered or restored cluster goes on.
 	Revision int64 `json:"revision,omitempty"`
 	Epoch    int   `json:"epoch,omitempty"`
 }

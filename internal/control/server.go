@@ -15,6 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"strings"
+
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/release"
@@ -177,8 +179,12 @@ func readRequest(w http.ResponseWriter, r *http.Request) (Request, error) {
 	switch {
 	case !slices.Contains(verbs, request.Verb):
 		return request, fmt.Errorf("the verb %q is none of %q", request.Verb, verbs)
-	case request.Bundle != "" && (request.Verb != lifecycle.Reconcile || !filepath.IsAbs(request.Bundle)):
-		return request, errors.New("only a reconcile takes a bundle, by its absolute path")
+	case request.Bundle != "" && (!slices.Contains([]lifecycle.Verb{lifecycle.Reconcile, lifecycle.Upgrade, lifecycle.Restore}, request.Verb) || !filepath.IsAbs(request.Bundle)):
+		return request, errors.New("only a reconcile, an upgrade or a restore takes a bundle, by its absolute path")
+	case (request.Version != "" || request.Stage) != (request.Verb == lifecycle.Upgrade):
+		return request, errors.New("an upgrade needs a version, and nothing else takes one")
+	case (request.Unpacked != "") != (request.Verb == lifecycle.Restore) || strings.ContainsAny(request.Unpacked, "/."):
+		return request, errors.New("a restore needs the name of an unpacked backup, and nothing else takes one")
 	case (request.Fresh || request.Force) && request.Verb != lifecycle.Leave:
 		return request, errors.New("only a leave can be fresh or forced")
 	case request.Token == "":

@@ -41,20 +41,37 @@ func (d *daemon) Submit(_ context.Context, request control.Request) (uint64, <-c
 
 // accept stores what a request asks for, so that it outlasts the daemon.
 func (d *daemon) accept(m *message, request control.Request) error {
+	input := d.input
 	switch request.Verb {
-	case lifecycle.Leave:
-		input := node.ReadInput()
-		if d.input.Config.Reload == config.ReloadManual {
-			input = d.input
+	case lifecycle.Reconcile, lifecycle.Restore:
+		input = node.ReadInput()
+	case lifecycle.Leave, lifecycle.Upgrade, lifecycle.Rollback:
+		if input.Config.Reload != config.ReloadManual {
+			input = node.ReadInput()
 		}
-		defer d.reload(m, input)
-		return d.node.Intend(node.Command{Fresh: request.Fresh, Force: request.Force}, input)
-	case lifecycle.Reconcile:
-		input := node.ReadInput()
-		defer d.reload(m, input)
-		return d.node.Accept(input, request.Bundle, request.Token)
 	default:
 		return nil
+	}
+	if request.Verb != lifecycle.Leave {
+		m.Job.Verb = lifecycle.Reconcile
+	}
+	defer d.reload(m, input)
+	return Record(d.node, request, input)
+}
+
+// Record stores what a request asks for in the node.
+func Record(n *node.Node, request control.Request, input node.Input) error {
+	switch request.Verb {
+	case lifecycle.Leave:
+		return n.Intend(node.Command{Fresh: request.Fresh, Force: request.Force}, input)
+	case lifecycle.Upgrade:
+		return n.Upgrade(request.Version, request.Bundle, request.Stage)
+	case lifecycle.Rollback:
+		return n.RollBack()
+	case lifecycle.Restore:
+		return n.IntendRestore(request.Unpacked, request.Bundle, input)
+	default:
+		return n.Accept(input, request.Bundle, request.Token)
 	}
 }
 

@@ -96,6 +96,7 @@ func (d *daemon) Status(ctx context.Context, fresh bool) control.Status {
 	case <-d.opened:
 		status = Describe(d.node.State())
 		status.Children, status.Cluster, warnings = d.node.Children(), d.node.Roster(), d.node.Problems()
+		status.Upgrade = d.node.Progress()
 	default:
 	}
 	status.State = b.state
@@ -132,6 +133,7 @@ func Describe(st state.State) control.Status {
 		cfg = st.Operation.Target.Config
 	}
 	status := control.Status{Name: cfg.Name, Version: cfg.Version, Role: string(cfg.Role), Distribution: string(cfg.Distribution)}
+	status.ControlPlane, status.Upgrade = st.Node.Apart.ControlPlane, node.ProgressOf(st)
 	if status.Saved = st.Saved.Time; st.Intent.Token != "" {
 		status.Intent = string(lifecycle.DoJoin)
 	} else if st.Intent.Serial != "" {

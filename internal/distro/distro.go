@@ -29,11 +29,11 @@ type Site struct {
 	// Facts has the cgroup driver of the runtime in use.
 	Facts host.Facts
 	// Programs is empty until they have been fetched.
-	Programs        artifact.Set
+	Programs artifact.Set
 	// Apart has the parts that come from another release than the config's, and
 	// Others the programs of those releases.
-	Apart upgrade.Parts
-	Others map[string]artifact.Set
+	Apart           upgrade.Parts
+	Others          map[string]artifact.Set
 	RuntimeEndpoint string
 	// Founded means that the cluster files on this host are kubetend's own, and
 	// not leftovers.

@@ -2,14 +2,15 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"os"
 	"time"
+
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
-	"io"
-	"os"
-	"errors"
 )
 
 const snapshotTimeout = 30 * time.Minute

@@ -13,8 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/kubetend/kubetend/internal/health"
 	"errors"
+
+	"github.com/kubetend/kubetend/internal/health"
 )
 
 // cached lets the API server answer from memory, as these reads recur.

@@ -20,7 +20,7 @@ const (
 	RestoreDir = StateDir + "/restore"
 	// SnapshotFile holds the datastore while a backup is made of it.
 	SnapshotFile = StateDir + "/snapshot.db"
-	LogDir         = "/var/log/kubetend"
+	LogDir       = "/var/log/kubetend"
 
 	// AsideDir receives data that would otherwise be destroyed. It lies outside
 	// StateDir so that it outlives a reset.
@@ -34,7 +34,7 @@ const (
 	RunDir      = "/run/kubetend"
 	Socket      = RunDir + "/control.sock"
 	LockFile    = RunDir + "/daemon.lock"
-	BackupLock = RunDir + "/backup.lock"
+	BackupLock  = RunDir + "/backup.lock"
 	PIDFile     = RunDir + "/daemon.pid"
 	ChildrenDir = RunDir + "/children"
 )

@@ -35,6 +35,9 @@ const (
 type Desired struct {
 	Reset, Recover, Stopped bool
 	Move                    Move
+	Restore                 bool
+	// Upgrade and RollBack mean that a stage of one may begin.
+	Upgrade, RollBack bool
 	// Restart means that the operator has asked for a restart that has not yet
 	// taken place.
 	Restart bool
@@ -80,12 +83,14 @@ const (
 	DoJoin        Action = "join"
 	DoLeave       Action = "leave"
 	DoRecover     Action = "recover-quorum"
+	DoUpgrade     Action = "upgrade" // one stage of it, in either direction
+	DoRestore     Action = "restore"
 	DoWithdraw    Action = "withdraw" // stop serving a cluster that has gone on without the node
 )
 
 // Operations lists the actions that name one.
 func Operations() []Action {
-	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoRecover, DoWithdraw, DoReset}
+	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoRecover, DoUpgrade, DoRestore, DoWithdraw, DoReset}
 }
 
 // HookReason returns the reason with which the action runs the hooks, if it
@@ -96,7 +101,9 @@ func (a Action) HookReason() (Reason, bool) {
 		return Operator, true
 	case DoReconfigure:
 		return ConfigChange, true
-	case DoJoin, DoLeave, DoRecover:
+	case DoUpgrade:
+		return NewVersion, true
+	case DoJoin, DoLeave, DoRecover, DoRestore:
 		return Transition, true
 	default:
 		return "", false
@@ -116,6 +123,13 @@ func Classify(want Desired, have Observed) Action {
 		return DoReset
 	case have.Standing == Foreign:
 		return Refuse
+	// A restore is for a node in any state.
+	case have.Pending == DoRestore && !have.PendingOutdated:
+		return Resume
+	case want.Restore && have.Pending != Nothing:
+		return Abandon
+	case want.Restore:
+		return DoRestore
 	case have.Pending == DoLeave && want.Recover && !have.Departed:
 		return Abandon
 	// Half of either would leave the node in no cluster.
@@ -143,6 +157,9 @@ func Classify(want Desired, have Observed) Action {
 		return DoRecover
 	case have.Standing != Member:
 		return DoInit
+	// The new version may be why nothing else works.
+	case want.RollBack:
+		return DoUpgrade
 	// One restart serves both a changed config and the operator.
 	case want.Difference == NeedsRestart, want.Difference == Live && want.Restart:
 		return DoReconfigure
@@ -152,6 +169,8 @@ func Classify(want Desired, have Observed) Action {
 		return DoUpdate
 	case !have.Settled:
 		return DoStart
+	case want.Upgrade:
+		return DoUpgrade
 	default:
 		return Nothing
 	}

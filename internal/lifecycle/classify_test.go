@@ -39,6 +39,13 @@ func TestClassify(t *testing.T) {
 		"recovery under a stuck leave":         {Desired{Recover: true}, Observed{Standing: Member, Pending: DoLeave}, Abandon},
 		"recovery after the vote has gone":     {Desired{Recover: true}, Observed{Standing: Member, Pending: DoLeave, Departed: true}, Resume},
 		"the cluster healed during a recovery": {Desired{}, Observed{Standing: Member, Pending: DoRecover, Ousted: true}, DoWithdraw},
+		"upgrade":                              {Desired{Upgrade: true}, running, DoUpgrade},
+		"upgrade of a node that is down":       {Desired{Upgrade: true}, Observed{Standing: Member}, DoStart},
+		"upgrade with a new flag":              {Desired{Upgrade: true, Difference: NeedsRestart}, running, DoReconfigure},
+		"rollback of a node that is down":      {Desired{RollBack: true}, Observed{Standing: Member}, DoUpgrade},
+		"restore on an empty host":             {Desired{Restore: true, Unknown: true}, Observed{Standing: Fresh}, DoRestore},
+		"restore on a stopped, ousted node":    {Desired{Restore: true, Stopped: true}, Observed{Standing: Member, Ousted: true}, DoRestore},
+		"restore of another backup":            {Desired{Restore: true}, Observed{Standing: Partial, Pending: DoRestore, PendingOutdated: true}, Abandon},
 		"reset was cut":                        {Desired{Stopped: true}, Observed{Standing: Member, Pending: DoReset, PendingOutdated: true}, Resume},
 	} {
 		if got := Classify(c.want, c.have); got != c.action {

@@ -12,10 +12,17 @@ const (
 	Reset     Verb = "reset"
 	Leave     Verb = "leave"
 	Recover   Verb = "recover-quorum"
+
+	// These only record what is wanted, and are then served by a Reconcile.
+	Upgrade  Verb = "upgrade"
+	Rollback Verb = "rollback"
+	Restore  Verb = "restore"
 )
 
 // Verbs lists them all.
-func Verbs() []Verb { return []Verb{Reconcile, Restart, Stop, Start, Reset, Leave, Recover} }
+func Verbs() []Verb {
+	return []Verb{Reconcile, Restart, Stop, Start, Reset, Leave, Recover, Upgrade, Rollback, Restore}
+}
 
 // Reason is why a job or a restart takes place. Hooks see it.
 type Reason string
@@ -25,7 +32,8 @@ const (
 	Boot          Reason = "boot"
 	Operator      Reason = "operator"
 	ConfigChange  Reason = "config-change"
-	Transition    Reason = "transition" // a join, a leave or a recovery
+	Transition    Reason = "transition" // a join, a leave, a recovery or a restore
+	NewVersion    Reason = "upgrade"
 	ClusterChange Reason = "cluster-change"
 	Crash         Reason = "crash"
 	Retry         Reason = "retry"

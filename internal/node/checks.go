@@ -114,10 +114,10 @@ func (w *work) checkImages(ctx context.Context) error {
 	if w.site.Founded && !runtimeUp || w.site.Config.Version == "" {
 		return nil
 	}
-	site := w.site
+	site := w.site.As(w.site.Config.Version)
 	site.Programs = w.artifacts.Lookup(site.Config.Version)
 	atHand := site.Programs.ImageNames
-	if path := w.bundlePath(); path != "" && atHand == nil {
+	if path := w.bundlePath(site.Config.Version); path != "" && atHand == nil {
 		manifest, err := bundle.Inspect(path)
 		if err != nil {
 			return err

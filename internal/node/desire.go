@@ -17,6 +17,7 @@ import (
 	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/internal/state"
 	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // Why a config is not in force, in whole or in part.
@@ -37,6 +38,8 @@ type desire struct {
 	// token has no kind unless there is one.
 	token token.Token
 	move  lifecycle.Move
+	// upgradeTo is set if the config asks for a new version.
+	upgradeTo string
 	// changes lead from the config in force to the input, usable or not.
 	changes    []config.Change
 	difference lifecycle.Difference
@@ -127,6 +130,8 @@ func (d *desire) resolve(st state.State) (err error) {
 	if st.Node.HasCluster() {
 		cfg.Version = cmp.Or(cfg.Version, was.Version)
 		if st.Node.Stage == state.Member && d.move == lifecycle.Stay {
+			// Only the stages of an upgrade move it.
+			d.SetParts(st.Node.Parts())
 			return d.takeShared(st)
 		}
 		return nil
@@ -143,12 +148,16 @@ func (d *desire) resolve(st state.State) (err error) {
 	if d.move == lifecycle.Stay {
 		cfg.Version = cmp.Or(cfg.Version, was.Version, release.NewestKubernetes)
 	}
-	if cfg.Name != "" {
-		return nil
+	if cfg.Name == "" {
+		cfg.Name, err = defaultName(*cfg)
 	}
+	return err
+}
+
+func defaultName(cfg config.Config) (string, error) {
 	hostname, errHostname := os.Hostname()
-	cfg.Name, err = host.NodeName(cmp.Or(cfg.Host.Hostname, hostname))
-	return errors.Join(errHostname, err)
+	name, err := host.NodeName(cmp.Or(cfg.Host.Hostname, hostname))
+	return name, errors.Join(errHostname, err)
 }
 
 // takeShared gives the config the cluster's settings, with what this control
@@ -182,6 +191,9 @@ func (d *desire) judge(st state.State) {
 	}
 	d.changes = config.Diff(st.Node.Config, cfg)
 	for _, c := range d.changes {
+		if c.Effect == config.Upgrades {
+			c.Effect, c.Reason = config.Refused, "the node has to come up before it can be upgraded"
+		}
 		if c.Effect == config.Refused {
 			d.object(CodeConfigRefused, fmt.Sprintf("%s cannot change from %s to %s: %s", c.Path, cmp.Or(c.From, "unset"), cmp.Or(c.To, "unset"), c.Reason),
 				"", "change it back; only a node that starts afresh can have another")
@@ -197,6 +209,28 @@ func (d *desire) judge(st state.State) {
 	if d.objections == nil && d.changes != nil && i >= 0 {
 		d.object(CodeConfigRejected, "the config did not work, so the last good one is in force", quote(st.Rejected[i].Cause),
 			"correct it, or try it again with 'kubetend apply'")
+	}
+	if st.Node.Stage == state.Member {
+		d.judgeVersion(st)
+	}
+}
+
+// judgeVersion acts only when the config's version changes, so that the same file
+// neither undoes a command nor tries a failed upgrade again.
+func (d *desire) judgeVersion(st state.State) {
+	switch to, own := d.Asked.Version, d.Config.Version; {
+	case to == "" || to == own:
+	case to != st.Node.Asked.Version:
+		d.upgradeTo = to
+		d.changes = append(d.changes, config.Change{Path: "version", From: own, To: to, Effect: config.Upgrades})
+		if err := upgrade.CheckPath(d.Parts(), to); err != nil {
+			d.objections = slices.Concat(d.objections, problem.From(err, "", ""))
+		}
+	case st.Upgrade.Phase.Final() && st.Upgrade.Cause == nil:
+		d.notes = append(d.notes, problem.Problem{
+			Code: CodeConfigOverruled, Severity: problem.Warning,
+			Message: fmt.Sprintf("the config's version is %s, and a command has put the node on %s", to, own), Remedy: "set version: " + own,
+		})
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/internal/state"
 	"github.com/kubetend/kubetend/internal/token"
 )
@@ -70,6 +71,12 @@ func (w *work) contactCluster(ctx context.Context, progress operation.Progress) 
 		if err := checkName(ctx, cfg, t, api, record, progress); err != nil {
 			return err
 		}
+		for name := range record.Servers {
+			// After a rollback, the datastore is ahead, and its own release's could not join.
+			if ahead := record.ReleasesOf(name).Datastore; cfg.Role.Votes() && release.MinorsAhead(ahead, cfg.Version) > 0 {
+				w.entry.Target.Apart.Datastore = ahead
+			}
+		}
 		w.entry.Cluster.Learn(record)
 		w.entry.Target.Config, err = cfg.In(record.Shared)
 		return err
@@ -77,7 +84,7 @@ func (w *work) contactCluster(ctx context.Context, progress operation.Progress) 
 	if err != nil {
 		return err
 	}
-	w.site.Config, w.site.Cluster = w.entry.Target.Config, w.entry.Cluster
+	w.site.Config, w.site.Apart, w.site.Cluster = w.entry.Target.Config, w.entry.Target.Apart, w.entry.Cluster
 	// The cluster's networks may need more of the host than the config's did.
 	return w.prepareHost(ctx, progress)
 }

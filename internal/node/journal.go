@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"os"
+
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/layout"
@@ -44,6 +46,10 @@ func entryFor(action lifecycle.Action, st state.State, d desire) state.Operation
 		}
 	case lifecycle.DoRecover, lifecycle.DoReset:
 		entry.From = st.Life
+	case lifecycle.DoRestore:
+		restore := st.Restore
+		restore.Started, restore.From = entry.Started, st.Life
+		return restore
 	}
 	return entry
 }
@@ -68,10 +74,14 @@ func (j journal) Finish(cause problem.List) error {
 	if cause != nil {
 		j.forgetBundle(j.entry.Bundle)
 	}
-	return j.store.Update(func(s *state.State) {
-		s.Operation = state.Operation{}
+	err := j.store.Update(func(s *state.State) {
+		if s.Operation = (state.Operation{}); s.Restore.Unpacked == j.entry.Unpacked {
+			s.Restore = state.Operation{}
+		}
 		switch action := j.action(); {
 		case cause == nil:
+		case action == lifecycle.DoUpgrade:
+			j.failStage(s, cause)
 		case action == lifecycle.DoJoin, action == lifecycle.DoLeave, action == lifecycle.DoInit && cluster.Refusal(cause):
 			setBack(s, j.entry, cause)
 		case action == lifecycle.DoUpdate, action == lifecycle.DoReconfigure:
@@ -79,4 +89,8 @@ func (j journal) Finish(cause problem.List) error {
 			s.Rejected = slices.Concat(s.Rejected[max(0, len(s.Rejected)+1-keptRejections):], []state.Rejection{rejection})
 		}
 	})
+	if err != nil || j.entry.Unpacked == "" {
+		return err
+	}
+	return os.RemoveAll(j.entry.Unpacked)
 }

@@ -59,7 +59,7 @@ func (w *work) drain(ctx context.Context, progress operation.Progress) error {
 			return err
 		}
 	}
-	name, reached := w.site.Config.Name, time.Now()
+	reached := time.Now()
 	return w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
 		if w.forced() {
 			return nil
@@ -73,23 +73,29 @@ func (w *work) drain(ctx context.Context, progress operation.Progress) error {
 			return err
 		}
 		reached = time.Now()
-		node, found, err := cluster.GetNode(ctx, api, name)
-		if err != nil || !found || node.Instance != w.site.Cluster.Instance {
-			return err
-		}
-		if err := cluster.Cordon(ctx, api, name); err != nil {
-			return err
-		}
-		switch {
-		case w.site.Config.Role.Votes():
-			return cluster.Drain(ctx, api, node)
-		case node.Request != cluster.RequestDrain || node.Answer == "":
-			return errors.Join(cluster.Ask(ctx, api, name, cluster.RequestDrain), unanswered())
-		case node.Answer != cluster.Drained:
-			return cluster.Draining(node.Answer)
-		}
-		return nil
+		return w.evict(ctx, api)
 	})
+}
+
+// evict takes one step in draining the node, and fails until that is done.
+func (w *work) evict(ctx context.Context, api *kube.Connection) error {
+	name := w.site.Config.Name
+	node, found, err := cluster.GetNode(ctx, api, name)
+	if err != nil || !found || node.Instance != w.site.Cluster.Instance {
+		return err
+	}
+	if err := cluster.Cordon(ctx, api, name); err != nil {
+		return err
+	}
+	switch {
+	case w.site.Config.Role.Votes():
+		return cluster.Drain(ctx, api, node)
+	case node.Request != cluster.RequestDrain || node.Answer == "":
+		return errors.Join(cluster.Ask(ctx, api, name, cluster.RequestDrain), unanswered())
+	case node.Answer != cluster.Drained:
+		return cluster.Draining(node.Answer)
+	}
+	return nil
 }
 
 func unanswered() error {

@@ -35,12 +35,16 @@ func (w *work) configureNode(ctx context.Context, progress operation.Progress) e
 	}
 	name := w.site.Config.Name
 	return w.retrying(ctx, progress, func(api *kube.Connection) error {
-		// A leave that was undone has left a request and a cordon.
+		// An upgrade, or a leave that was undone, has left a request and a cordon.
 		cordon := cluster.Uncordon
 		if w.site.Config.Role == config.TieBreaker {
 			cordon = cluster.Cordon
 		}
-		return errors.Join(w.setMetadata(ctx, api), cluster.Ask(ctx, api, name, cluster.NoRequest), cordon(ctx, api, name))
+		// The next node must hear of a failed upgrade before it gets the turn.
+		if err := errors.Join(w.setMetadata(ctx, api), cluster.Tell(ctx, api, name, w.Progress()), cordon(ctx, api, name)); err != nil {
+			return err
+		}
+		return cluster.Ask(ctx, api, name, cluster.NoRequest)
 	})
 }
 

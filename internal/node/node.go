@@ -51,6 +51,9 @@ type Node struct {
 	rosterOf     string // the instance whose cluster it shows
 	waiting      problem.List
 	waitingSince time.Time
+	toStage      staging
+	obstacle     *problem.Problem // what an upgrade waits for
+	backupDue    time.Time
 
 	probing sync.Mutex     // probes keep state between runs
 	probes  []health.Probe // nil unless this daemon has brought the node up
@@ -126,6 +129,13 @@ func (n *Node) Probe(ctx context.Context) health.Report {
 		return nil
 	}
 	return health.Run(ctx, n.probes)
+}
+
+// broughtUp reports whether the last operation has left the node ready.
+func (n *Node) broughtUp() bool {
+	n.probing.Lock()
+	defer n.probing.Unlock()
+	return n.probes != nil
 }
 
 func (n *Node) setProbes(probes []health.Probe) {

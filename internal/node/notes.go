@@ -19,6 +19,8 @@ type topic int
 const (
 	aboutConfig topic = iota
 	aboutHost
+	aboutBackups
+	aboutCopies
 	aboutQuorum
 	aboutVersion
 	aboutMetadata
@@ -55,9 +57,10 @@ func (n *Node) forgetCluster() {
 // Problems lists what a step has long been waiting for, and as warnings what is
 // amiss without keeping the node from working.
 func (n *Node) Problems() problem.List {
+	upgrade := n.upgradeProblems(n.store.Get())
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	list := slices.Concat(n.notes[:]...)
+	list := slices.Concat(upgrade, slices.Concat(n.notes[:]...), overdue(n.backupDue))
 	for i := range list {
 		list[i].Severity = problem.Warning
 	}

@@ -33,6 +33,12 @@ func (n *Node) observe(st state.State, d desire) lifecycle.Observed {
 	}
 	have.PendingOutdated = have.Pending != lifecycle.Nothing && !op.Undoing &&
 		(aim != d.Digest() || d.bundle != "" && d.bundle != op.Bundle || missesRestart(st) || have.Ousted && !joining(st))
+	switch have.Pending {
+	case lifecycle.DoUpgrade:
+		have.PendingOutdated = n.stageOutdated(st, d)
+	case lifecycle.DoRestore:
+		have.PendingOutdated = op.Unpacked != st.Restore.Unpacked
+	}
 	return have
 }
 

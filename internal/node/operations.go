@@ -6,6 +6,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 type steps = []operation.Step
@@ -14,6 +15,7 @@ type steps = []operation.Step
 const (
 	stepEnroll        = "enroll"
 	stepClaimHost     = "claim-host"
+	stepInstall       = "install-files"
 	stepEndHooks      = "end-hooks"
 	stepSaveCluster   = "save-cluster"
 	stepPromote       = "promote"
@@ -23,40 +25,43 @@ const (
 	stepBeginEpoch    = "begin-epoch"
 )
 
-// operation lists the steps of an action. Their names are stored in the journal
-// and used in breakpoints. Which of them it has may depend on its entry alone.
-func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
-	var (
-		main       = w.driver.Main()
-		votes      = w.entry.Target.Config.Role.Votes()
-		founder    = w.entry.Target.Config.Join.Token != ""
-		hadCluster = w.entry.From.Node.HasCluster()
-		hadCompany = w.entry.From.Cluster.Others && w.entry.From.Cluster.Ousted == nil
+// blocks are the runs of steps that several operations have. Steps' names are
+// stored in the journal and used in breakpoints.
+type blocks struct {
+	host, prepare, render, claim, keep, runtime, backUp steps
+	turn, stop, hooks, install, launch, serving, settle steps
+	commit, ready                                       steps
+}
 
-		host    = steps{{Name: "prepare-host", Do: w.prepareHost, Volatile: true}}
-		prepare = steps{
+func (w *work) blocks(action lifecycle.Action) (blocks, error) {
+	main, votes := w.driver.Main(), w.entry.Target.Config.Role.Votes()
+	hooks, err := w.hookSteps(action)
+	return blocks{
+		host: steps{{Name: "prepare-host", Do: w.prepareHost, Volatile: true}},
+		prepare: steps{
 			{Name: "preflight", Do: w.preflight, Volatile: true},
 			{Name: "fetch-artifacts", Do: w.fetchArtifacts, Volatile: true},
-		}
-		enroll  = steps{{Name: stepEnroll, Do: w.enroll}}
-		render  = steps{{Name: "render", Do: w.render, Volatile: true}}
-		claim   = steps{{Name: stepClaimHost, Do: w.claimHost, Undo: w.releaseHost}}
-		keep    = steps{{Name: "keep-runtime", Do: w.keepRuntime, Volatile: true}}
-		runtime = steps{
+		},
+		render: steps{{Name: "render", Do: w.render, Volatile: true}},
+		claim:  steps{{Name: stepClaimHost, Do: w.claimHost, Undo: w.releaseHost}},
+		keep:   steps{{Name: "keep-runtime", Do: w.keepRuntime, Volatile: true}},
+		runtime: steps{
 			{Name: "install-tools", Do: w.installTools, Volatile: true},
 			{Name: "start-runtime", Do: w.startRuntime, Volatile: true},
 			{Name: "load-images", Do: w.loadImages, Volatile: true},
-		}
-		turn    = steps{{Name: "take-turn", Do: w.takeTurn}}
-		stop    = steps{{Name: "stop-" + main, Do: w.stopMain, Unbroken: true}}
-		install = steps{{Name: "install-files", Do: w.installFiles}}
-		launch  = steps{
+		},
+		backUp:  when(votes, steps{{Name: "back-up", Do: w.tryBackUp}}),
+		turn:    steps{{Name: "take-turn", Do: w.takeTurn}},
+		stop:    steps{{Name: "stop-" + main, Do: w.stopMain, Unbroken: true}},
+		hooks:   hooks,
+		install: steps{{Name: stepInstall, Do: w.installFiles}},
+		launch: steps{
 			{Name: "verify-files", Do: w.verifyFiles, Volatile: true},
 			{Name: "check-membership", Do: w.checkMembership, Volatile: true},
 			{Name: "start-" + main, Do: w.startMain, Volatile: true},
-		}
-		serving = steps{{Name: "wait-api", Do: w.waitAPI, Volatile: true}}
-		settle  = slices.Concat(
+		},
+		serving: steps{{Name: "wait-api", Do: w.waitAPI, Volatile: true}},
+		settle: slices.Concat(
 			when(votes, steps{{Name: "publish-config", Do: w.publishConfig, Volatile: true}}),
 			steps{
 				{Name: "configure-node", Do: w.configureNode, Volatile: true},
@@ -64,66 +69,92 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 				{Name: "pod-network", Do: w.podNetwork, Volatile: true},
 			},
 			when(votes, steps{{Name: "update-record", Do: w.updateRecord, Volatile: true}}),
-		)
-		start  = slices.Concat(launch, serving, settle)
-		commit = steps{{Name: "commit", Do: w.commit, NoReturn: true}}
-		ready  = steps{{Name: "wait-ready", Do: w.waitReady, Volatile: true}}
+		),
+		commit: steps{{Name: "commit", Do: w.commit, NoReturn: true}},
+		ready:  steps{{Name: "wait-ready", Do: w.waitReady, Volatile: true}},
+	}, err
+}
 
+// operation lists the steps of an action. Which of them it has may depend on its entry alone.
+func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
+	b, err := w.blocks(action)
+	var (
+		votes      = w.entry.Target.Config.Role.Votes()
+		founder    = w.entry.Target.Config.Join.Token != ""
+		hadCluster = w.entry.From.Node.HasCluster()
+		hadCompany = w.entry.From.Cluster.Others && w.entry.From.Cluster.Ousted == nil
+
+		start      = slices.Concat(b.launch, b.serving, b.settle)
+		enroll     = steps{{Name: stepEnroll, Do: w.enroll}}
 		bringUp    = steps{{Name: "bring-up", Do: w.bringUp, Volatile: true}}
+		backUpOld  = when(w.entry.From.Node.Config.Role.Votes(), steps{{Name: "back-up", Do: w.tryBackUp}})
 		depart     = steps{{Name: stepLeaveCluster, Do: w.leaveCluster}}
 		deleteNode = steps{{Name: "delete-node", Do: w.deleteNode}}
 		removePods = steps{{Name: "remove-pods", Do: w.removePods}}
 		clear      = steps{{Name: "set-aside-data", Do: w.setAsideData}, {Name: "remove-files", Do: w.removeFiles}}
+		rebuild    = steps{{Name: "rebuild-datastore", Do: w.rebuildDatastore, Undo: w.dropRebuilt}}
+		goOnAlone  = slices.Concat(b.launch, steps{{Name: stepBeginEpoch, Do: w.beginEpoch}}, b.serving, steps{{Name: "remove-former-peers", Do: w.removeFormerPeers}})
 	)
-	hooks, err := w.hookSteps(action)
 
 	op := operation.Operation{Name: string(action)}
 	switch action {
 	case lifecycle.DoInit:
-		op.Steps = slices.Concat(host, prepare, when(founder, enroll), render, claim, patiently(runtime),
-			steps{{Name: "found-cluster", Do: w.enterCluster, NoReturn: true}}, install, start,
-			when(founder, steps{{Name: "issue-tokens", Do: w.issueTokens}}), commit, ready)
+		op.Steps = slices.Concat(b.host, b.prepare, when(founder, enroll), b.render, b.claim, patiently(b.runtime),
+			steps{{Name: "found-cluster", Do: w.enterCluster, NoReturn: true}}, b.install, start,
+			when(founder, steps{{Name: "issue-tokens", Do: w.issueTokens}}), b.commit, b.ready)
 		// An earlier try may have left data, which no undo may touch.
 		op.Steps[0].NoReturn = w.store.Get().Node.HasCluster()
 	case lifecycle.DoJoin:
-		op.Steps = slices.Concat(host, steps{{Name: "contact-cluster", Do: w.contactCluster}}, prepare, enroll, render,
-			when(hadCluster, keep, stop, hooks, removePods, steps{{Name: stepSaveCluster, Do: w.saveCluster, Undo: w.unsaveCluster}}),
-			when(!hadCluster, claim), runtime,
-			steps{{Name: "enter-cluster", Do: w.enterCluster, Undo: w.exitCluster}}, install,
+		op.Steps = slices.Concat(b.host, steps{{Name: "contact-cluster", Do: w.contactCluster}}, b.prepare, enroll, b.render,
+			when(hadCluster, b.keep, backUpOld, b.stop, b.hooks, removePods, steps{{Name: stepSaveCluster, Do: w.saveCluster, Undo: w.unsaveCluster}}),
+			when(!hadCluster, b.claim), b.runtime,
+			steps{{Name: "enter-cluster", Do: w.enterCluster, Undo: w.exitCluster}}, b.install,
 			steps{{Name: "register-node", Do: w.registerNode, Undo: w.unregisterNode}},
-			when(votes, steps{{Name: "add-learner", Do: w.addLearner, Undo: w.dropMember}}), launch,
-			when(votes, steps{{Name: stepPromote, Do: w.promote}}), serving, settle, commit, ready)
+			when(votes, steps{{Name: "add-learner", Do: w.addLearner, Undo: w.dropMember}}), b.launch,
+			when(votes, steps{{Name: stepPromote, Do: w.promote}}), b.serving, b.settle, b.commit, b.ready)
 	case lifecycle.DoStart:
-		op.Steps, op.Transient = slices.Concat(host, prepare, runtime, start, ready), true
+		op.Steps, op.Transient = slices.Concat(b.host, b.prepare, b.runtime, start, b.ready), true
 	case lifecycle.DoUpdate:
 		// It restarts nothing, so a component that is down is not its fault.
-		op.Steps = slices.Concat(host, prepare, patiently(slices.Concat(runtime, start)), commit, ready)
+		op.Steps = slices.Concat(b.host, b.prepare, patiently(slices.Concat(b.runtime, start)), b.commit, b.ready)
 	case lifecycle.DoReconfigure:
-		install[0].Undo = w.restoreFiles
-		op.Steps = slices.Concat(host, prepare, render, patiently(slices.Concat(when(votes, turn), keep)), stop, hooks, install, runtime, start, commit, ready)
+		b.install[0].Undo = w.restoreFiles
+		op.Steps = slices.Concat(b.host, b.prepare, b.render, patiently(slices.Concat(when(votes, b.turn), b.keep)), b.backUp,
+			b.stop, b.hooks, b.install, b.runtime, start, b.commit, b.ready)
 	case lifecycle.DoRestart:
-		op.Steps = patiently(slices.Concat(host, prepare, runtime, stop, hooks, start, ready))
+		op.Steps = patiently(slices.Concat(b.host, b.prepare, b.runtime, b.stop, b.hooks, start, b.ready))
 	case lifecycle.DoStop:
-		op.Steps, op.Transient = slices.Concat(stop, keep), true
+		op.Steps, op.Transient = slices.Concat(b.stop, b.keep), true
 	case lifecycle.DoWithdraw:
-		op.Steps, op.Transient = slices.Concat(stop, keep, removePods), true
+		op.Steps, op.Transient = slices.Concat(b.stop, b.keep, removePods), true
 	case lifecycle.DoLeave:
-		stop[0].NoReturn = true
-		op.Steps = slices.Concat(bringUp,
-			when(hadCompany, when(votes, steps{{Name: stepCheckQuorum, Do: w.checkQuorum}}, turn), steps{{Name: "drain", Do: w.drain}}),
-			depart, stop, when(hadCompany, deleteNode), hooks, removePods, clear, steps{{Name: "stand-alone", Do: w.standAlone}})
+		b.stop[0].NoReturn = true
+		op.Steps = slices.Concat(bringUp, b.backUp,
+			when(hadCompany, when(votes, steps{{Name: stepCheckQuorum, Do: w.checkQuorum}}, b.turn), steps{{Name: "drain", Do: w.drain}}),
+			depart, b.stop, when(hadCompany, deleteNode), b.hooks, removePods, clear, steps{{Name: "stand-alone", Do: w.standAlone}})
 	case lifecycle.DoRecover:
-		op.Steps = slices.Concat(bringUp, steps{{Name: stepCheckQuorum, Do: w.checkQuorumLost}}, stop, hooks,
+		op.Steps = slices.Concat(bringUp, steps{{Name: stepCheckQuorum, Do: w.checkQuorumLost}}, b.backUp, b.stop, b.hooks,
+			steps{{Name: "stop-control-plane", Do: w.stopControlPlane}}, rebuild,
 			steps{
-				{Name: "stop-control-plane", Do: w.stopControlPlane},
-				{Name: "rebuild-datastore", Do: w.rebuildDatastore, Undo: w.dropRebuilt},
 				{Name: "ask-peers", Do: w.checkStillLost, Volatile: true},
 				{Name: stepSwapDatastore, Do: w.swapDatastore, NoReturn: true},
-			}, launch, steps{{Name: stepBeginEpoch, Do: w.beginEpoch}}, serving,
-			steps{{Name: "remove-former-peers", Do: w.removeFormerPeers}}, settle, ready)
+			}, goOnAlone, b.settle, b.ready)
+	case lifecycle.DoUpgrade:
+		op.Steps, op.Transient = w.stageSteps(b), w.entry.Stage == upgrade.Prepare
+	case lifecycle.DoRestore:
+		b.stop[0].NoReturn = true
+		op.Steps = slices.Concat(b.host, b.prepare, b.render, rebuild,
+			when(hadCluster, b.keep, backUpOld, b.stop, b.hooks, removePods, steps{{Name: stepSaveCluster, Do: w.saveCluster}}),
+			when(!hadCluster, b.claim), b.runtime,
+			steps{{Name: "enter-cluster", Do: w.enterCluster, NoReturn: true}, {Name: stepSwapDatastore, Do: w.useRebuilt}},
+			b.install, goOnAlone, steps{{Name: "reset-record", Do: w.resetRecord}}, b.settle, b.commit, b.ready)
+		if !hadCluster {
+			// Undone, it would leave the host to found an empty cluster.
+			op.Steps = patiently(op.Steps)
+		}
 	case lifecycle.DoReset:
 		depart[0].NoReturn = true
-		op.Steps = slices.Concat(when(hadCompany, depart), steps{{Name: "stop-" + main, Do: w.stopMain, Volatile: true, NoReturn: true}},
+		op.Steps = slices.Concat(when(hadCompany, depart), steps{{Name: "stop-" + w.driver.Main(), Do: w.stopMain, Volatile: true, NoReturn: true}},
 			when(hadCompany, deleteNode), removePods, steps{{Name: "stop-children", Do: w.stopChildren, Volatile: true}}, clear,
 			steps{{Name: "remove-network-and-tools", Do: w.removeNetworkAndTools}, {Name: "remove-kubetend", Do: w.removeOwnFiles}})
 	default:

@@ -50,6 +50,11 @@ func (n *Node) Plan(input Input, bundle string, token config.Secret) (Plan, erro
 		plan.Problems = d.objections
 	case action == lifecycle.Refuse:
 		plan.Problems = n.refusal(st, d, have)
+	case d.upgradeTo != "":
+		var err error
+		plan.Operation, plan.Version = string(lifecycle.DoUpgrade), d.upgradeTo
+		plan.Steps, err = n.upgradeSteps(d.Settings, len(st.Cluster.Servers) <= 1)
+		return plan, err
 	case action != lifecycle.Nothing:
 		w := n.newWork(entryFor(action, st, d))
 		op, err := w.operation(w.action())
@@ -64,6 +69,9 @@ func (n *Node) Plan(input Input, bundle string, token config.Secret) (Plan, erro
 
 // StepNames lists the steps that the named operation can have.
 func (n *Node) StepNames(name string) ([]string, error) {
+	if name == string(lifecycle.DoUpgrade) {
+		return n.upgradeSteps(state.Settings{}, true)
+	}
 	var names []string
 	for _, from := range []state.Life{{}, {Node: state.Node{Stage: state.Member}, Cluster: cluster.Membership{Others: true}}} {
 		entry := state.Operation{From: from}

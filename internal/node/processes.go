@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/cluster"
@@ -61,12 +60,6 @@ func (w *work) superviseRuntime(ctx context.Context) error {
 	return w.children.Start(ctx, setup.Spec)
 }
 
-func (w *work) loadImages(ctx context.Context, progress operation.Progress) error {
-	return w.client.EnsureImages(ctx, cri.Images{
-		Required: w.images.Required, Archive: w.site.Programs.Images, Archived: w.site.Programs.ImageNames, Progress: progress,
-	})
-}
-
 func (w *work) startMain(ctx context.Context, _ operation.Progress) error {
 	main, err := w.startHelpers(ctx)
 	if err != nil {
@@ -100,7 +93,7 @@ func (w *work) keepRuntime(ctx context.Context, progress operation.Progress) err
 		w.forgetCluster()
 	}
 	// Once its files have been replaced, the old settings no longer hold.
-	if !w.store.Get().Node.HasCluster() || slices.Contains(w.entry.Done, stepEndHooks) && w.action() != lifecycle.DoJoin {
+	if !w.store.Get().Node.HasCluster() || w.entry.Did(stepEndHooks) && w.action() != lifecycle.DoJoin && w.action() != lifecycle.DoRestore {
 		return nil
 	}
 	kept, err := w.lastGood(ctx, lifecycle.DoStop)

@@ -18,7 +18,7 @@ import (
 // share returns the cluster's settings as this operation wants them.
 func (w *work) share(stored config.Shared) config.Shared {
 	switch w.action() {
-	case lifecycle.DoInit:
+	case lifecycle.DoInit, lifecycle.DoRestore:
 		return w.site.Config.Shared()
 	case lifecycle.DoUpdate, lifecycle.DoReconfigure:
 		return stored.Follow(w.store.Get().Node.Asked.Shared(), w.entry.Target.Asked.Shared())
@@ -27,21 +27,45 @@ func (w *work) share(stored config.Shared) config.Shared {
 	}
 }
 
+func (w *work) releases() cluster.Releases {
+	parts := w.site.Parts()
+	return cluster.Releases{ControlPlane: parts.ControlPlane, Datastore: parts.Datastore}
+}
+
 func (w *work) publishConfig(ctx context.Context, progress operation.Progress) error {
-	cfg := w.site.Config
+	cfg, version := w.site.Config, w.releases().ControlPlane
 	return w.retrying(ctx, progress, func(api *kube.Connection) error {
 		record, err := cluster.Read(ctx, api)
 		// In a new cluster, the administrator gets its rights from the driver.
 		founding := apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
-		if !founding && (err != nil || record.Version != cfg.Version || !w.share(record.Shared).Equal(cfg.Shared())) {
-			// A node that is behind the cluster must not put its old settings back.
+		if founding {
+			record = cluster.Record{ID: w.site.Cluster.ID, Addons: version, Shared: cfg.Shared(), Servers: w.site.Cluster.Servers}
+		} else if err != nil {
 			return err
 		}
-		if err := w.driver.Publish(ctx, w.site, api); err != nil || !founding {
+		// A node that is ahead of the cluster or behind it must not impose its settings.
+		if record.Report(cfg.Name, w.releases()); record.Version != version || !w.share(record.Shared).Equal(cfg.Shared()) {
+			return nil
+		}
+		if err := w.driver.Publish(ctx, w.site.As(version), api); err != nil {
 			return err
 		}
-		return cluster.Found(ctx, api, cluster.Record{ID: w.site.Cluster.ID, Version: cfg.Version, Shared: cfg.Shared(), Servers: w.site.Cluster.Servers})
+		if err := w.publishAddons(ctx, api, record); err != nil || !founding {
+			return err
+		}
+		return cluster.Found(ctx, api, record)
 	})
+}
+
+// publishAddons leaves them to another node if that has the turn, and may be
+// upgrading them, or if this one has never had their release.
+func (w *work) publishAddons(ctx context.Context, api *kube.Connection, record cluster.Record) error {
+	site := w.site.As(record.Addons)
+	site.Programs = w.artifacts.Lookup(record.Addons)
+	if turn := record.Turn; site.Programs.Kubeadm == "" || turn.For == string(lifecycle.DoUpgrade) && turn.Holder != site.Config.Name {
+		return nil
+	}
+	return w.driver.PublishAddons(ctx, site, api)
 }
 
 // updateRecord tells the cluster where this control plane is and what its config
@@ -58,6 +82,7 @@ func (w *work) updateRecord(ctx context.Context, progress operation.Progress) er
 		record, err := cluster.Update(ctx, api, func(r *cluster.Record) error {
 			r.Servers[name] = cluster.Server{API: strings.TrimPrefix(w.driver.Access(w.site).Server, "https://"), Datastore: d.URL}
 			r.Shared = w.share(r.Shared)
+			r.Report(name, w.releases())
 			r.EndTurn(name)
 			return nil
 		})

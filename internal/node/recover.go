@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"errors"
+
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/health"
@@ -92,15 +94,24 @@ func (w *work) stopControlPlane(ctx context.Context, _ operation.Progress) error
 }
 
 func (w *work) rebuildDatastore(context.Context, operation.Progress) (err error) {
-	w.entry.Revision, err = w.driver.Datastore(w.site).Rebuild(w.site.Config.Name, w.site.Cluster.Instance+w.entry.Started.String())
+	access := w.driver.Datastore(w.site)
+	database := access.Database()
+	if w.entry.Unpacked != "" {
+		database = filepath.Join(w.entry.Unpacked, unpackedDatastore)
+	}
+	w.entry.Revision, err = access.Rebuild(database, w.site.Config.Name, w.site.Cluster.Instance+w.entry.Started.String(), max(1, w.entry.Epochs))
 	return err
 }
 
 func (w *work) dropRebuilt(context.Context) error { return w.driver.Datastore(w.site).DropRebuilt() }
 
-func (w *work) swapDatastore(context.Context, operation.Progress) error {
+func (w *work) useRebuilt(context.Context, operation.Progress) error {
 	access := w.driver.Datastore(w.site)
-	if err := access.UseRebuilt(filepath.Join(w.asideDir(), access.MemberDir())); err != nil {
+	return access.UseRebuilt(filepath.Join(w.asideDir(), access.MemberDir()))
+}
+
+func (w *work) swapDatastore(ctx context.Context, progress operation.Progress) error {
+	if err := w.useRebuilt(ctx, progress); err != nil {
 		return err
 	}
 	w.notice(fmt.Sprintf("going on from revision %d; the datastore as it was is kept in %s", w.entry.Revision, w.asideDir()))
@@ -126,8 +137,9 @@ func (w *work) beginEpoch(ctx context.Context, progress operation.Progress) erro
 	})
 }
 
+// removeFormerPeers uses only the node's own API server: theirs may still answer.
 func (w *work) removeFormerPeers(ctx context.Context, progress operation.Progress) error {
-	return w.withAPI(ctx, w.patience(), progress, func(api *kube.Connection) error {
+	return w.retrying(ctx, progress, func(api *kube.Connection) error {
 		view, err := cluster.Look(ctx, api)
 		if err != nil {
 			return err
@@ -140,7 +152,7 @@ func (w *work) removeFormerPeers(ctx context.Context, progress operation.Progres
 		}
 		for _, name := range names {
 			if n, _ := view.Node(name); name != w.site.Config.Name {
-				if err := cluster.Expel(ctx, api, name, n.Instance); err != nil {
+				if err := errors.Join(cluster.Expel(ctx, api, name, n.Instance), cluster.DropPods(ctx, api, name)); err != nil {
 					return err
 				}
 			}

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/host"
@@ -82,7 +81,7 @@ func (w *work) removeNetworkAndTools(context.Context, operation.Progress) error 
 	links, err := filepath.Glob(filepath.Join(toolDir, "*"))
 	errs := []error{err, podnet.Remove()}
 	for _, link := range links {
-		if target, err := os.Readlink(link); err == nil && strings.HasPrefix(target, layout.ArtifactDir+"/") {
+		if ownLink(link) {
 			errs = append(errs, durable.Remove(link))
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // Result is how a job ended.
@@ -27,7 +28,7 @@ type Result struct {
 	Problems problem.List
 	// Report is what the probes last found, if the node is ready.
 	Report health.Report
-	// Revision and Epoch are set if the job has recovered quorum.
+	// Revision and Epoch are set if the job has recovered quorum or restored a backup.
 	Revision int64
 	Epoch    int
 }
@@ -47,6 +48,8 @@ type job struct {
 // ctx is done, and at the next safe point when giveWay is.
 func (n *Node) Serve(ctx, giveWay context.Context, asked lifecycle.Job, input Input) Result {
 	j := &job{Node: n, giveWay: giveWay, input: input, reset: asked.Verb == lifecycle.Reset, recover: asked.Verb == lifecycle.Recover}
+	defer n.nudgeWatch()
+	journey := n.store.Get().Upgrade
 	err := errors.Join(j.recordVerb(asked.Verb), n.dropOutdatedIntent(input))
 	if err == nil {
 		switch st := n.store.Get(); {
@@ -66,6 +69,9 @@ func (n *Node) Serve(ctx, giveWay context.Context, asked lifecycle.Job, input In
 	case err != nil:
 		j.result.Trigger = lifecycle.JobFailed
 		j.result.Problems = slices.Concat(j.result.Problems, problem.From(err, operation.StepFailed, "see 'kubetend logs' for what led to it"))
+	}
+	if err := j.reportUpgrade(journey); err != nil {
+		j.result.Problems = slices.Concat(j.result.Problems, problem.From(err, operation.StepFailed, ""))
 	}
 	if wait := time.Until(n.store.Get().Setback.Until); wait > 0 {
 		n.alarm.Reset(wait)
@@ -92,6 +98,10 @@ func (j *job) recordVerb(verb lifecycle.Verb) error {
 
 func (j *job) converge(ctx context.Context) error {
 	for {
+		stage, err := j.nextStage(ctx, j.store.Get())
+		if err != nil {
+			return err
+		}
 		st := j.store.Get()
 		d := j.desire(j.input, st)
 		if d.known {
@@ -107,6 +117,7 @@ func (j *job) converge(ctx context.Context) error {
 		action := lifecycle.Classify(lifecycle.Desired{
 			Reset: j.reset, Recover: j.recover, Stopped: st.Stopped && !told, Restart: st.HooksOwed,
 			Unknown: !d.known, Move: d.move, Difference: d.difference,
+			Restore: st.Restore.Name != "", Upgrade: stage.Name != "", RollBack: stage.Back,
 		}, have)
 		switch action {
 		case lifecycle.Nothing:
@@ -123,15 +134,19 @@ func (j *job) converge(ctx context.Context) error {
 				continue
 			}
 		}
-		if err := j.perform(ctx, action, st, d); err != nil || j.result.Trigger == lifecycle.JobRemoved {
+		entry := stage
+		if action != lifecycle.DoUpgrade {
+			entry = entryFor(action, st, d)
+		}
+		if err := j.perform(ctx, action, st, entry); err != nil || j.result.Trigger == lifecycle.JobRemoved {
 			return err
 		}
 	}
 }
 
 // perform runs one operation. It returns nil if the job can go on.
-func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.State, d desire) error {
-	w := j.newWork(entryFor(action, st, d))
+func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.State, entry state.Operation) error {
+	w := j.newWork(entry)
 	w.resetting = j.reset
 	name, undoing := w.action(), w.entry.Undoing
 	op, err := w.operation(name)
@@ -143,6 +158,10 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		Breakpoints: operation.Breakpoints{Path: layout.BreakpointFile},
 		Publish:     j.publish,
 		GiveWay:     j.giveWay,
+	}
+	if entry.Stage == upgrade.Prepare {
+		// It leaves the node as it is.
+		return j.afterPreparing(entry, runner.Run(ctx, op, entry.Record))
 	}
 	j.setProbes(nil)
 	j.settled, j.withdrawn = false, false
@@ -156,6 +175,8 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 	j.recover = j.recover && name != lifecycle.DoRecover
 	undone, wasUndone := errors.AsType[*operation.UndoneError](err)
 	switch {
+	case wasUndone && name == lifecycle.DoUpgrade:
+		return nil
 	case wasUndone:
 		return j.afterUndo(ctx, name, st.Setback, undone.Cause)
 	case err != nil && st.Cluster.Ousted == nil && j.store.Get().Cluster.Ousted != nil && !errors.Is(err, operation.ErrInterrupted):
@@ -171,7 +192,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		j.result.Trigger = lifecycle.JobRemoved
 	case lifecycle.DoWithdraw:
 		j.withdrawn = true
-	case lifecycle.DoRecover:
+	case lifecycle.DoRecover, lifecycle.DoRestore:
 		j.result.Revision, j.result.Epoch = w.entry.Revision, w.site.Cluster.Epoch
 		fallthrough
 	default:

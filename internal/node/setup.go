@@ -3,62 +3,24 @@ package node
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/bundle"
-	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/podnet"
 	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
-// The steps in this file put programs, files and records in place.
-
-// toolDir receives links to the distribution's programs.
-const toolDir = "/usr/local/bin"
+// The steps in this file put files and records in place.
 
 func (w *work) prepareHost(ctx context.Context, _ operation.Progress) (err error) {
 	if err := host.Prepare(ctx, w.site.Config); err != nil {
 		return err
 	}
 	w.site.Facts, err = host.Inspect()
-	return err
-}
-
-// bundlePath returns the bundle to take artifacts from. The config's own is
-// passed over once it has served, if another version has since been put at its
-// path: that must not keep the node from booting.
-func (w *work) bundlePath() string {
-	cfg, node := w.site.Config, w.store.Get().Node
-	if w.entry.Bundle != "" || node.Stage != state.Member || cfg.Artifacts.Bundle != node.Config.Artifacts.Bundle {
-		return cmp.Or(w.entry.Bundle, cfg.Artifacts.Bundle)
-	}
-	if manifest, err := bundle.Inspect(cfg.Artifacts.Bundle); err != nil || manifest.Version != cfg.Version {
-		return ""
-	}
-	return cfg.Artifacts.Bundle
-}
-
-func (w *work) fetchArtifacts(ctx context.Context, progress operation.Progress) (err error) {
-	cfg := w.site.Config
-	_, hostHasPlugins := podnet.Plugins()
-	transport := cfg.Transport()
-	defer transport.CloseIdleConnections()
-	w.site.Programs, err = w.artifacts.Ensure(ctx, artifact.Request{
-		Version: cfg.Version, Runtime: w.runtime.NeedsPrograms(), CNI: !hostHasPlugins,
-		Bundle: w.bundlePath(), Mirror: cfg.Artifacts.Mirror, Digests: cfg.Artifacts.Digests,
-		Transport: transport, Progress: progress,
-	})
-	if err != nil {
-		return err
-	}
-	w.images, err = w.driver.Images(ctx, w.site)
 	return err
 }
 
@@ -85,25 +47,7 @@ func (w *work) claimHost(context.Context, operation.Progress) error {
 }
 
 func (w *work) record(s *state.State, stage state.Stage) {
-	s.Node = state.Node{Stage: stage, Settings: w.entry.Target, Addresses: w.site.Addresses, Runtime: w.runtime}
-}
-
-func (w *work) installTools(context.Context, operation.Progress) error {
-	plugins, _ := podnet.Plugins()
-	errs := []error{podnet.InstallPlugins(cmp.Or(w.site.Programs.CNIDir, plugins))}
-	for _, tool := range w.driver.Tools(w.site) {
-		if _, has := host.Program(filepath.Base(tool)); has {
-			continue
-		}
-		// The links are a convenience, and /usr may be read-only.
-		link := filepath.Join(toolDir, filepath.Base(tool))
-		if _, err := os.Lstat(link); errors.Is(err, os.ErrNotExist) {
-			if err := durable.Symlink(tool, link); err != nil {
-				w.warn(err.Error())
-			}
-		}
-	}
-	return errors.Join(errs...)
+	s.Node = state.Node{Stage: stage, Settings: w.entry.Target, Addresses: w.site.Addresses, Runtime: w.runtime, Since: cmp.Or(s.Node.Since, w.entry.Started)}
 }
 
 // enterCluster clears the ground. From here on, what is found there is this cluster's.
@@ -116,7 +60,7 @@ func (w *work) enterCluster(context.Context, operation.Progress) error {
 	w.site.Founded, w.site.Cluster.Shared = true, w.entry.Cluster.Shared
 	return w.store.Update(func(s *state.State) {
 		w.record(s, state.Founded)
-		s.Cluster = w.site.Cluster
+		s.Life, s.Stopped = state.Life{Node: s.Node, Cluster: w.site.Cluster}, false
 	})
 }
 
@@ -169,6 +113,9 @@ func (w *work) verifyFiles(ctx context.Context, progress operation.Progress) err
 // commit makes the operation's config the last good one.
 func (w *work) commit(context.Context, operation.Progress) error {
 	err := w.store.Update(func(s *state.State) {
+		if to := w.entry.Target.Asked.Version; s.Node.Stage == state.Member && to != "" && to != s.Node.Asked.Version {
+			aim(s, upgrade.Journey{To: to, Bundle: w.entry.Bundle, Windowed: true})
+		}
 		w.record(s, state.Member)
 		s.Bundle, s.Rejected = "", nil
 		if w.action() != lifecycle.DoJoin {

@@ -12,6 +12,7 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -37,6 +38,7 @@ type watch struct {
 	endCampaign context.CancelFunc
 	dnsHosts    []string // the nodes over which CoreDNS was last spread
 	drained     bool
+	upgrading   bool
 }
 
 func (n *Node) startWatch(site distro.Site) {
@@ -52,6 +54,16 @@ func (n *Node) startWatch(site distro.Site) {
 	access := n.driver.Access(site)
 	wg.Go(func() { w.mirror.Run(ctx, n.kube.Connector(access)) })
 	wg.Go(func() { w.run(ctx, &wg) })
+}
+
+// nudgeWatch calls for a round. Only a job may call it.
+func (n *Node) nudgeWatch() {
+	if n.watch != nil {
+		select {
+		case n.watch.mirror.Changed <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // stopWatch returns once the watch has ended. Only a job or Close may call it.
@@ -76,7 +88,7 @@ func (w *watch) run(ctx context.Context, wg *sync.WaitGroup) {
 		var due <-chan time.Time
 		if busy {
 			due = time.After(busyRound)
-		} else if err != nil || w.site.Cluster.Others {
+		} else if err != nil || w.site.Cluster.Others || w.upgrading {
 			due = time.After(calmRound)
 		}
 		select {
@@ -123,8 +135,14 @@ func (w *watch) round(ctx context.Context, wg *sync.WaitGroup) (busy bool, err e
 	if !seen || !member || survey != nil && !survey.Agreed {
 		return !member, err
 	}
-	busy, errDuties := w.duties(ctx, view, wg)
-	return busy, errors.Join(err, errDuties)
+	api, errAPI := w.api()
+	if errAPI != nil {
+		return false, errors.Join(err, errAPI)
+	}
+	busy, errDuties := w.duties(ctx, api, view, wg)
+	var errUpgrade error
+	w.upgrading, errUpgrade = w.followUpgrade(ctx, api, view, survey)
+	return busy, errors.Join(err, errDuties, errUpgrade)
 }
 
 // survey returns nil for a node that has nobody to ask, or no right to.
@@ -158,11 +176,7 @@ func (w *watch) judge(ctx context.Context, view cluster.View, survey *etcd.Surve
 	return verdict
 }
 
-func (w *watch) duties(ctx context.Context, view cluster.View, wg *sync.WaitGroup) (busy bool, err error) {
-	api, err := w.api()
-	if err != nil {
-		return false, err
-	}
+func (w *watch) duties(ctx context.Context, api *kube.Connection, view cluster.View, wg *sync.WaitGroup) (busy bool, err error) {
 	cfg := w.site.Config
 	if !cfg.Role.Votes() {
 		w.noteError(aboutVersion, cluster.CheckSkew(cfg.Version, view.Version, false))

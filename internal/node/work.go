@@ -17,6 +17,7 @@ import (
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // work is one run of an operation. Its volatile steps fill it in for the later
@@ -42,9 +43,9 @@ type work struct {
 func (n *Node) newWork(entry state.Operation) *work {
 	st := n.store.Get()
 	w := &work{Node: n, entry: entry, site: siteOf(st.Life)}
-	w.site.Config, w.site.Keys = entry.Target.Config, entry.Keys
+	w.site.Config, w.site.Apart, w.site.Keys = entry.Target.Config, entry.Target.Apart, entry.Keys
 	switch w.action() {
-	case lifecycle.DoInit, lifecycle.DoJoin:
+	case lifecycle.DoInit, lifecycle.DoJoin, lifecycle.DoRestore:
 		if st.Cluster.Instance != entry.Cluster.Instance {
 			w.site.Cluster, w.site.Founded = entry.Cluster, false
 		}
@@ -55,7 +56,7 @@ func (n *Node) newWork(entry state.Operation) *work {
 }
 
 func siteOf(life state.Life) distro.Site {
-	return distro.Site{Config: life.Node.Config, Addresses: life.Node.Addresses, Founded: life.Node.HasCluster(), Cluster: life.Cluster}
+	return distro.Site{Config: life.Node.Config, Apart: life.Node.Apart, Addresses: life.Node.Addresses, Founded: life.Node.HasCluster(), Cluster: life.Cluster}
 }
 
 // current returns work on the node as it is stored, which knows nothing of the host.
@@ -115,7 +116,8 @@ func patiently(list steps) steps {
 // runs with other settings. The others adopt it as it is, so that a new kubetend
 // with new defaults restarts nothing.
 func (w *work) changesSettings() bool {
-	return w.action() == lifecycle.DoInit || w.action() == lifecycle.DoJoin || w.action() == lifecycle.DoReconfigure
+	return w.entry.Stage == upgrade.Kubelet ||
+		slices.Contains([]lifecycle.Action{lifecycle.DoInit, lifecycle.DoJoin, lifecycle.DoReconfigure, lifecycle.DoRestore}, w.action())
 }
 
 func (w *work) running() distro.Running {

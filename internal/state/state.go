@@ -12,13 +12,14 @@ import (
 	"sync"
 	"time"
 
+	"slices"
+
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
-	"slices"
 	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
@@ -48,15 +49,15 @@ type State struct {
 	Rejected  []Rejection `json:"rejected,omitempty"`
 	Setback   Setback     `json:"setback,omitzero"`
 	// Restore is the restore that has been asked for, until it has ended.
-	Restore Operation `json:"restore,omitzero"`
-	Operation Operation   `json:"operation,omitzero"`
+	Restore   Operation `json:"restore,omitzero"`
+	Operation Operation `json:"operation,omitzero"`
 }
 
 // Life is a node in one cluster.
 type Life struct {
 	Node    Node               `json:"node,omitzero"`
 	Cluster cluster.Membership `json:"cluster,omitzero"`
-	Upgrade upgrade.Journey `json:"upgrade,omitzero"`
+	Upgrade upgrade.Journey    `json:"upgrade,omitzero"`
 	// Followed is the serial of the cluster's last target that the node has answered.
 	Followed string `json:"followed,omitempty"`
 }
@@ -176,15 +177,15 @@ type Operation struct {
 	Revision int64 `json:"revision,omitempty"`
 
 	// Stage is that of an upgrade, and Snapshot says that it can bring the data back.
-	Stage upgrade.Stage `json:"stage,omitempty"`
-	Snapshot bool `json:"snapshot,omitempty"`
+	Stage    upgrade.Stage `json:"stage,omitempty"`
+	Snapshot bool          `json:"snapshot,omitempty"`
 	// Journey is the serial of the upgrade, and Back says that the stage takes it back.
 	Journey string `json:"journey,omitempty"`
-	Back bool `json:"back,omitempty"`
+	Back    bool   `json:"back,omitempty"`
 
 	// Unpacked is the folder of the backup to restore, and Epochs how far that is behind.
 	Unpacked string `json:"unpacked,omitempty"`
-	Epochs int `json:"epochs,omitempty"`
+	Epochs   int    `json:"epochs,omitempty"`
 }
 
 // StepName returns the name that a step has in this operation.

@@ -5,10 +5,11 @@ package upgrade
 import (
 	"cmp"
 	"fmt"
+	"slices"
+
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/release"
-	"slices"
 )
 
 // Parts names the Kubernetes releases that a node's parts come from. When
@@ -105,9 +106,40 @@ func CheckPath(p Parts, to string) error {
 	return nil
 }
 
-// Fail gives the journey up. What has moved goes back, unless that is what failed.
-func (j *Journey) Fail(stage Stage, cause problem.List) {
-	if stage == Prepare || j.Phase == cluster.RollingBack {
+// Aim returns the journey that follows from asking for a version.
+func (j Journey) Aim(p Parts, next Journey) Journey {
+	switch again := next.To == j.To; {
+	case again && (j.Phase == cluster.Upgraded || j.Phase == cluster.Upgrading && next.Bundle == ""):
+		j.Windowed = j.Windowed && next.Windowed
+		return j
+	case again:
+		next.From, next.Backup = j.From, j.Backup
+		if p.Datastore != j.To {
+			next.Backup = ""
+		}
+	case next.To != p.Kubelet:
+		next.From = p.Kubelet
+	case j.Phase == cluster.Upgraded:
+		return j
+	case j.Phase == cluster.Upgrading || p.ControlPlane != p.Kubelet:
+		j.From = p.Kubelet
+		return j.TurnBack(next.Serial)
+	default:
+		return Journey{}
+	}
+	next.Phase = cluster.Upgrading
+	return next
+}
+
+// TurnBack returns the journey that takes this one back on request.
+func (j Journey) TurnBack(serial string) Journey {
+	j.Serial, j.Phase, j.Cause = serial, cluster.RollingBack, nil
+	return j
+}
+
+// Fail gives the journey up. If the new version is to blame, what has moved goes back.
+func (j *Journey) Fail(cause problem.List, blameVersion bool) {
+	if !blameVersion || j.Phase == cluster.RollingBack {
 		j.Phase = cluster.Failed
 	} else {
 		j.Phase = cluster.RollingBack

@@ -62,7 +62,7 @@ type clusterConfiguration struct {
 	Etcd              struct {
 		Local struct {
 			component
-			DataDir string `json:"dataDir"`
+			DataDir  string `json:"dataDir"`
 			ImageTag string `json:"imageTag,omitempty"`
 		} `json:"local"`
 	} `json:"etcd"`

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/kube"
 )
@@ -81,4 +82,3 @@ func listImages(ctx context.Context, site distro.Site) ([]string, error) {
 	out, err := kubeadm(ctx, site, docs.cluster, "config", "images", "list")
 	return strings.Fields(out), err
 }
-

@@ -10,10 +10,11 @@ import (
 	"path/filepath"
 	"strings"
 
+	"slices"
+
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/problem"
-	"slices"
 )
 
 // scratchDir is in memory, so that keys which are never installed reach no disk.

@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/upgrade"
+)
+
+func (a *app) upgradeCommand() *cobra.Command {
+	request := control.Request{Verb: lifecycle.Upgrade}
+	var all bool
+	cmd := &cobra.Command{
+		Use:     "upgrade VERSION",
+		Short:   "Move this node, or the cluster, to a Kubernetes version; rolls back by itself if that fails",
+		Example: "  kubetend plan --version v1.34.3\n  kubetend upgrade v1.34.3 --bundle /media/usb/v1.34.3.tar\n  kubetend upgrade v1.34.3 --cluster",
+		Args:    cobra.ExactArgs(1),
+	}
+	cmd.Flags().StringVar(&request.Bundle, "bundle", "", "take this node's programs and images from this air-gap bundle")
+	cmd.Flags().BoolVar(&request.Stage, "stage", false, "only fetch and check the version")
+	cmd.Flags().BoolVar(&all, "cluster", false, "upgrade every node whose config has no version, in turn")
+	cmd.MarkFlagsMutuallyExclusive("stage", "cluster")
+	return a.workCommand(cmd, func(ctx context.Context, f *follower) (err error) {
+		if request.Version, err = artifact.ParseVersion(cmd.Flags().Arg(0)); err != nil {
+			return usageError{err}
+		}
+		if request.Bundle, err = bundleFor(request.Bundle, request.Version); err != nil {
+			return usageError{err}
+		}
+		if err := f.vetUpgrade(ctx, request); err != nil {
+			return err
+		}
+		if all {
+			return f.upgradeCluster(ctx, request)
+		}
+		result, err := f.follow(ctx, request)
+		switch {
+		case err != nil:
+			return err
+		case request.Stage:
+			return f.finish(result, request.Version+" is staged.")
+		}
+		return f.finishUpgrade(ctx, result)
+	})
+}
+
+// bundleFor returns a bundle's absolute path. Without a version, any will do.
+func bundleFor(path, version string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	manifest, err := bundle.Inspect(path)
+	if err != nil {
+		return "", err
+	}
+	if version != "" && manifest.Version != version || manifest.Arch != runtime.GOARCH {
+		return "", fmt.Errorf("%s is for Kubernetes %s on %s, and this node needs %s on %s", path, manifest.Version, manifest.Arch, cmp.Or(version, "one"), runtime.GOARCH)
+	}
+	return filepath.Abs(path)
+}
+
+func (f *follower) vetUpgrade(ctx context.Context, request control.Request) error {
+	err := readingNode(func(n *node.Node) error { return n.CheckUpgrade(ctx, request.Version, request.Stage) })
+	if p, ok := errors.AsType[*problem.Problem](err); ok && (p.Code == upgrade.CodePath || p.Code == cluster.CodeSkew) {
+		return usageError{err}
+	} else if err != nil {
+		return err
+	}
+	status, err := f.status(ctx, true)
+	// A node that is busy proves its health before its first stage.
+	if err != nil || status.Ready || status.State == lifecycle.Working && !status.Problems.Blocking() {
+		return err
+	}
+	return append(problem.List{{
+		Code: upgrade.CodeUnhealthy, Severity: problem.Error,
+		Message: "the node is " + string(status.State) + ", and only a ready one is upgraded", Remedy: "see 'kubetend status'",
+	}}, status.Problems...)
+}
+
+// finishUpgrade follows an upgrade through its waits for the turn. It does not
+// wait for other nodes to be upgraded, as a script may do that next.
+func (f *follower) finishUpgrade(ctx context.Context, result control.Result) error {
+	if f.noWait || result.Problems != nil {
+		return f.finish(result, "")
+	}
+	var status control.Status
+	err := poll(ctx, func() (done bool, err error) {
+		if status, err = f.status(ctx, false); err != nil {
+			return false, err
+		}
+		needsOthers := slices.ContainsFunc(status.Problems, func(p problem.Problem) bool { return p.Code == upgrade.CodeWaiting || p.Code == cluster.CodeSkew })
+		if done = status.Upgrade.State.Final() || needsOthers || status.State == lifecycle.Stopped; !done {
+			f.steps.Waiting(progressText(status.Upgrade))
+		}
+		return done, nil
+	})
+	if f.steps.Close(); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(status.Problems, func(p problem.Problem) bool { return p.Code == upgrade.CodeFailed || p.Code == upgrade.CodeHalted }) {
+		result.Problems, result.State = status.Problems, status.State
+	}
+	done := "The node is on " + status.Version + "."
+	if status.ControlPlane != "" {
+		done = fmt.Sprintf("The control plane is on %s, and the kubelet on %s.", status.ControlPlane, status.Version)
+	}
+	if !status.Upgrade.State.Final() {
+		done += " The rest follows by itself: " + progressText(status.Upgrade)
+	}
+	return f.finish(result, done)
+}
+
+func progressText(p cluster.Progress) string {
+	return strings.TrimSuffix(fmt.Sprintf("%s to %s, %s: %s", p.From, p.To, p.State, p.Detail), ": ")
+}
+
+func (a *app) rollbackCommand() *cobra.Command {
+	var data bool
+	r := restoration{}
+	cmd := &cobra.Command{
+		Use:   "rollback",
+		Short: "Take back this node's last upgrade",
+		Long: "Take this node's kubelet, runtime and control plane back to the version before its last upgrade.\n" +
+			"etcd and its data stay, unless --data restores the backup that was made before the upgrade.",
+	}
+	cmd.Flags().BoolVar(&data, "data", false, "also restore the data from before the upgrade, and lose all writes since")
+	r.identityFlag(cmd)
+	r.confirm = a.yesFlag(cmd)
+	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
+		err := readingNode(func(n *node.Node) error {
+			last, err := n.LastUpgrade()
+			if r.name = last.Backup; err == nil && data && r.name == "" {
+				return errors.New("this node made no backup for its last upgrade; a control plane does, before it changes anything")
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if data {
+			return f.restore(ctx, r)
+		}
+		result, err := f.follow(ctx, control.Request{Verb: lifecycle.Rollback})
+		if err != nil {
+			return err
+		}
+		return f.finishUpgrade(ctx, result)
+	})
+}

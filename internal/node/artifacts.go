@@ -1,0 +1,105 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/podnet"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file get the programs and images of each release that the node runs.
+
+// toolDir receives links to the distribution's programs.
+const toolDir = "/usr/local/bin"
+
+// bundlePath returns the bundle to take a version's artifacts from. A member
+// passes over one of another version, which may be meant for an upgrade, and one
+// that has served and gone: neither must keep it from booting.
+func (w *work) bundlePath(version string) string {
+	cfg, node := w.site.Config, w.store.Get().Node
+	for _, path := range []string{w.entry.Bundle, cfg.Artifacts.Bundle} {
+		if path == "" {
+			continue
+		}
+		manifest, err := bundle.Inspect(path)
+		untried := path == w.entry.Bundle || path != node.Config.Artifacts.Bundle
+		if manifest.Version == version || version == cfg.Version && (node.Stage != state.Member || untried && err != nil) {
+			return path
+		}
+	}
+	return ""
+}
+
+func (w *work) fetchArtifacts(ctx context.Context, progress operation.Progress) (err error) {
+	cfg := w.site.Config
+	transport := cfg.Transport()
+	defer transport.CloseIdleConnections()
+	request := func(version string) artifact.Request {
+		return artifact.Request{
+			Version: version, Bundle: w.bundlePath(version), Mirror: cfg.Artifacts.Mirror, Transport: transport, Progress: progress,
+		}
+	}
+	own := request(cfg.Version)
+	_, hostHasPlugins := podnet.Plugins()
+	own.Runtime, own.CNI = w.runtime.NeedsPrograms(), !hostHasPlugins
+	// File names recur in each release, and the digests are of the one that the config names.
+	if asked := w.entry.Target.Asked.Version; asked == "" || asked == cfg.Version {
+		own.Digests = cfg.Artifacts.Digests
+	}
+	if w.site.Programs, err = w.artifacts.Ensure(ctx, own); err != nil {
+		return err
+	}
+	w.site.Others = map[string]artifact.Set{}
+	for _, version := range []string{w.site.Apart.ControlPlane, w.site.Apart.Datastore} {
+		if version != "" {
+			if w.site.Others[version], err = w.artifacts.Ensure(ctx, request(version)); err != nil {
+				return err
+			}
+		}
+	}
+	w.images, err = w.driver.Images(ctx, w.site)
+	return err
+}
+
+func (w *work) loadImages(ctx context.Context, progress operation.Progress) error {
+	for _, set := range w.site.Others {
+		if err := w.client.EnsureImages(ctx, cri.Images{Archive: set.Images, Archived: set.ImageNames, Progress: progress}); err != nil {
+			return err
+		}
+	}
+	return w.client.EnsureImages(ctx, cri.Images{
+		Required: w.images.Required, Archive: w.site.Programs.Images, Archived: w.site.Programs.ImageNames, Progress: progress,
+	})
+}
+
+func (w *work) installTools(context.Context, operation.Progress) error {
+	plugins, _ := podnet.Plugins()
+	for _, tool := range w.driver.Tools(w.site) {
+		link := filepath.Join(toolDir, filepath.Base(tool))
+		_, hostHasIt := host.Program(filepath.Base(tool))
+		if _, err := os.Lstat(link); ownLink(link) || !hostHasIt && errors.Is(err, os.ErrNotExist) {
+			// The links are a convenience, and /usr may be read-only.
+			if err := durable.Symlink(tool, link); err != nil {
+				w.warn(err.Error())
+			}
+		}
+	}
+	return podnet.InstallPlugins(cmp.Or(w.site.Programs.CNIDir, plugins))
+}
+
+func ownLink(path string) bool {
+	target, err := os.Readlink(path)
+	return err == nil && strings.HasPrefix(target, layout.ArtifactDir+"/")
+}

@@ -1,0 +1,195 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"filippo.io/age"
+
+	"github.com/kubetend/kubetend/internal/backup"
+	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/upgrade"
+)
+
+// This file turns a backup into the journal entry of its restore.
+
+// CodeRestoreRefused is the problem of a sound backup that does not fit this host.
+const CodeRestoreRefused problem.Code = "restore-refused"
+
+// The files of an unpacked backup.
+const (
+	unpackedDatastore = "datastore.db"
+	unpackedContents  = "contents.json"
+)
+
+// Unpack checks a backup as it copies it to where a restore can use it without
+// its key or its medium, and returns the name of that place.
+func (n *Node) Unpack(r io.Reader, identities []age.Identity) (name string, err error) {
+	st := n.store.Get()
+	// What an interrupted command has left would otherwise fill the disk.
+	left, _ := filepath.Glob(filepath.Join(layout.RestoreDir, "*"))
+	for _, dir := range left {
+		if dir != st.Restore.Unpacked && dir != st.Operation.Unpacked {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}
+	name = token.NewID()
+	dir := filepath.Join(layout.RestoreDir, name)
+	if err = errors.Join(err, durable.MkdirAll(dir, 0o700)); err == nil {
+		err = unpack(r, identities, dir)
+	}
+	if err != nil {
+		return "", errors.Join(err, os.RemoveAll(dir))
+	}
+	return name, nil
+}
+
+func unpack(r io.Reader, identities []age.Identity, dir string) error {
+	datastore, err := os.OpenFile(filepath.Join(dir, unpackedDatastore), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	contents, err := backup.Read(r, identities, datastore)
+	if err = errors.Join(err, datastore.Sync(), datastore.Close()); err != nil {
+		return err
+	}
+	data, err := json.Marshal(contents)
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(filepath.Join(dir, unpackedContents), data, 0o600)
+}
+
+// IntendRestore records the request to restore what Unpack has returned.
+func (n *Node) IntendRestore(name, bundle string, input Input) error {
+	dir := filepath.Join(layout.RestoreDir, name)
+	if n.store.Get().Restore.Unpacked == dir {
+		return nil
+	}
+	var contents backup.Contents
+	data, err := os.ReadFile(filepath.Join(dir, unpackedContents))
+	if err == nil {
+		err = json.Unmarshal(data, &contents)
+	}
+	if err != nil {
+		return fmt.Errorf("read the unpacked backup: %w", err)
+	}
+	entry, err := n.PlanRestore(contents, bundle, input)
+	if entry.Unpacked = dir; err != nil {
+		return err
+	}
+	return n.store.Update(func(s *state.State) { s.Restore = entry })
+}
+
+func refuseRestore(message, remedy string) error {
+	return &problem.Problem{Code: CodeRestoreRefused, Severity: problem.Error, Message: message, Remedy: remedy}
+}
+
+// PlanRestore returns the entry of a restore, or why there can be none. As in a
+// join, the cluster's settings come with the cluster, and the rest from the input.
+func (n *Node) PlanRestore(contents backup.Contents, bundle string, input Input) (entry state.Operation, err error) {
+	var was state.Life
+	if err := json.Unmarshal(contents.Files[backedUpNode], &was); err != nil || was.Cluster.ID == "" {
+		return entry, refuseRestore("the backup does not describe a node", "use another")
+	}
+	st := n.store.Get()
+	d := n.desire(input, st)
+	if !d.known {
+		d.Settings = state.Settings{Config: input.Config, Asked: input.Config, FromFile: input.FromFile}
+	}
+	if err := n.checkRestore(st, d, was); err != nil {
+		return entry, err
+	}
+	parts, err := restoredParts(was.Node.Parts(), bundle)
+	if err != nil {
+		return entry, err
+	}
+
+	entry = state.Operation{Record: operation.Record{Name: string(lifecycle.DoRestore)}, Target: d.Settings, Bundle: bundle, Keys: map[string][]byte{}}
+	cfg := &entry.Target.Config
+	cfg.Role = config.ControlPlane
+	if *cfg, err = cfg.In(was.Cluster.Shared); err != nil {
+		return entry, err
+	}
+	if entry.Target.SetParts(parts); cfg.Name == "" {
+		if cfg.Name, err = defaultName(*cfg); err != nil {
+			return entry, err
+		}
+	}
+	epoch := was.Cluster.Epoch
+	if st.Cluster.ID == was.Cluster.ID {
+		epoch = max(epoch, st.Cluster.Epoch)
+	}
+	entry.Cluster = cluster.Membership{ID: was.Cluster.ID, Instance: token.NewID(), Epoch: epoch + 1, Shared: was.Cluster.Shared}
+	entry.Epochs = entry.Cluster.Epoch - was.Cluster.Epoch
+	for name, key := range contents.Files {
+		if path, ok := strings.CutPrefix(name, backedUpKeys); ok {
+			entry.Keys[path] = key
+		}
+	}
+	return entry, nil
+}
+
+func (n *Node) checkRestore(st state.State, d desire, was state.Life) error {
+	switch have := n.observe(st, d); {
+	case have.Standing == lifecycle.Foreign:
+		return n.refusal(st, d, have)
+	case was.Node.Config.Distribution != d.Config.Distribution:
+		return refuseRestore(fmt.Sprintf("the backup is of %s, and this node runs %s", was.Node.Config.Distribution, d.Config.Distribution), "set distribution")
+	case cmp.Or(d.Asked.Role, config.ControlPlane) != config.ControlPlane || st.Node.HasCluster() && !st.Node.Config.Role.Votes():
+		return refuseRestore("only a control plane can restore a backup", "run it on one, or on an empty host")
+	case st.Cluster.Others && st.Cluster.Ousted == nil && st.Cluster.ID != was.Cluster.ID:
+		return refuseRestore("the backup is of another cluster than the one that this node shares with others", "run 'kubetend leave' first")
+	case d.token.Kind != "" && d.token.Cluster != was.Cluster.ID:
+		return refuseRestore("this node has a token for another cluster than the backup's, and would join that", "take it out of the config, or run 'kubetend reset' first")
+	}
+	return nil
+}
+
+// restoredParts keeps to the backup's version, unless a bundle has one that does as well.
+func restoredParts(was upgrade.Parts, path string) (upgrade.Parts, error) {
+	version := was.ControlPlane
+	if path != "" {
+		manifest, err := bundle.Inspect(path)
+		if err != nil {
+			return was, err
+		}
+		if version = manifest.Version; release.MinorsAhead(version, was.ControlPlane) != 0 && version != was.Datastore {
+			return was, refuseRestore(fmt.Sprintf("the backup is of Kubernetes %s, and the bundle holds %s", was.ControlPlane, version), "give it the bundle of "+was.ControlPlane)
+		}
+	}
+	parts := upgrade.Parts{}.With(version)
+	if release.MinorsAhead(was.Datastore, version) > 0 {
+		parts.Datastore = was.Datastore
+	}
+	return parts, nil
+}
+
+// resetRecord drops what was under way in the cluster when the backup was made.
+func (w *work) resetRecord(ctx context.Context, progress operation.Progress) error {
+	return w.retrying(ctx, progress, func(api *kube.Connection) error {
+		_, err := cluster.Update(ctx, api, func(r *cluster.Record) error {
+			r.Turn, r.Target, r.Addons = cluster.Turn{}, cluster.Target{}, w.site.Config.Version
+			return nil
+		})
+		return err
+	})
+}

@@ -1,0 +1,312 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubetend/kubetend/internal/backup"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/upgrade"
+)
+
+// The steps in this file are the stages of an upgrade. Only a stage's proof, and
+// the start of what it has changed, can blame the new version and undo the stage.
+
+// stepPublishAddons is to the add-ons what stepInstall is to the other stages.
+const stepPublishAddons = "publish-addons"
+
+// drainPatience is long, as giving up halts a rollout until someone comes.
+const drainPatience = 15 * time.Minute
+
+func (w *work) stageSteps(b blocks) (list steps) {
+	var (
+		turn  = steps{{Name: "take-turn", Do: w.takeStageTurn}}
+		begin = slices.Concat(turn, patiently(slices.Concat(b.host, b.prepare)), b.render)
+		// The first stage that changes anything makes it.
+		backUp = when(!w.entry.Back, steps{{Name: "back-up", Do: w.backUpForUpgrade}})
+		// kubelet picks up a manifest by itself.
+		swap  = steps{{Name: stepInstall, Do: w.swapFiles, Undo: w.restoreFiles}}
+		start = slices.Concat(b.runtime, b.launch)
+		end   = slices.Concat(steps{{Name: "commit", Do: w.commitStage, NoReturn: true}}, b.serving, b.settle, b.ready)
+		prove = func(do func(context.Context, operation.Progress) error) steps { return steps{{Name: "prove", Do: do}} }
+	)
+	switch w.entry.Stage {
+	case upgrade.Prepare:
+		list = slices.Concat(b.host, b.prepare, b.render, steps{{Name: "load-images", Do: w.loadImages}, {Name: "note-prepared", Do: w.notePrepared}})
+	case upgrade.Datastore:
+		swap[0].Undo = w.restoreDatastore
+		list = slices.Concat(begin, backUp,
+			when(w.entry.Snapshot, patiently(b.keep), b.stop, steps{
+				{Name: "stop-control-plane", Do: w.stopControlPlane},
+				{Name: "snapshot", Do: w.rebuildDatastore, Undo: w.dropRebuilt},
+			}), swap, patiently(start), prove(w.proveDatastore), end)
+	case upgrade.ControlPlane:
+		list = slices.Concat(begin, backUp, swap, patiently(start), prove(w.waitComponents), end)
+	case upgrade.Kubelet:
+		b.install[0].Undo = w.restoreFiles
+		list = slices.Concat(begin, steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks, b.install, start, prove(w.proveKubelet), end)
+	case upgrade.Addons:
+		// It needs no undo: the next start publishes what the record names.
+		list = slices.Concat(turn, patiently(slices.Concat(b.host, b.prepare, start, steps{{Name: "wait-node", Do: w.proveKubelet, Volatile: true}})),
+			steps{{Name: stepPublishAddons, Do: w.upgradeAddons}}, prove(w.proveAddons), end)
+	}
+	for i := range list {
+		list[i].Name = w.entry.StepName(list[i].Name)
+	}
+	return list
+}
+
+// disturbs reports whether a stage has begun to change what runs.
+func (n *Node) disturbs(op state.Operation) bool {
+	return slices.ContainsFunc([]string{"stop-" + n.driver.Main(), stepInstall, stepPublishAddons}, op.Began)
+}
+
+// stageOutdated reports whether a pending stage is better undone than resumed.
+func (n *Node) stageOutdated(st state.State, d desire) bool {
+	op := st.Operation
+	switch {
+	// Its first steps need a node that runs, and a cluster as it was then.
+	case !n.disturbs(op):
+		return !op.Undoing
+	// The new datastore may have taken writes.
+	case op.Undoing, op.Stage == upgrade.Datastore && op.Began(stepInstall) && !op.Began("commit"):
+		return false
+	}
+	return op.Journey != st.Upgrade.Serial || d.Asked.Digest() != op.Target.Asked.Digest() || d.move != lifecycle.Stay || st.Cluster.Ousted != nil
+}
+
+// failStage is called once a stage has been undone.
+func (w *work) failStage(s *state.State, cause problem.List) {
+	if cause[0].Code != codePutOff && s.Upgrade.Serial == w.entry.Journey {
+		// The undo has struck the steps off the list of those begun.
+		changed := w.disturbs(w.entry) || slices.ContainsFunc([]string{stepInstall, stepPublishAddons}, w.entry.Did)
+		s.Upgrade.Fail(cause, changed)
+	}
+}
+
+// codePutOff ends a stage that may not begin after all. The watch brings it back.
+const codePutOff problem.Code = "upgrade-put-off"
+
+func putOff(reason error) error {
+	return &problem.Problem{Code: codePutOff, Severity: problem.Error, Message: "put off: " + reason.Error()}
+}
+
+// takeStageTurn looks at the cluster again once it has the turn, as the last
+// holder may have failed. A rollback waits for the turn, but not for an API.
+func (w *work) takeStageTurn(ctx context.Context, progress operation.Progress) error {
+	now := w.current()
+	if !now.site.Cluster.Others {
+		return nil
+	}
+	if !w.entry.Back {
+		err := now.withAPI(ctx, briefly, progress, func(api *kube.Connection) error {
+			if err := now.askForTurn(ctx, api); !turnHeld(err) {
+				return err
+			}
+			return nil
+		})
+		if err != nil {
+			return putOff(err)
+		}
+		s := now.situation(ctx)
+		if move := w.store.Get().Upgrade.Next(s); s.View.Turn.Holder != s.Name || move.Stage != w.entry.Stage {
+			return putOff(cmp.Or(move.Obstacle, &problem.Problem{Message: "the cluster has changed"}))
+		}
+		return nil
+	}
+	return operation.Later(now.until(ctx, 0, progress, func(ctx context.Context) error {
+		if api, err := now.anyAPI(ctx); err == nil && w.children.Status(w.driver.Main()).Running {
+			return now.askForTurn(ctx, api)
+		}
+		return nil
+	}))
+}
+
+func turnHeld(err error) bool {
+	p, ok := errors.AsType[*problem.Problem](err)
+	return ok && p.Code == cluster.CodeTurnHeld
+}
+
+// askForTurn fails until the node has the turn. Settling gives it back.
+func (w *work) askForTurn(ctx context.Context, api *kube.Connection) error {
+	turn := cluster.Turn{Holder: w.site.Config.Name, For: string(lifecycle.DoUpgrade)}
+	if w.site.Config.Role.Votes() {
+		_, err := cluster.Update(ctx, api, func(r *cluster.Record) error { return r.TakeTurn(turn) })
+		return err
+	}
+	if err := cluster.Ask(ctx, api, turn.Holder, cluster.RequestTurn); err != nil {
+		return err
+	}
+	record, err := cluster.Read(ctx, api)
+	if err != nil || record.Turn.Holder == "" {
+		return cmp.Or(err, unanswered())
+	}
+	return record.TakeTurn(turn)
+}
+
+// notePrepared also fetches the image that the datastore may need on its way.
+func (w *work) notePrepared(ctx context.Context, progress operation.Progress) error {
+	repository, tag := splitTag(w.images.Datastore)
+	if w.site.Config.Role.Votes() {
+		d := w.datastore()
+		defer d.Close()
+		s, err := d.agreed(ctx)
+		own, _ := d.own(s, w.site.Cluster)
+		if bridge := etcd.Bridge(own.Version, tag); err == nil && bridge != "" {
+			err = w.fetchBridge(ctx, own.Version, repository+":"+bridge, progress)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return w.store.Update(func(s *state.State) {
+		if w.entry.Journey != "" && s.Upgrade.Serial == w.entry.Journey {
+			s.Upgrade.Prepared, s.Upgrade.DatastoreTag = true, tag
+		}
+	})
+}
+
+func splitTag(image string) (repository, tag string) {
+	i := strings.LastIndex(image, ":")
+	return image[:max(i, 0)], image[i+1:]
+}
+
+func (w *work) fetchBridge(ctx context.Context, running, image string, progress operation.Progress) error {
+	if err := w.client.EnsureImages(ctx, cri.Images{Required: []string{image}, Progress: progress}); err != nil {
+		return &problem.Problem{
+			Code: cri.CodeImagePull, Severity: problem.Error, Evidence: err.Error(),
+			Message: fmt.Sprintf("etcd %s can be upgraded only by way of %s, which is not to be had", running, image),
+			Remedy:  "make the bundle with 'kubetend bundle create --image " + image + "', or let the node reach the registry",
+		}
+	}
+	return nil
+}
+
+func (w *work) backUpForUpgrade(ctx context.Context, _ operation.Progress) error {
+	if w.store.Get().Upgrade.Backup != "" {
+		return nil
+	}
+	made, err := w.CreateBackup(ctx, backup.Before(w.entry.Name))
+	if err != nil {
+		return err
+	}
+	return w.store.Update(func(s *state.State) { s.Upgrade.Backup = made.Name })
+}
+
+func (w *work) swapFiles(context.Context, operation.Progress) error { return w.files.Install(w.site) }
+
+// drainForUpgrade leaves the pods of a node that is the only one to take any.
+func (w *work) drainForUpgrade(ctx context.Context, progress operation.Progress) error {
+	return w.until(ctx, drainPatience, progress, func(ctx context.Context) error {
+		if !w.site.Cluster.Others {
+			return nil
+		}
+		api, err := w.anyAPI(ctx)
+		if err != nil && w.entry.Back {
+			return nil
+		}
+		var view cluster.View
+		if err == nil {
+			view, err = cluster.Look(ctx, api)
+		}
+		if err != nil || !slices.ContainsFunc(view.Hosts(), func(name string) bool { return name != w.site.Config.Name }) {
+			return err
+		}
+		return w.evict(ctx, api)
+	})
+}
+
+// proveDatastore judges nothing but the datastore, as its failure can cost writes.
+func (w *work) proveDatastore(ctx context.Context, progress operation.Progress) error {
+	probes := w.serving()
+	err := w.wait(ctx, probes[:slices.IndexFunc(probes, func(p health.Probe) bool { return p.Name == distro.API })], progress)
+	if err == nil || w.servers() == nil {
+		return err
+	}
+	// Among peers, silence may be theirs; and once they have moved their data, the old one cannot run.
+	d := w.datastore()
+	defer d.Close()
+	_, tag := splitTag(w.images.Datastore)
+	if health.Crashes(problem.From(err, "", "")) == nil || d.Survey(ctx, d.urls[1:]).Reached(tag) {
+		return operation.Later(err)
+	}
+	return err
+}
+
+// restoreDatastore puts back the old program, and on a lone node the data from just before.
+func (w *work) restoreDatastore(ctx context.Context) error {
+	if w.entry.Snapshot {
+		old, err := w.lastGood(ctx, lifecycle.DoUpgrade)
+		if err != nil {
+			return err
+		}
+		if err := old.do(ctx, old.stopMain, old.startRuntime, old.stopControlPlane, old.useRebuilt); err != nil {
+			return err
+		}
+		w.notice("the datastore is back as it was before its upgrade; what the new one left is kept in " + old.asideDir())
+		if err := old.remember(func(m *cluster.Membership) { m.Member = 0 }); err != nil {
+			return err
+		}
+	}
+	return w.restoreFiles(ctx)
+}
+
+func (w *work) proveKubelet(ctx context.Context, progress operation.Progress) error {
+	want := w.site.Config.Version
+	reported := w.nodeProbe(func(node *corev1.Node) error {
+		if have := node.Status.NodeInfo.KubeletVersion; have != want {
+			return health.Failing(fmt.Sprintf("the Node reports kubelet %s, not %s", have, want), "", "see 'kubetend logs kubelet'")
+		}
+		return nil
+	})
+	if err := w.wait(ctx, append(w.components(), reported), progress); err != nil {
+		return err
+	}
+	if err := w.podNetwork(ctx, progress); err != nil {
+		return err
+	}
+	return w.waitReady(ctx, progress)
+}
+
+func (w *work) upgradeAddons(ctx context.Context, progress operation.Progress) error {
+	return w.retrying(ctx, progress, func(api *kube.Connection) error { return w.driver.PublishAddons(ctx, w.site, api) })
+}
+
+func (w *work) proveAddons(ctx context.Context, progress operation.Progress) error {
+	rolledOut := w.apiProbe("addons", func(ctx context.Context, api *kube.Connection) error { return kube.AddonsRolledOut(ctx, api) })
+	return w.wait(ctx, append(w.readiness(), rolledOut), progress)
+}
+
+func (w *work) commitStage(ctx context.Context, progress operation.Progress) error {
+	switch w.entry.Stage {
+	case upgrade.Addons:
+		return w.retrying(ctx, progress, func(api *kube.Connection) error {
+			_, err := cluster.Update(ctx, api, func(r *cluster.Record) error { r.Addons = w.site.Config.Version; return nil })
+			return err
+		})
+	case upgrade.Datastore:
+		if err := w.dropRebuilt(ctx); err != nil {
+			return err
+		}
+	}
+	return w.store.Update(func(s *state.State) {
+		w.record(s, state.Member)
+		s.Upgrade.Windowed = false
+	})
+}

@@ -1,0 +1,310 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/upgrade"
+)
+
+// This file takes requests for upgrades, and picks the stage that comes next.
+
+// CodeNoRollback refuses a rollback of a node that has nowhere to go back to.
+const CodeNoRollback problem.Code = "nothing-to-roll-back"
+
+func aim(s *state.State, next upgrade.Journey) {
+	next.Serial = token.NewID()
+	s.Upgrade = s.Upgrade.Aim(s.Node.Parts(), next)
+}
+
+// Upgrade records a request for a version. With stageOnly, the next job only
+// fetches and checks it, and a restart forgets that.
+func (n *Node) Upgrade(version, bundle string, stageOnly bool) error {
+	w, err := n.member(false)
+	if err != nil {
+		return err
+	}
+	if version, err = artifact.ParseVersion(version); err != nil {
+		return err
+	}
+	if err := upgrade.CheckPath(w.site.Parts(), version); err != nil {
+		return err
+	}
+	if stageOnly {
+		n.locked(func() { n.toStage = staging{version, bundle} })
+		return nil
+	}
+	return n.store.Update(func(s *state.State) { aim(s, upgrade.Journey{To: version, Bundle: bundle}) })
+}
+
+// staging is a version to fetch and check.
+type staging struct{ version, bundle string }
+
+func (n *Node) staging() (s staging) {
+	n.locked(func() { s = n.toStage })
+	return s
+}
+
+// RollBack records a request to take back the last upgrade.
+func (n *Node) RollBack() error {
+	if _, err := n.LastUpgrade(); err != nil {
+		return err
+	}
+	return n.store.Update(func(s *state.State) {
+		if parts := s.Node.Parts(); s.Upgrade.Phase != cluster.RolledBack || parts.ControlPlane != s.Upgrade.From {
+			s.Upgrade = s.Upgrade.TurnBack(token.NewID())
+		}
+	})
+}
+
+// LastUpgrade returns the upgrade that a rollback would take back.
+func (n *Node) LastUpgrade() (upgrade.Journey, error) {
+	if j := n.store.Get().Upgrade; j.From != "" {
+		return j, nil
+	}
+	return upgrade.Journey{}, &problem.Problem{
+		Code: CodeNoRollback, Severity: problem.Error,
+		Message: "this node has no upgrade to take back", Remedy: "to go back to earlier data, use 'kubetend backup restore'",
+	}
+}
+
+// CheckUpgrade says why the cluster cannot have this node go to a version now. It needs no daemon.
+func (n *Node) CheckUpgrade(ctx context.Context, version string, stageOnly bool) error {
+	w, err := n.member(false)
+	if err != nil {
+		return err
+	}
+	if err := upgrade.CheckPath(w.site.Parts(), version); err != nil || stageOnly || version == w.site.Config.Version {
+		return err
+	}
+	s := w.situation(ctx)
+	// The holder of the turn may well be down, and this node will wait for it.
+	if unhealthy := s.CheckHealth(); unhealthy != nil && s.View.Turn.Holder == "" {
+		return unhealthy
+	}
+	if skew := s.CheckSkew(version); skew != nil {
+		return skew
+	}
+	return nil
+}
+
+// SetTarget gives every node without a version of its own one to go to. It needs no daemon.
+func (n *Node) SetTarget(ctx context.Context, version string) (cluster.Target, error) {
+	target := cluster.Target{Version: version, Serial: token.NewID()}
+	_, api, err := n.administrator(ctx)
+	if err == nil {
+		_, err = cluster.Update(ctx, api, func(r *cluster.Record) error { r.Target = target; return nil })
+	}
+	return target, err
+}
+
+// Look returns the cluster as it is now. It needs no daemon.
+func (n *Node) Look(ctx context.Context) (cluster.View, error) { return n.current().look(ctx) }
+
+func (w *work) look(ctx context.Context) (cluster.View, error) {
+	api, err := w.anyAPI(ctx)
+	if err != nil {
+		return cluster.View{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, briefly)
+	defer cancel()
+	return cluster.Look(ctx, api)
+}
+
+// situation asks the cluster afresh. An API that does not answer shows in it.
+func (w *work) situation(ctx context.Context) upgrade.Situation {
+	view, _ := w.look(ctx)
+	var survey *etcd.Survey
+	if w.site.Config.Role.Votes() {
+		d := w.datastore()
+		defer d.Close()
+		survey = new(d.survey(ctx))
+	}
+	return situationOf(w.store.Get(), view, survey)
+}
+
+func situationOf(st state.State, view cluster.View, survey *etcd.Survey) upgrade.Situation {
+	cfg := st.Node.Config
+	return upgrade.Situation{
+		Name: cfg.Name, Votes: cfg.Role.Votes(), Parts: st.Node.Parts(), View: view, Survey: survey, Opens: cfg.Upgrade.Window.Opens(time.Now()),
+	}
+}
+
+// idle reports whether the node is a member on which an upgrade could go on.
+func idle(st state.State) bool {
+	return st.Node.Stage == state.Member && st.Operation.Name == "" && st.Cluster.Ousted == nil && !st.Stopped
+}
+
+// nextStage returns the journal entry of the stage that may begin now, if there is one.
+func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operation, err error) {
+	journey, staging := st.Upgrade, j.staging()
+	back := journey.Phase == cluster.RollingBack
+	switch {
+	case !idle(st) || !back && !j.settled:
+		return entry, nil
+	case staging.version != "" && j.settled:
+		return stageEntry(st, upgrade.Journey{Bundle: staging.bundle}, upgrade.Move{Stage: upgrade.Prepare, Parts: upgrade.Parts{}.With(staging.version)}), nil
+	case journey.Phase.Final() && journey.Phase != cluster.Upgraded:
+		return entry, nil
+	}
+	s := j.current().situation(ctx)
+	move := journey.Next(s)
+	j.locked(func() { j.obstacle = move.Obstacle })
+	if move.Stage != "" {
+		return stageEntry(st, journey, move), nil
+	}
+	if move.Obstacle != nil || !j.settled || journey.Phase.Final() {
+		return entry, nil
+	}
+	return entry, j.arrive(st, s)
+}
+
+func stageEntry(st state.State, journey upgrade.Journey, move upgrade.Move) state.Operation {
+	entry := entryFor(lifecycle.DoUpgrade, st, desire{})
+	entry.Stage, entry.Snapshot, entry.Journey, entry.Back = move.Stage, move.Snapshot, journey.Serial, journey.Phase == cluster.RollingBack
+	if entry.Target.SetParts(move.Parts); move.Stage == upgrade.Prepare {
+		entry.Bundle = journey.Bundle
+	}
+	return entry
+}
+
+// arrive ends a journey, now that the node is ready at its end.
+func (j *job) arrive(st state.State, s upgrade.Situation) error {
+	journey, phase := st.Upgrade, cluster.Upgraded
+	if journey.Phase == cluster.RollingBack {
+		phase = cluster.RolledBack
+		if ahead := s.Ahead(journey.From); s.Parts.ControlPlane != journey.From {
+			j.warn(fmt.Sprintf("the control plane stays on %s while these have a newer kubelet; roll them back, then this node again: %v", s.Parts.ControlPlane, ahead))
+		}
+	}
+	j.result.Changed = true
+	err := j.store.Update(func(s *state.State) {
+		if s.Upgrade.Serial == journey.Serial {
+			s.Upgrade.Phase = phase
+		}
+	})
+	needed := []string{journey.From, s.Parts.Datastore, cmp.Or(s.View.Addons, journey.From), cmp.Or(st.Saved.Node.Config.Version, journey.From)}
+	return errors.Join(err, j.artifacts.DropBefore(needed...))
+}
+
+// afterPreparing notes how that stage has ended. Its failure leaves the node ready.
+func (j *job) afterPreparing(entry state.Operation, err error) error {
+	if errors.Is(err, operation.ErrInterrupted) {
+		return err
+	}
+	var cause problem.List
+	if err != nil {
+		cause = problem.From(err, operation.StepFailed, "")
+	}
+	if entry.Journey == "" {
+		j.locked(func() { j.toStage = staging{} })
+		j.result.Problems, j.result.Changed = cause, cause == nil
+		return nil
+	}
+	return j.store.Update(func(s *state.State) {
+		if cause != nil && s.Upgrade.Serial == entry.Journey {
+			s.Upgrade.Fail(cause, false)
+		}
+	})
+}
+
+// reportUpgrade makes a failure during the job its result. A rollback that has
+// left the node down has failed too, so that it does not stay under way for good.
+func (j *job) reportUpgrade(before upgrade.Journey) error {
+	st := j.store.Get()
+	if st.Upgrade.Phase == cluster.RollingBack && j.result.Trigger == lifecycle.JobFailed && st.Operation.Name == "" {
+		if err := j.store.Update(func(s *state.State) { s.Upgrade.Fail(j.result.Problems, false) }); err != nil {
+			return err
+		}
+	}
+	if now := j.store.Get().Upgrade; len(now.Cause) > len(before.Cause) {
+		j.result.Problems = now.Problems()
+	}
+	return nil
+}
+
+// Progress says how far the node's last upgrade is.
+func (n *Node) Progress() cluster.Progress {
+	st := n.store.Get()
+	p := ProgressOf(st)
+	if obstacle := n.upgradeObstacle(st); obstacle != nil {
+		if p.State, p.Detail = cluster.Waiting, obstacle.Message; obstacle.Code == upgrade.CodeHalted {
+			p.State = cluster.Halted
+		}
+	}
+	return p
+}
+
+// ProgressOf is the part of Progress that is stored.
+func ProgressOf(st state.State) cluster.Progress {
+	j := st.Upgrade
+	p := cluster.Progress{From: j.From, To: j.To, State: j.Phase, Detail: string(st.Operation.Stage), Followed: st.Followed}
+	if j.Cause != nil {
+		p.Detail = fmt.Sprintf("%.200s", j.Cause[0].Message)
+	}
+	return p
+}
+
+func (n *Node) upgradeObstacle(st state.State) (obstacle *problem.Problem) {
+	if st.Upgrade.Phase == cluster.Upgrading && st.Upgrade.Prepared && st.Operation.Stage == "" {
+		n.locked(func() { obstacle = n.obstacle })
+	}
+	return obstacle
+}
+
+func (n *Node) upgradeProblems(st state.State) problem.List {
+	if obstacle := n.upgradeObstacle(st); obstacle != nil {
+		return problem.List{*obstacle}
+	}
+	return st.Upgrade.Problems()
+}
+
+// followUpgrade answers the cluster's target, asks for a job when a stage may
+// begin, and tells the others. It reports whether it has to look again by itself.
+func (w *watch) followUpgrade(ctx context.Context, api *kube.Connection, view cluster.View, survey *etcd.Survey) (again bool, err error) {
+	if target := view.Target; target.Serial != w.store.Get().Followed {
+		err = w.store.Update(func(s *state.State) {
+			s.Followed = target.Serial
+			if s.Node.Asked.Version == "" && target.Version != "" && upgrade.CheckPath(s.Node.Parts(), target.Version) == nil {
+				aim(s, upgrade.Journey{To: target.Version})
+			}
+		})
+	}
+	st := w.store.Get()
+	if idle(st) && w.broughtUp() {
+		move := st.Upgrade.Next(situationOf(st, view, survey))
+		w.locked(func() { w.obstacle = move.Obstacle })
+		if move.Stage != "" || move.Obstacle == nil && !st.Upgrade.Phase.Final() {
+			w.changed()
+		}
+	}
+	if own, found := view.Node(st.Node.Config.Name); found && own.Upgrade != w.Progress() {
+		err = errors.Join(err, cluster.Tell(ctx, api, own.Name, w.Progress()))
+	}
+	return !st.Upgrade.Phase.Final(), err
+}
+
+// upgradeSteps lists the steps of all stages.
+func (n *Node) upgradeSteps(target state.Settings, alone bool) (names []string, err error) {
+	for _, stage := range upgrade.Stages(target.Config.Role.Votes()) {
+		op, err := n.newWork(state.Operation{Target: target, Stage: stage, Snapshot: alone}).operation(lifecycle.DoUpgrade)
+		if err != nil {
+			return nil, err
+		}
+		names = slices.Concat(names, op.StepNames())
+	}
+	return names, nil
+}
