@@ -256,7 +256,7 @@ func TestRuntimeStaysAtItsVersion(t *testing.T) {
 	earlier := runtimeComponents()
 	earlier[0].version = "v1.7.9" // what an earlier kubetend installed
 	n.Progress = func(string) {}
-	world.Must(installer{n.Request, &bundleCopy{}}.ensure(t.Context(), filepath.Join(n.dir, "runtime"), earlier))
+	world.Must(installer{n.Request, &bundleCopy{}}.ensure(t.Context(), filepath.Join(n.dir, n.Version, "runtime"), earlier))
 
 	set, _ := n.boot()
 	containerd := filepath.Join(set.RuntimeDir, "containerd")

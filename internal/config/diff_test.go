@@ -74,7 +74,7 @@ etcd: {local: {dataDir: /b, imageTag: b}}`, []string{
 			"refused role: control-plane -> worker",
 			"refused runtime.endpoint:  -> unix:///b",
 			"refused runtime.start: containerd -> cri-o",
-			"refused version: v1.33.4 -> v1.34.3",
+			"upgrade version: v1.33.4 -> v1.34.3",
 		}},
 		"to tie-breaker": {"role: control-plane", "role: tie-breaker", []string{"live role: control-plane -> tie-breaker"}},
 		"document removed": {clusterHead + "etcd: {local: {dataDir: /b}}", "", []string{

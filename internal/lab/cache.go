@@ -49,6 +49,9 @@ func (c Cache) Kubernetes(version string) string {
 	return c.Path("kubernetes-" + version)
 }
 
+// S3Server is SeaweedFS, which only a machine with micromamba has.
+func (c Cache) S3Server() string { return c.Path("seaweedfs", "weed") }
+
 // TestLock returns the lock that a test holds while it uses the lab TestName.
 func (c Cache) TestLock() *flock.Flock {
 	return flock.New(c.Path("tests.lock"))

@@ -15,6 +15,7 @@ import (
 
 const (
 	bundle     = "/srv/bundles/v1.34.3.tar"
+	oldBundle  = "/srv/bundles/v1.33.4.tar"
 	busybox    = "lab.test/busybox:1"
 	configFile = "/etc/kubetend/node.yaml"
 	header     = "apiVersion: kubetend/v1\nkind: NodeConfig\n"
@@ -112,6 +113,7 @@ type status struct {
 	State, Version, Name, Address string
 	Role, Intent                  string
 	Ready                         bool
+	Upgrade                       struct{ From, To, State, Detail string }
 	Cluster                       roster
 	Operation                     struct{ Name, Step, Held string }
 	Problems                      []struct{ Code, Severity, Message, Evidence, Remedy string }

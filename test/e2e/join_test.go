@@ -93,7 +93,7 @@ func staticPods(h host) {
 	n2.WriteFile("/etc/kubernetes/manifests/etcd.yaml", "left over\n", 0o600)
 	const config = "labels: {site: north}\ntaints: [{key: edge, effect: PreferNoSchedule}]\n"
 	h.want(n2.withConfig(config, "up", "--bundle", bundle, "--join", worker), 1, "control-plane-manifests", "manifests/etcd.yaml")
-	h.want(n2.withConfig(config+"preflight: {waive: [control-plane-manifests]}", "up", "--bundle", "/srv/bundles/v1.33.4.tar", "--no-wait"), 0)
+	h.want(n2.withConfig(config+"preflight: {waive: [control-plane-manifests]}", "up", "--bundle", oldBundle, "--no-wait"), 0)
 	// It runs the cluster's kube-proxy, which is not in its own bundle.
 	n2.await("Pull", "sh", "-c", "kubetend status || true")
 	n2.sh("tar -xOf " + bundle + " images.tar | ctr -n k8s.io images import -")

@@ -43,6 +43,12 @@ func (h host) planned(config, operation string) []string {
 	return plan.Steps
 }
 
+// runningSteps is for an operation that shows its steps only by starting.
+func (h host) runningSteps() []string {
+	h.t.Helper()
+	return decode[struct{ Steps []string }](h, h.Run("sh", "-c", "kubetend events -o json | grep operation-started | tail -1")).Steps
+}
+
 func TestPowerCutAtEachStep(t *testing.T) {
 	story(t, labtest.Start(t, 1),
 		chapter{"init", func(h host) {
@@ -63,11 +69,10 @@ func TestPowerCutAtEachStep(t *testing.T) {
 			h.awaitWeb()
 		}},
 		chapter{"reset", func(h host) {
-			// A reset shows its steps only by starting.
 			h.Must("kubetend", "debug", "break", "set", "reset/stop-kubelet")
 			h.Must("kubetend", "reset", "--yes", "--no-wait")
 			h.awaitStatus("the reset to start", func(s status) bool { return s.Operation.Held != "" })
-			steps := decode[struct{ Steps []string }](h, h.Run("sh", "-c", "kubetend events -o json | grep operation-started | tail -1")).Steps
+			steps := h.runningSteps()
 			h.Must("kubetend", "debug", "break", "set", "reset/stop-kubelet:after")
 			h.Must("kubetend", "debug", "break", "clear", "reset/stop-kubelet")
 			h.awaitStatus("the reset to be in the journal", func(s status) bool { return s.Operation.Held == "reset/stop-kubelet:after" })
@@ -90,7 +95,7 @@ func TestCrashPointDuringFirstBoot(t *testing.T) {
 	h.Must("kubetend", "debug", "break", "set", "init/start-kubelet:after", "--crash")
 	h.want(h.Run("kubetend", "debug", "break", "list"), 0, "init/start-kubelet:after (crash)")
 	// The older version gets its first boot here.
-	h.want(h.Run("kubetend", "up", "--bundle", "/srv/bundles/v1.33.4.tar"), 1, "the daemon went away")
+	h.want(h.Run("kubetend", "up", "--bundle", oldBundle), 1, "the daemon went away")
 	kubelet := h.sh("pgrep -x kubelet")
 	h.awaitReady()
 	h.equal("kubelet's process", h.sh("pgrep -x kubelet"), kubelet)

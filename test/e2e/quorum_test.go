@@ -192,12 +192,11 @@ func TestTheLastVoterStays(t *testing.T) {
 
 // TestRecoveryOnTheOlderEtcd shows that etcd 3.5 opens what kubetend rebuilds.
 func TestRecoveryOnTheOlderEtcd(t *testing.T) {
-	const older = "/srv/bundles/v1.33.4.tar"
 	h := hostOf(t, labtest.Start(t, 2), 1)
 	n2 := h.n(2)
-	h.Must("kubetend", "up", "--bundle", older)
+	h.Must("kubetend", "up", "--bundle", oldBundle)
 	h.want(n2.join(h.token("worker")), 1, "v1.34.3", "v1.33.4", "never ahead")
-	h.want(n2.join(h.token("control-plane"), "--bundle", older), 0, "two voters are not HA")
+	h.want(n2.join(h.token("control-plane"), "--bundle", oldBundle), 0, "two voters are not HA")
 	h.kubectl("create", "secret", "generic", "kept", "--from-literal", "a=b")
 	objects := h.objects()
 

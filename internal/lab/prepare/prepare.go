@@ -44,7 +44,7 @@ func (b Builder) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return b.s3Server(ctx)
 }
 
 // entry is one folder of the cache.

@@ -2,6 +2,7 @@ package prepare
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -47,16 +48,26 @@ func (b Builder) kubernetes(ctx context.Context, version string) (entry, error) 
 		if _, err := exec.LookPath("micromamba"); err != nil {
 			return fetchRelease(ctx, releaseSite, version, programs, dir)
 		}
-		return installFromConda(ctx, version, programs, dir)
+		return installFromConda(ctx, "kubernetes=="+strings.TrimPrefix(version, "v"), programs, dir)
 	})
 }
 
-func installFromConda(ctx context.Context, version string, programs []string, dir string) error {
+// s3Server leaves a machine without micromamba to skip the scenarios that need one.
+func (b Builder) s3Server(ctx context.Context) error {
+	const release = "seaweedfs==4.18"
+	if _, err := exec.LookPath("micromamba"); errors.Is(err, exec.ErrNotFound) {
+		return nil
+	}
+	dir, program := filepath.Split(b.Cache.S3Server())
+	return b.ensure(entry{dir: filepath.Clean(dir), key: release}, func(dir string) error { return installFromConda(ctx, release, []string{program}, dir) })
+}
+
+func installFromConda(ctx context.Context, spec string, programs []string, dir string) error {
 	// With a home and a root of its own, micromamba leaves nothing outside dir.
 	home := filepath.Join(dir, "conda")
 	prefix := filepath.Join(home, "env")
 	_, err := run(ctx, "env", "HOME="+home, "micromamba", "create", "--yes", "--quiet", "--root-prefix", home, "--prefix", prefix,
-		"--override-channels", "--channel", "conda-forge", "kubernetes=="+strings.TrimPrefix(version, "v"))
+		"--override-channels", "--channel", "conda-forge", spec)
 	if err != nil {
 		return err
 	}
