@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-
 	"slices"
 
 	"github.com/kubetend/kubetend/internal/bundle"

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -57,6 +58,22 @@ func TestABackupComesBackWhole(t *testing.T) {
 	}
 	if info, err := os.Stat(shelf.Path(first.Name)); err != nil || info.Mode() != 0o600 {
 		t.Errorf("the file is %v, %v", info, err)
+	}
+}
+
+// The sample has stand-ins for the keys and the datastore.
+func TestReleasedFormatOpensWhole(t *testing.T) {
+	sample, err := os.Open("testdata/format-1.tar.zst")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer sample.Close()
+	var datastore strings.Builder
+	c, err := Read(sample, nil, &datastore)
+	m := c.Manifest
+	if got := fmt.Sprint(m.Format, m.Created.Unix(), m.Revision, []string{string(m.Reason), m.Node, m.Cluster, m.Distribution, m.Version}); err != nil ||
+		got != "1 1000000000 42 [manual n1 abcdefghijklmnop kubeadm v1.34.3]" || len(c.Files) != 3 || datastore.String() != keys {
+		t.Errorf("read %s, %d files and %q, %v", got, len(c.Files), &datastore, err)
 	}
 }
 

@@ -160,7 +160,8 @@ func (r restoration) prepare(ctx context.Context, input node.Input) (request con
 		if _, err := n.PlanRestore(contents, request.Bundle, input); err != nil {
 			return err
 		}
-		consequence := "This ends every pod on this host, and replaces any cluster that it has with " + describeBackup(contents.Manifest) + ". All writes since are lost."
+		consequence := "This ends every pod on this host, and replaces any cluster that it has with " + describeBackup(contents.Manifest) +
+			". All writes since are lost, and other control planes have to join again."
 		if err := r.confirm(ctx, terminal.Plain(consequence)); err != nil {
 			return err
 		}

@@ -142,11 +142,8 @@ func (a *app) rollbackCommand() *cobra.Command {
 	r.identityFlag(cmd)
 	r.confirm = a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
-		err := readingNode(func(n *node.Node) error {
-			last, err := n.LastUpgrade()
-			if r.name = last.Backup; err == nil && data && r.name == "" {
-				return errors.New("this node made no backup for its last upgrade; a control plane does, before it changes anything")
-			}
+		err := readingNode(func(n *node.Node) (err error) {
+			r.name, err = n.CheckRollback(ctx, data)
 			return err
 		})
 		if err != nil {

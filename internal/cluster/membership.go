@@ -34,6 +34,9 @@ type Membership struct {
 	// Others means that the cluster has more nodes than this one.
 	Others bool `json:"others,omitempty"`
 
+	// Followed is the serial of the last target that the node has answered, or found when it joined.
+	Followed string `json:"followed,omitempty"`
+
 	// Ousted says why the node no longer belongs. Only a join or a leave ends that.
 	Ousted *problem.Problem `json:"ousted,omitempty"`
 }

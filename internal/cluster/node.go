@@ -10,9 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/kube"
@@ -151,6 +150,9 @@ type Claimant struct {
 	Addresses      []netip.Addr
 	Metadata       kube.Metadata
 	Cordoned       bool
+	// Capacity stands in until kubelet reports: on a Node without any, it turns
+	// its own static pods away for good.
+	Capacity corev1.ResourceList
 }
 
 // Claim makes the Node, or takes that of a dead node of the same name. Of two
@@ -165,6 +167,7 @@ func Claim(ctx context.Context, api kubernetes.Interface, c Claimant, waiting fu
 		node := &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: c.Name, Annotations: map[string]string{createdAnnotation: c.Instance, joinedAnnotation: c.Addresses[0].String()}},
 			Spec:       corev1.NodeSpec{Unschedulable: c.Cordoned},
+			Status:     corev1.NodeStatus{Capacity: c.Capacity, Allocatable: c.Capacity},
 		}
 		if c.Cordoned {
 			node.Annotations[cordonedAnnotation] = ""

@@ -11,11 +11,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"strings"
 
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/lifecycle"

@@ -113,8 +113,11 @@ type Driver interface {
 	Remove(context.Context, Site) error
 }
 
-// API names the probe of the local API server.
-const API = "kube-apiserver"
+// The probes of the local API server, and of the datastore, which follows those that it needs.
+const (
+	API       = "kube-apiserver"
+	Datastore = "etcd"
+)
 
 // Traces are the paths of files that an earlier Kubernetes has left on a host.
 type Traces struct {

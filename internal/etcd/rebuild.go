@@ -19,9 +19,9 @@ import (
 	"github.com/kubetend/kubetend/internal/host"
 )
 
-// revisionBump lifts the revision above any that a client may have seen from
-// the lost members, so that its watch is refused and it reads everything again.
-const revisionBump = 1_000_000_000
+// EpochLift takes the revision above any that a client may have seen in the last
+// epoch, so that its watch is refused and it reads everything again.
+const EpochLift = 1_000_000_000
 
 // MemberDir holds all of the member's data.
 func (a Access) MemberDir() string { return filepath.Join(a.DataDir, "member") }
@@ -33,9 +33,8 @@ func (a Access) Database() string { return filepath.Join(a.MemberDir(), "snap", 
 
 // Rebuild prepares a cluster of one from a database or a snapshot, beside the
 // member's data, and returns its revision. The seed gives the cluster an ID of
-// its own, so that former peers cannot mix with it. Epochs is how far the new
-// cluster is ahead of the keys, each having lifted the revision before.
-func (a Access) Rebuild(database, name, seed string, epochs int) (revision int64, err error) {
+// its own, so that former peers cannot mix with it. Lift is added to the revision.
+func (a Access) Rebuild(database, name, seed string, lift uint64) (revision int64, err error) {
 	manager := snapshot.NewV3(zap.NewNop())
 	status, err := manager.Status(database)
 	if err != nil {
@@ -47,7 +46,7 @@ func (a Access) Rebuild(database, name, seed string, epochs int) (revision int64
 	err = manager.Restore(snapshot.RestoreConfig{
 		SnapshotPath: database, SkipHashCheck: true, OutputDataDir: a.rebuiltDir(),
 		Name: name, PeerURLs: []string{a.PeerURL}, InitialCluster: name + "=" + a.PeerURL, InitialClusterToken: seed,
-		RevisionBump: revisionBump * uint64(epochs), MarkCompacted: true,
+		RevisionBump: lift, MarkCompacted: true,
 	})
 	if err != nil {
 		return 0, fmt.Errorf("rebuild etcd from %s: %w", database, err)

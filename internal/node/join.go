@@ -6,8 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"runtime"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
@@ -78,6 +83,7 @@ func (w *work) contactCluster(ctx context.Context, progress operation.Progress) 
 			}
 		}
 		w.entry.Cluster.Learn(record)
+		w.entry.Cluster.Followed = record.Target.Serial
 		w.entry.Target.Config, err = cfg.In(record.Shared)
 		return err
 	})
@@ -163,10 +169,19 @@ func (w *work) issueTokens(ctx context.Context, _ operation.Progress) error {
 }
 
 func (w *work) registerNode(ctx context.Context, progress operation.Progress) error {
+	var machine unix.Sysinfo_t
+	if err := unix.Sysinfo(&machine); err != nil {
+		return fmt.Errorf("read the size of the memory: %w", err)
+	}
 	cfg := w.site.Config
 	claimant := cluster.Claimant{
 		Name: cfg.Name, Instance: w.site.Cluster.Instance, Addresses: w.site.Addresses,
 		Metadata: w.metadata(), Cordoned: cfg.Role == config.TieBreaker,
+		Capacity: corev1.ResourceList{
+			corev1.ResourcePods:   resource.MustParse("110"),
+			corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
+			corev1.ResourceMemory: *resource.NewQuantity(int64(machine.Totalram)*int64(machine.Unit), resource.BinarySI),
+		},
 	}
 	if !cfg.Role.Votes() {
 		claimant.Metadata = claimant.Metadata.ForKubelet()

@@ -2,10 +2,9 @@ package node
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"time"
-
-	"os"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/durable"

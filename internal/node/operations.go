@@ -15,6 +15,7 @@ type steps = []operation.Step
 const (
 	stepEnroll        = "enroll"
 	stepClaimHost     = "claim-host"
+	stepCommit        = "commit"
 	stepInstall       = "install-files"
 	stepEndHooks      = "end-hooks"
 	stepSaveCluster   = "save-cluster"
@@ -70,7 +71,7 @@ func (w *work) blocks(action lifecycle.Action) (blocks, error) {
 			},
 			when(votes, steps{{Name: "update-record", Do: w.updateRecord, Volatile: true}}),
 		),
-		commit: steps{{Name: "commit", Do: w.commit, NoReturn: true}},
+		commit: steps{{Name: stepCommit, Do: w.commit, NoReturn: true}},
 		ready:  steps{{Name: "wait-ready", Do: w.waitReady, Volatile: true}},
 	}, err
 }
@@ -148,7 +149,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 			when(!hadCluster, b.claim), b.runtime,
 			steps{{Name: "enter-cluster", Do: w.enterCluster, NoReturn: true}, {Name: stepSwapDatastore, Do: w.useRebuilt}},
 			b.install, goOnAlone, steps{{Name: "reset-record", Do: w.resetRecord}}, b.settle, b.commit, b.ready)
-		if !hadCluster {
+		if w.entry.Binding {
 			// Undone, it would leave the host to found an empty cluster.
 			op.Steps = patiently(op.Steps)
 		}

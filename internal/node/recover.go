@@ -1,14 +1,14 @@
 package node
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
 	"time"
-
-	"errors"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/etcd"
@@ -99,7 +99,7 @@ func (w *work) rebuildDatastore(context.Context, operation.Progress) (err error)
 	if w.entry.Unpacked != "" {
 		database = filepath.Join(w.entry.Unpacked, unpackedDatastore)
 	}
-	w.entry.Revision, err = access.Rebuild(database, w.site.Config.Name, w.site.Cluster.Instance+w.entry.Started.String(), max(1, w.entry.Epochs))
+	w.entry.Revision, err = access.Rebuild(database, w.site.Config.Name, w.site.Cluster.Instance+w.entry.Started.String(), cmp.Or(w.entry.Lift, etcd.EpochLift))
 	return err
 }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"filippo.io/age"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
@@ -43,23 +45,27 @@ const (
 // Unpack checks a backup as it copies it to where a restore can use it without
 // its key or its medium, and returns the name of that place.
 func (n *Node) Unpack(r io.Reader, identities []age.Identity) (name string, err error) {
-	st := n.store.Get()
-	// What an interrupted command has left would otherwise fill the disk.
-	left, _ := filepath.Glob(filepath.Join(layout.RestoreDir, "*"))
-	for _, dir := range left {
-		if dir != st.Restore.Unpacked && dir != st.Operation.Unpacked {
-			err = errors.Join(err, os.RemoveAll(dir))
-		}
-	}
 	name = token.NewID()
 	dir := filepath.Join(layout.RestoreDir, name)
-	if err = errors.Join(err, durable.MkdirAll(dir, 0o700)); err == nil {
+	if err = errors.Join(n.dropUnpacked(), durable.MkdirAll(dir, 0o700)); err == nil {
 		err = unpack(r, identities, dir)
 	}
 	if err != nil {
 		return "", errors.Join(err, os.RemoveAll(dir))
 	}
 	return name, nil
+}
+
+// dropUnpacked removes what an interrupted command has left, which is not encrypted.
+func (n *Node) dropUnpacked() error {
+	st := n.store.Get()
+	left, err := filepath.Glob(filepath.Join(layout.RestoreDir, "*"))
+	for _, dir := range left {
+		if dir != st.Restore.Unpacked && dir != st.Operation.Unpacked {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}
+	return err
 }
 
 func unpack(r io.Reader, identities []age.Identity, dir string) error {
@@ -94,7 +100,7 @@ func (n *Node) IntendRestore(name, bundle string, input Input) error {
 	}
 	entry, err := n.PlanRestore(contents, bundle, input)
 	if entry.Unpacked = dir; err != nil {
-		return err
+		return errors.Join(err, n.dropUnpacked())
 	}
 	return n.store.Update(func(s *state.State) { s.Restore = entry })
 }
@@ -139,7 +145,11 @@ func (n *Node) PlanRestore(contents backup.Contents, bundle string, input Input)
 		epoch = max(epoch, st.Cluster.Epoch)
 	}
 	entry.Cluster = cluster.Membership{ID: was.Cluster.ID, Instance: token.NewID(), Epoch: epoch + 1, Shared: was.Cluster.Shared}
-	entry.Epochs = entry.Cluster.Epoch - was.Cluster.Epoch
+	// The backup's age keeps a second restore of it, on another host, above the first.
+	const writesPerSecond = 1000
+	seconds := max(0, time.Since(contents.Manifest.Created).Seconds())
+	entry.Lift = uint64(entry.Cluster.Epoch-was.Cluster.Epoch)*etcd.EpochLift + uint64(seconds*writesPerSecond)
+	entry.Binding = st.Node.Stage != state.Member || st.Restore.Name != ""
 	for name, key := range contents.Files {
 		if path, ok := strings.CutPrefix(name, backedUpKeys); ok {
 			entry.Keys[path] = key

@@ -3,7 +3,10 @@ package node
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubetend/kubetend/internal/backup"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -42,62 +45,67 @@ func (c *chore) try(input string, do func() error) (tried bool, err error) {
 	return true, err
 }
 
-// keeper makes the scheduled backups, and copies all backups off the host.
-type keeper struct {
-	*Node
-	making, copying chore
-}
-
-// KeepBackups follows the schedule until ctx is done.
+// KeepBackups follows the schedule, and copies backups off the host, until ctx is done.
 func (n *Node) KeepBackups(ctx context.Context) {
-	k := keeper{Node: n}
-	for tick := time.Tick(scheduleRound); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-			k.round(ctx)
-		}
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	// A slow upload must not hold up the next backup.
+	for _, round := range []func(context.Context, *chore){n.backUpIfDue, n.copyNewBackups} {
+		var c chore
+		wg.Go(func() { wait.UntilWithContext(ctx, func(ctx context.Context) { round(ctx, &c) }, scheduleRound) })
 	}
 }
 
-func (k *keeper) round(ctx context.Context) {
-	st := k.store.Get()
-	cfg := st.Node.Config
-	if _, err := k.member(true); err != nil {
-		k.locked(func() { k.backupDue, k.notes[aboutBackups], k.notes[aboutCopies] = time.Time{}, nil, nil })
-		k.making, k.copying = chore{}, chore{}
-		return
+// ownBackups reports false for a node that makes none.
+func (n *Node) ownBackups(st state.State) (backup.Entries, bool) {
+	if _, err := n.member(true); err != nil {
+		return nil, false
 	}
-	// A folder that cannot be read fails the backup, which says so.
-	all, _ := ShelfOf(cfg).List()
-	own := all.Of(cfg.Name, st.Cluster.ID)
-	due := cfg.Backup.Due(lastScheduled(own, st))
-	k.locked(func() { k.backupDue = due })
+	// A folder that cannot be read fails the next backup, which says so.
+	all, _ := ShelfOf(st.Node.Config).List()
+	return all.Of(st.Node.Config.Name, st.Cluster.ID), true
+}
 
+func (n *Node) backUpIfDue(ctx context.Context, c *chore) {
+	st := n.store.Get()
+	var due time.Time
+	if own, makes := n.ownBackups(st); makes {
+		due = st.Node.Config.Backup.Due(lastScheduled(own, st))
+	}
+	n.locked(func() { n.backupDue = due })
 	if due.IsZero() || time.Now().Before(due) {
-		k.note(aboutBackups, nil)
-	} else if st.Operation.Name == "" && (k.broughtUp() || st.Stopped) {
-		tried, err := k.making.try(fmt.Sprint(due, cfg.Digest()), func() error {
-			_, err := k.CreateBackup(ctx, backup.Scheduled)
+		n.note(aboutBackups, nil)
+	} else if st.Operation.Name == "" && (n.broughtUp() || st.Stopped) {
+		tried, err := c.try(fmt.Sprint(due, st.Node.Config.Digest()), func() error {
+			_, err := n.CreateBackup(ctx, backup.Scheduled)
 			return err
 		})
-		k.noteChore(ctx, aboutBackups, tried, err, CodeBackupFailed, "remove the cause; 'kubetend backup create' tries one at once")
+		n.noteChore(ctx, aboutBackups, tried, err, CodeBackupFailed, "remove the cause; 'kubetend backup create' tries one at once")
 	}
-	tried, err := k.copying.try(fmt.Sprint(own, cfg.Digest()), func() error { return k.CopyBackups(ctx) })
-	k.noteChore(ctx, aboutCopies, tried, err, CodeBackupCopy, "check backup.s3 and the way to its server; kubetend keeps trying")
 }
 
-func (k *keeper) noteChore(ctx context.Context, about topic, tried bool, err error, code problem.Code, remedy string) {
+func (n *Node) copyNewBackups(ctx context.Context, c *chore) {
+	st := n.store.Get()
+	own, makes := n.ownBackups(st)
+	if !makes {
+		*c = chore{}
+		n.note(aboutCopies, nil)
+		return
+	}
+	tried, err := c.try(fmt.Sprint(own, st.Node.Config.Digest()), func() error { return n.CopyBackups(ctx) })
+	n.noteChore(ctx, aboutCopies, tried, err, CodeBackupCopy, "check backup.s3 and the way to its server; kubetend keeps trying")
+}
+
+func (n *Node) noteChore(ctx context.Context, about topic, tried bool, err error, code problem.Code, remedy string) {
 	switch {
 	case !tried || ctx.Err() != nil:
 	case err == nil:
-		k.note(about, nil)
+		n.note(about, nil)
 	default:
-		if !k.noted(about) {
-			k.warn(err.Error())
+		if !n.noted(about) {
+			n.warn(err.Error())
 		}
-		k.note(about, problem.List{{Code: code, Message: err.Error(), Remedy: remedy}})
+		n.note(about, problem.List{{Code: code, Message: err.Error(), Remedy: remedy}})
 	}
 }
 

@@ -51,6 +51,9 @@ func (n *Node) Serve(ctx, giveWay context.Context, asked lifecycle.Job, input In
 	defer n.nudgeWatch()
 	journey := n.store.Get().Upgrade
 	err := errors.Join(j.recordVerb(asked.Verb), n.dropOutdatedIntent(input))
+	if asked.Reason == lifecycle.Boot {
+		err = errors.Join(err, n.dropUnpacked())
+	}
 	if err == nil {
 		switch st := n.store.Get(); {
 		case st.Cluster.Ousted != nil:
@@ -119,7 +122,12 @@ func (j *job) converge(ctx context.Context) error {
 			Unknown: !d.known, Move: d.move, Difference: d.difference,
 			Restore: st.Restore.Name != "", Upgrade: stage.Name != "", RollBack: stage.Back,
 		}, have)
-		switch action {
+		// Nothing is given up for a recovery that would be refused.
+		asked := action
+		if action == lifecycle.Abandon && j.recover {
+			asked = lifecycle.DoRecover
+		}
+		switch asked {
 		case lifecycle.Nothing:
 			j.result.Trigger = lifecycle.JobReady
 			if st.Stopped {
@@ -129,7 +137,7 @@ func (j *job) converge(ctx context.Context) error {
 		case lifecycle.Refuse:
 			return j.refusal(st, d, have)
 		case lifecycle.DoReset, lifecycle.DoRecover:
-			if err := j.current().permit(ctx, action); err != nil {
+			if err := j.current().permit(ctx, asked); err != nil {
 				j.reset, j.recover, j.result.Problems = false, false, problem.From(err, operation.StepFailed, "")
 				continue
 			}

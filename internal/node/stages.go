@@ -35,6 +35,10 @@ const stepPublishAddons = "publish-addons"
 const drainPatience = 15 * time.Minute
 
 func (w *work) stageSteps(b blocks) (list steps) {
+	if w.entry.Began(stepInstall) {
+		// It has worked once, so it is not why a stage that is resumed would fail.
+		b.render = patiently(b.render)
+	}
 	var (
 		turn  = steps{{Name: "take-turn", Do: w.takeStageTurn}}
 		begin = slices.Concat(turn, patiently(slices.Concat(b.host, b.prepare)), b.render)
@@ -43,7 +47,7 @@ func (w *work) stageSteps(b blocks) (list steps) {
 		// kubelet picks up a manifest by itself.
 		swap  = steps{{Name: stepInstall, Do: w.swapFiles, Undo: w.restoreFiles}}
 		start = slices.Concat(b.runtime, b.launch)
-		end   = slices.Concat(steps{{Name: "commit", Do: w.commitStage, NoReturn: true}}, b.serving, b.settle, b.ready)
+		end   = slices.Concat(steps{{Name: stepCommit, Do: w.commitStage, NoReturn: true}}, b.serving, b.settle, b.ready)
 		prove = func(do func(context.Context, operation.Progress) error) steps { return steps{{Name: "prove", Do: do}} }
 	)
 	switch w.entry.Stage {
@@ -57,13 +61,13 @@ func (w *work) stageSteps(b blocks) (list steps) {
 				{Name: "snapshot", Do: w.rebuildDatastore, Undo: w.dropRebuilt},
 			}), swap, patiently(start), prove(w.proveDatastore), end)
 	case upgrade.ControlPlane:
-		list = slices.Concat(begin, backUp, swap, patiently(start), prove(w.waitComponents), end)
+		list = slices.Concat(begin, backUp, swap, patiently(start), prove(w.proveNode), end)
 	case upgrade.Kubelet:
 		b.install[0].Undo = w.restoreFiles
-		list = slices.Concat(begin, steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks, b.install, start, prove(w.proveKubelet), end)
+		list = slices.Concat(begin, steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks, b.install, start, prove(w.proveNode), end)
 	case upgrade.Addons:
 		// It needs no undo: the next start publishes what the record names.
-		list = slices.Concat(turn, patiently(slices.Concat(b.host, b.prepare, start, steps{{Name: "wait-node", Do: w.proveKubelet, Volatile: true}})),
+		list = slices.Concat(turn, patiently(slices.Concat(b.host, b.prepare, start, steps{{Name: "wait-node", Do: w.proveNode, Volatile: true}})),
 			steps{{Name: stepPublishAddons, Do: w.upgradeAddons}}, prove(w.proveAddons), end)
 	}
 	for i := range list {
@@ -85,10 +89,11 @@ func (n *Node) stageOutdated(st state.State, d desire) bool {
 	case !n.disturbs(op):
 		return !op.Undoing
 	// The new datastore may have taken writes.
-	case op.Undoing, op.Stage == upgrade.Datastore && op.Began(stepInstall) && !op.Began("commit"):
+	case op.Undoing, op.OneWay && op.Began(stepInstall) && !op.Began(stepCommit):
 		return false
 	}
-	return op.Journey != st.Upgrade.Serial || d.Asked.Digest() != op.Target.Asked.Digest() || d.move != lifecycle.Stay || st.Cluster.Ousted != nil
+	return op.Journey != st.Upgrade.Serial || !op.Back && st.Upgrade.Phase == cluster.RollingBack ||
+		d.Asked.Digest() != op.Target.Asked.Digest() || d.move != lifecycle.Stay || st.Cluster.Ousted != nil
 }
 
 // failStage is called once a stage has been undone.
@@ -114,28 +119,35 @@ func (w *work) takeStageTurn(ctx context.Context, progress operation.Progress) e
 	if !now.site.Cluster.Others {
 		return nil
 	}
-	if !w.entry.Back {
-		err := now.withAPI(ctx, briefly, progress, func(api *kube.Connection) error {
-			if err := now.askForTurn(ctx, api); !turnHeld(err) {
-				return err
+	if err := w.awaitTurn(ctx, now, progress); err != nil {
+		return err
+	}
+	s := now.situation(ctx)
+	if move := w.store.Get().Upgrade.Next(s); move.Stage != w.entry.Stage || !w.entry.Back && s.View.Turn.Holder != s.Name {
+		return putOff(cmp.Or(move.Obstacle, &problem.Problem{Message: "the cluster has changed"}))
+	}
+	return nil
+}
+
+func (w *work) awaitTurn(ctx context.Context, now *work, progress operation.Progress) error {
+	if w.entry.Back {
+		return operation.Later(now.until(ctx, 0, progress, func(ctx context.Context) error {
+			if api, err := now.anyAPI(ctx); err == nil && w.children.Status(w.driver.Main()).Running {
+				return now.askForTurn(ctx, api)
 			}
 			return nil
-		})
-		if err != nil {
-			return putOff(err)
-		}
-		s := now.situation(ctx)
-		if move := w.store.Get().Upgrade.Next(s); s.View.Turn.Holder != s.Name || move.Stage != w.entry.Stage {
-			return putOff(cmp.Or(move.Obstacle, &problem.Problem{Message: "the cluster has changed"}))
-		}
-		return nil
+		}))
 	}
-	return operation.Later(now.until(ctx, 0, progress, func(ctx context.Context) error {
-		if api, err := now.anyAPI(ctx); err == nil && w.children.Status(w.driver.Main()).Running {
-			return now.askForTurn(ctx, api)
+	err := now.withAPI(ctx, briefly, progress, func(api *kube.Connection) error {
+		if err := now.askForTurn(ctx, api); !turnHeld(err) {
+			return err
 		}
 		return nil
-	}))
+	})
+	if err != nil {
+		return putOff(err)
+	}
+	return nil
 }
 
 func turnHeld(err error) bool {
@@ -235,18 +247,27 @@ func (w *work) drainForUpgrade(ctx context.Context, progress operation.Progress)
 // proveDatastore judges nothing but the datastore, as its failure can cost writes.
 func (w *work) proveDatastore(ctx context.Context, progress operation.Progress) error {
 	probes := w.serving()
-	err := w.wait(ctx, probes[:slices.IndexFunc(probes, func(p health.Probe) bool { return p.Name == distro.API })], progress)
-	if err == nil || w.servers() == nil {
+	at := slices.IndexFunc(probes, func(p health.Probe) bool { return p.Name == distro.Datastore })
+	if err := w.wait(ctx, probes[:at], progress); err != nil {
+		return operation.Later(err)
+	}
+	err := w.wait(ctx, probes[at:at+1], progress)
+	if err == nil || ctx.Err() != nil || !w.entry.OneWay || w.entry.Snapshot {
 		return err
 	}
-	// Among peers, silence may be theirs; and once they have moved their data, the old one cannot run.
 	d := w.datastore()
 	defer d.Close()
 	_, tag := splitTag(w.images.Datastore)
-	if health.Crashes(problem.From(err, "", "")) == nil || d.Survey(ctx, d.urls[1:]).Reached(tag) {
-		return operation.Later(err)
+	peers := d.Survey(ctx, d.urls[1:])
+	if !peers.Reached(tag) {
+		return err
 	}
-	return err
+	// The old one may not be able to run, so the stage stays, and the rollout halts.
+	return operation.Later(errors.Join(err, w.store.Update(func(s *state.State) {
+		if peers.Agreed && s.Upgrade.Phase != cluster.Failed {
+			s.Upgrade.Fail(problem.From(err, "", ""), false)
+		}
+	})))
 }
 
 // restoreDatastore puts back the old program, and on a lone node the data from just before.
@@ -267,7 +288,7 @@ func (w *work) restoreDatastore(ctx context.Context) error {
 	return w.restoreFiles(ctx)
 }
 
-func (w *work) proveKubelet(ctx context.Context, progress operation.Progress) error {
+func (w *work) proveNode(ctx context.Context, progress operation.Progress) error {
 	want := w.site.Config.Version
 	reported := w.nodeProbe(func(node *corev1.Node) error {
 		if have := node.Status.NodeInfo.KubeletVersion; have != want {

@@ -60,8 +60,8 @@ func (n *Node) staging() (s staging) {
 
 // RollBack records a request to take back the last upgrade.
 func (n *Node) RollBack() error {
-	if _, err := n.LastUpgrade(); err != nil {
-		return err
+	if n.store.Get().Upgrade.From == "" {
+		return noRollback("this node has no upgrade to take back")
 	}
 	return n.store.Update(func(s *state.State) {
 		if parts := s.Node.Parts(); s.Upgrade.Phase != cluster.RolledBack || parts.ControlPlane != s.Upgrade.From {
@@ -70,15 +70,32 @@ func (n *Node) RollBack() error {
 	})
 }
 
-// LastUpgrade returns the upgrade that a rollback would take back.
-func (n *Node) LastUpgrade() (upgrade.Journey, error) {
-	if j := n.store.Get().Upgrade; j.From != "" {
-		return j, nil
+// CheckRollback says why the last upgrade cannot be taken back, with its data if
+// that is asked for, and else names the backup from before it. It needs no daemon.
+func (n *Node) CheckRollback(ctx context.Context, data bool) (backup string, err error) {
+	switch j := n.store.Get().Upgrade; {
+	case j.From == "":
+		return "", noRollback("this node has no upgrade to take back")
+	case !data:
+		return "", nil
+	case j.Backup == "":
+		return "", noRollback("this node made no backup for its last upgrade")
+	default:
+		// The other control planes stop serving, but workers stay.
+		s := n.current().situation(ctx)
+		workers := slices.DeleteFunc(s.Ahead(j.From), func(name string) bool { return s.View.Servers[name] != cluster.Server{} })
+		if len(workers) > 0 {
+			return "", &problem.Problem{
+				Code: cluster.CodeSkew, Severity: problem.Error,
+				Message: fmt.Sprintf("these workers would be ahead of %s: %v", j.From, workers), Remedy: "run 'kubetend rollback' on them first",
+			}
+		}
+		return j.Backup, nil
 	}
-	return upgrade.Journey{}, &problem.Problem{
-		Code: CodeNoRollback, Severity: problem.Error,
-		Message: "this node has no upgrade to take back", Remedy: "to go back to earlier data, use 'kubetend backup restore'",
-	}
+}
+
+func noRollback(message string) error {
+	return &problem.Problem{Code: CodeNoRollback, Severity: problem.Error, Message: message, Remedy: "to go back to earlier data, use 'kubetend backup restore'"}
 }
 
 // CheckUpgrade says why the cluster cannot have this node go to a version now. It needs no daemon.
@@ -163,6 +180,10 @@ func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operat
 	s := j.current().situation(ctx)
 	move := journey.Next(s)
 	j.locked(func() { j.obstacle = move.Obstacle })
+	// After a boot, only a start can show whether other nodes need the new control plane.
+	if move.Stage == upgrade.ControlPlane && st.Cluster.Others && s.View.Nodes == nil && !j.children.Status(j.driver.Main()).Running {
+		return entry, nil
+	}
 	if move.Stage != "" {
 		return stageEntry(st, journey, move), nil
 	}
@@ -174,7 +195,12 @@ func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operat
 
 func stageEntry(st state.State, journey upgrade.Journey, move upgrade.Move) state.Operation {
 	entry := entryFor(lifecycle.DoUpgrade, st, desire{})
-	entry.Stage, entry.Snapshot, entry.Journey, entry.Back = move.Stage, move.Snapshot, journey.Serial, journey.Phase == cluster.RollingBack
+	entry.Stage, entry.OneWay, entry.Snapshot = move.Stage, move.OneWay, move.Snapshot
+	entry.Journey, entry.Back = journey.Serial, journey.Phase == cluster.RollingBack
+	if move.Snapshot {
+		// It begins no epoch, and must stay well below what a later restore adds.
+		entry.Lift = etcd.EpochLift / 1000
+	}
 	if entry.Target.SetParts(move.Parts); move.Stage == upgrade.Prepare {
 		entry.Bundle = journey.Bundle
 	}
@@ -221,12 +247,14 @@ func (j *job) afterPreparing(entry state.Operation, err error) error {
 	})
 }
 
-// reportUpgrade makes a failure during the job its result. A rollback that has
-// left the node down has failed too, so that it does not stay under way for good.
+// reportUpgrade makes a failure during the job its result. It gives up a journey
+// that has left the node down where no undo helps, so that none stays under way for good.
 func (j *job) reportUpgrade(before upgrade.Journey) error {
 	st := j.store.Get()
-	if st.Upgrade.Phase == cluster.RollingBack && j.result.Trigger == lifecycle.JobFailed && st.Operation.Name == "" {
-		if err := j.store.Update(func(s *state.State) { s.Upgrade.Fail(j.result.Problems, false) }); err != nil {
+	op, phase := st.Operation, st.Upgrade.Phase
+	stuck := op.Name == "" && phase == cluster.RollingBack || op.Stage != "" && op.Began(stepCommit) && !phase.Final()
+	if stuck && j.result.Trigger == lifecycle.JobFailed {
+		if err := j.store.Update(func(s *state.State) { s.Upgrade.Fail(j.result.Problems, true) }); err != nil {
 			return err
 		}
 	}
@@ -251,7 +279,7 @@ func (n *Node) Progress() cluster.Progress {
 // ProgressOf is the part of Progress that is stored.
 func ProgressOf(st state.State) cluster.Progress {
 	j := st.Upgrade
-	p := cluster.Progress{From: j.From, To: j.To, State: j.Phase, Detail: string(st.Operation.Stage), Followed: st.Followed}
+	p := cluster.Progress{From: j.From, To: j.To, State: j.Phase, Detail: string(st.Operation.Stage), Followed: st.Cluster.Followed}
 	if j.Cause != nil {
 		p.Detail = fmt.Sprintf("%.200s", j.Cause[0].Message)
 	}
@@ -275,9 +303,9 @@ func (n *Node) upgradeProblems(st state.State) problem.List {
 // followUpgrade answers the cluster's target, asks for a job when a stage may
 // begin, and tells the others. It reports whether it has to look again by itself.
 func (w *watch) followUpgrade(ctx context.Context, api *kube.Connection, view cluster.View, survey *etcd.Survey) (again bool, err error) {
-	if target := view.Target; target.Serial != w.store.Get().Followed {
+	if target := view.Target; target.Serial != w.store.Get().Cluster.Followed {
 		err = w.store.Update(func(s *state.State) {
-			s.Followed = target.Serial
+			s.Cluster.Followed = target.Serial
 			if s.Node.Asked.Version == "" && target.Version != "" && upgrade.CheckPath(s.Node.Parts(), target.Version) == nil {
 				aim(s, upgrade.Journey{To: target.Version})
 			}

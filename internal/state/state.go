@@ -9,10 +9,9 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
-
-	"slices"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
@@ -58,8 +57,6 @@ type Life struct {
 	Node    Node               `json:"node,omitzero"`
 	Cluster cluster.Membership `json:"cluster,omitzero"`
 	Upgrade upgrade.Journey    `json:"upgrade,omitzero"`
-	// Followed is the serial of the cluster's last target that the node has answered.
-	Followed string `json:"followed,omitempty"`
 }
 
 // HoldsLastCopy reports whether the node is all that there is of a working cluster.
@@ -176,16 +173,19 @@ type Operation struct {
 	// Revision is that of the data which a recovery keeps.
 	Revision int64 `json:"revision,omitempty"`
 
-	// Stage is that of an upgrade, and Snapshot says that it can bring the data back.
+	// Stage is that of an upgrade. OneWay and Snapshot are those of its [upgrade.Move].
 	Stage    upgrade.Stage `json:"stage,omitempty"`
+	OneWay   bool          `json:"oneWay,omitempty"`
 	Snapshot bool          `json:"snapshot,omitempty"`
 	// Journey is the serial of the upgrade, and Back says that the stage takes it back.
 	Journey string `json:"journey,omitempty"`
 	Back    bool   `json:"back,omitempty"`
 
-	// Unpacked is the folder of the backup to restore, and Epochs how far that is behind.
+	// Unpacked is the folder of the backup to restore, and Lift is added to its revision.
 	Unpacked string `json:"unpacked,omitempty"`
-	Epochs   int    `json:"epochs,omitempty"`
+	Lift     uint64 `json:"lift,omitempty"`
+	// Binding means that a restore has no whole node to go back to.
+	Binding bool `json:"binding,omitempty"`
 }
 
 // StepName returns the name that a step has in this operation.

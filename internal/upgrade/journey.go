@@ -121,7 +121,7 @@ func (j Journey) Aim(p Parts, next Journey) Journey {
 		next.From = p.Kubelet
 	case j.Phase == cluster.Upgraded:
 		return j
-	case j.Phase == cluster.Upgrading || p.ControlPlane != p.Kubelet:
+	case p.ControlPlane != p.Kubelet:
 		j.From = p.Kubelet
 		return j.TurnBack(next.Serial)
 	default:
@@ -153,6 +153,10 @@ func (j Journey) Problems() problem.List {
 		return nil
 	}
 	outcome := map[cluster.Phase]string{cluster.RollingBack: ", and is being rolled back", cluster.RolledBack: ", and was rolled back"}[j.Phase]
+	otherwise := "go back with 'kubetend rollback'"
+	if j.Phase == cluster.RolledBack || !j.Prepared {
+		otherwise = "stay with 'kubetend upgrade " + j.From + "'"
+	}
 	return append(problem.List{*refusal(CodeFailed, "the upgrade to "+j.To+" has failed"+outcome,
-		fmt.Sprintf("remove the cause and run 'kubetend upgrade %s', or stay with 'kubetend upgrade %s'", j.To, j.From))}, j.Cause...)
+		"remove the cause and run 'kubetend upgrade "+j.To+"', or "+otherwise)}, j.Cause...)
 }

@@ -31,9 +31,10 @@ type Move struct {
 	Stage Stage
 	// Parts are the node's once the stage is done.
 	Parts Parts
-	// Snapshot means that only a copy of the data could take the stage back.
-	Snapshot bool
-	Obstacle *problem.Problem
+	// OneWay means that the old datastore cannot open what the new one writes, and
+	// Snapshot that the node is its only member, so a copy can take the stage back.
+	OneWay, Snapshot bool
+	Obstacle         *problem.Problem
 }
 
 // Next returns the journey's next move.
@@ -94,7 +95,8 @@ func (j Journey) datastore(s Situation) Move {
 			m.Obstacle = refusal(CodeWaiting, fmt.Sprintf("%s runs etcd %s, and all members need %s before one moves to %s", member, member.Version, bridge, j.DatastoreTag),
 				"upgrade every control plane")
 		case own:
-			m.Snapshot = len(s.Survey.Members) == 1 && etcd.Crosses(member.Version, j.DatastoreTag)
+			m.OneWay = etcd.Crosses(member.Version, j.DatastoreTag)
+			m.Snapshot = m.OneWay && len(s.Survey.Members) == 1
 		}
 	}
 	return m

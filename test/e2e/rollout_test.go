@@ -17,8 +17,10 @@ import (
 func TestUpgradeOfACluster(t *testing.T) {
 	story(t, labtest.Start(t, 4),
 		chapter{"three control planes and a worker", olderCluster},
+		chapter{"a failure on one node halts the others", failureHalts},
 		chapter{"a holder of the turn that dies halts the rollout", holderDies},
 		chapter{"no write is lost, and a budget is kept", rollOut},
+		chapter{"a worker goes back, and forth again", workerRollsBack},
 		chapter{"a backup is restored for all", restoreCluster},
 	)
 }
@@ -38,6 +40,27 @@ func olderCluster(h host) {
 	h.kubectl("create", "deployment", "guarded", "--replicas", "2", "--image", busybox, "--", "sh", "-c", "trap exit TERM; sleep 86400 & wait")
 	h.kubectl("create", "poddisruptionbudget", "guard", "--selector", "app=guarded", "--min-available", "2")
 	h.kubectl("rollout", "status", "deployment/guarded", "--timeout", patience.String())
+}
+
+func failureHalts(h host) {
+	n3 := h.n(3)
+	path := n3.makeBundle(bundle, variant{images: map[string]files{"registry.k8s.io/etcd:" + newEtcd: h.failing("etcd")}})
+	h.want(n3.Run("kubetend", "upgrade", "v1.34.3", "--bundle", path), 1, "was rolled back", "this etcd is broken")
+	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
+	h.want(h.Run("kubetend", "upgrade", "v1.34.3"), 1, "given up on n3")
+	h.equal("the state", h.status().Upgrade.State, "halted")
+	for _, node := range []host{h, n3} {
+		node.Must("kubetend", "upgrade", "v1.33.4")
+	}
+	h.awaitVersions("v1.33.4", oldEtcd)
+}
+
+func workerRollsBack(h host) {
+	worker := h.n(4)
+	h.want(h.Run("kubetend", "rollback", "--data", "--yes"), 1, "workers would be ahead")
+	h.want(worker.Run("kubetend", "rollback"), 0, "The node is on v1.33.4")
+	h.await("v1.33.4", "kubectl", "get", "node", "n4")
+	h.want(worker.Run("kubetend", "upgrade", "v1.34.3"), 0, "The node is on v1.34.3")
 }
 
 func holderDies(h host) {
@@ -75,6 +98,8 @@ func rollOut(h host) {
 		}
 	})
 	n2.Boot()
+	followed := make(chan labtest.Result, 1)
+	go func() { followed <- h.Run("kubetend", "upgrade", "v1.34.3", "--cluster", "--timeout", "15m") }()
 	n2.Must("kubetend", "debug", "break", "clear", "--all")
 	for n := 1; n <= 3; n++ {
 		h.n(n).await("kube-apiserver:v1.34.3", "cat", "/etc/kubernetes/manifests/kube-apiserver.yaml")
@@ -89,7 +114,7 @@ func rollOut(h host) {
 	})
 	h.kubectl("patch", "poddisruptionbudget", "guard", "-p", `{"spec":{"minAvailable":1}}`)
 
-	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--cluster", "--timeout", "15m"), 0, "n4: v1.33.4 to v1.34.3, upgraded")
+	h.want(<-followed, 0, "n4: v1.33.4 to v1.34.3, upgraded")
 	h.awaitVersions("v1.34.3", newEtcd)
 	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
 	w.finish(h)

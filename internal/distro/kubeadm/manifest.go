@@ -18,7 +18,7 @@ import (
 
 // The control plane's components.
 const (
-	etcd              = "etcd"
+	etcd              = distro.Datastore
 	apiServer         = distro.API
 	controllerManager = "kube-controller-manager"
 	scheduler         = "kube-scheduler"
