@@ -104,7 +104,9 @@ func (n *Node) CheckUpgrade(ctx context.Context, version string, stageOnly bool)
 	if err != nil {
 		return err
 	}
-	if err := upgrade.CheckPath(w.site.Parts(), version); err != nil || stageOnly || version == w.site.Config.Version {
+	j := n.store.Get().Upgrade
+	underWay := j.To == version && j.Phase == cluster.Upgrading
+	if err := upgrade.CheckPath(w.site.Parts(), version); err != nil || stageOnly || underWay || version == w.site.Config.Version {
 		return err
 	}
 	s := w.situation(ctx)

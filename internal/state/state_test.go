@@ -12,7 +12,13 @@ import (
 // TestReleasedFormatOpensWhole saves a sample again: a field that is no longer
 // read would be missing from the copy.
 func TestReleasedFormatOpensWhole(t *testing.T) {
-	sample, err := os.ReadFile("testdata/format-1.json")
+	for file, operation := range map[string]string{"format-1.json": "reconfigure", "format-1-upgrade.json": "upgrade"} {
+		t.Run(file, func(t *testing.T) { saveAgain(t, file, operation) })
+	}
+}
+
+func saveAgain(t *testing.T, file, operation string) {
+	sample, err := os.ReadFile(filepath.Join("testdata", file))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -24,7 +30,7 @@ func TestReleasedFormatOpensWhole(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if st := store.Get(); st.Node.Stage != Member || st.Node.Config.Name != "n1" || st.Operation.Name != "reconfigure" {
+	if st := store.Get(); st.Node.Stage != Member || st.Node.Config.Name != "n1" || st.Operation.Name != operation {
 		t.Errorf("state = %+v", st)
 	}
 	if err := errors.Join(os.Remove(path), store.Update(func(*State) {})); err != nil {

@@ -96,7 +96,7 @@ func staticPods(h host) {
 	h.want(n2.withConfig(config+"preflight: {waive: [control-plane-manifests]}", "up", "--bundle", oldBundle, "--no-wait"), 0)
 	// It runs the cluster's kube-proxy, which is not in its own bundle.
 	n2.await("Pull", "sh", "-c", "kubetend status || true")
-	n2.sh("tar -xOf " + bundle + " images.tar | ctr -n k8s.io images import -")
+	n2.sh("tar -xOf " + bundle + " images.tar | ctr -n k8s.io images import -; sync -f /")
 	h.want(n2.Run("kubetend", "up"), 0, "manifests/own.yaml")
 	h.await("Running", "kubectl", "get", "pod", "own-n2")
 	h.equal("the leftover", n2.sh("cat /var/lib/kubetend-aside/*/etc/kubernetes/manifests/etcd.yaml"), "left over")

@@ -3,22 +3,45 @@
 package e2e
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/lab/labtest"
 )
 
-// sweep cuts the power before and after each step of an operation. begin starts
-// the operation; after each cut, the node has to reach the next point by itself.
+// sweep cuts the power before and after each step of an operation.
 func (h host) sweep(operation string, steps []string, begin func()) {
 	h.t.Helper()
-	if len(steps) < 5 {
-		h.t.Fatalf("%s has only the steps %q", operation, steps)
-	}
 	var points []string
 	for _, step := range steps {
 		points = append(points, operation+"/"+step, operation+"/"+step+":after")
+	}
+	h.cutAt(points, begin)
+}
+
+// sweepWrites is a shorter sweep for a long operation. It cuts the power after
+// each step but those that only look, where the disk is as after the step before.
+func (h host) sweepWrites(operation string, steps []string, begin func()) {
+	h.t.Helper()
+	onlyLooks := regexp.MustCompile(`(^|:)(prepare-host|preflight|render|verify-files|check-membership|keep-runtime|wait-[a-z]+)$`)
+	// These stages bring no program, so those steps find their work done.
+	repeats := regexp.MustCompile(`^(datastore|control-plane|addons):(fetch-artifacts|install-tools|start-runtime|load-images|pod-network)$`)
+	var points []string
+	for _, step := range steps {
+		if !onlyLooks.MatchString(step) && !repeats.MatchString(step) {
+			points = append(points, operation+"/"+step+":after")
+		}
+	}
+	h.cutAt(points, begin)
+}
+
+// cutAt starts an operation with begin. After each cut, the node has to reach
+// the next point by itself.
+func (h host) cutAt(points []string, begin func()) {
+	h.t.Helper()
+	if len(points) < 5 {
+		h.t.Fatalf("there are only the points %q", points)
 	}
 	for _, point := range points {
 		h.Must("kubetend", "debug", "break", "set", point)

@@ -147,7 +147,7 @@ func TestPowerCutDuringUpgradeAndRestore(t *testing.T) {
 			h.startWeb()
 			const config = "version: v1.34.3\nartifacts: {bundle: " + bundle + "}"
 			objects := h.objects()
-			h.sweep("upgrade", h.planned(config, "upgrade"), func() { h.want(h.withConfig(config, "apply", "--no-wait"), 0) })
+			h.sweepWrites("upgrade", h.planned(config, "upgrade"), func() { h.want(h.withConfig(config, "apply", "--no-wait"), 0) })
 			h.awaitStatus("the upgrade to end", func(s status) bool { return s.Ready && s.Upgrade.State == "upgraded" })
 			h.awaitVersions("v1.34.3", newEtcd)
 			h.equal("objects", h.objects(), objects)
@@ -160,7 +160,7 @@ func TestPowerCutDuringUpgradeAndRestore(t *testing.T) {
 			h.Must("kubetend", "debug", "break", "set", first)
 			h.Must("kubetend", "backup", "restore", name, "--yes", "--no-wait")
 			h.awaitStatus("the restore to start", func(s status) bool { return s.Operation.Held == first })
-			h.sweep("restore", h.runningSteps(), func() {})
+			h.sweepWrites("restore", h.runningSteps(), func() { h.Must("kubetend", "debug", "break", "clear", first) })
 			h.awaitReady()
 			h.equal("objects", h.objects(), objects)
 			h.awaitWeb()

@@ -14,6 +14,7 @@ const (
 	busyboxImage = "lab.test/busybox:1"
 	busybox      = "/bin/busybox"
 	nft          = "/usr/sbin/nft"
+	protocols    = "/etc/protocols"
 )
 
 // parts are the entries that a bundle is made of.
@@ -83,7 +84,7 @@ func (b Builder) bundle(ctx context.Context, version string) error {
 // recipe is a key for the code that shapes a bundle and for what the machine
 // adds to it. Keying on bin/kubetend would remake the bundles at every build.
 func (b Builder) recipe() (string, error) {
-	inputs := []string{busybox, nft}
+	inputs := []string{busybox, nft, protocols}
 	for _, dir := range []string{"internal/artifact", "internal/bundle", "internal/ociarchive", "internal/lab/prepare"} {
 		files, err := os.ReadDir(filepath.Join(b.Checkout, dir))
 		if err != nil {
@@ -132,7 +133,13 @@ func (p parts) image(ctx context.Context, program string) (*image, error) {
 	case "pause":
 		return programImage(ctx, p.pause.file(program))
 	case "kube-proxy":
-		return programImage(ctx, p.kubernetes.file(program), nft)
+		img, err := programImage(ctx, p.kubernetes.file(program), nft)
+		if err == nil {
+			// Without it nft lists protocols by number, and a kube-proxy that restarts
+			// takes the rules that it finds for strangers, and deletes them.
+			img.files[protocols] = protocols
+		}
+		return img, err
 	default:
 		return programImage(ctx, p.kubernetes.file(program))
 	}
