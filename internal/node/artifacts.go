@@ -17,6 +17,7 @@ import (
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/podnet"
 	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // The steps in this file get the programs and images of each release that the node runs.
@@ -34,7 +35,7 @@ func (w *work) bundlePath(version string) string {
 			continue
 		}
 		manifest, err := bundle.Inspect(path)
-		untried := path == w.entry.Bundle || path != node.Config.Artifacts.Bundle
+		untried := path != node.Config.Artifacts.Bundle && (w.entry.Stage == "" || w.entry.Stage == upgrade.Prepare)
 		if manifest.Version == version || version == cfg.Version && (node.Stage != state.Member || untried && err != nil) {
 			return path
 		}

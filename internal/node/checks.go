@@ -158,7 +158,7 @@ func (w *work) checkPulls(ctx context.Context, images []string) error {
 			Severity: problem.Error,
 			Message:  "images that the node needs are not here and cannot be pulled",
 			Evidence: err.Error(),
-			Remedy:   "give 'kubetend up' a --bundle, or set registries or proxy in the config",
+			Remedy:   "give the command a --bundle, or set registries or proxy in the config",
 		}
 	}
 	return nil

@@ -203,9 +203,8 @@ func stageEntry(st state.State, journey upgrade.Journey, move upgrade.Move) stat
 		// It begins no epoch, and must stay well below what a later restore adds.
 		entry.Lift = etcd.EpochLift / 1000
 	}
-	if entry.Target.SetParts(move.Parts); move.Stage == upgrade.Prepare {
-		entry.Bundle = journey.Bundle
-	}
+	entry.Target.SetParts(move.Parts)
+	entry.Bundle = journey.Bundle
 	return entry
 }
 

@@ -31,7 +31,7 @@ func nothingToFetch(h host) {
 	h.startWeb()
 	h.kubectl("create", "secret", "generic", "kept", "--from-literal", "a=b")
 	containers := h.containers()
-	h.want(h.Run("kubetend", "upgrade", "v1.34.3"), 1, "has failed", "dl.k8s.io")
+	h.want(h.Run("kubetend", "upgrade", "v1.34.3"), 1, "has failed", "cannot be pulled")
 	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--stage", "--bundle", bundle), 0, "is staged")
 	h.equal("containers", h.containers(), containers)
 	h.Must("kubetend", "upgrade", "v1.33.4")
