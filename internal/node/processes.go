@@ -65,6 +65,16 @@ func (w *work) startMain(ctx context.Context, _ operation.Progress) error {
 	if err != nil {
 		return err
 	}
+	// A kubelet that starts would run the new pods beside the old, which hold their ports.
+	if !w.children.Status(main.Name).Running {
+		outdated, err := w.driver.OutdatedPods(ctx, w.site, w.running())
+		if outdated != nil {
+			err = w.client.EndPods(ctx, outdated)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	return w.children.Start(ctx, main)
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/logfile"
@@ -71,8 +72,7 @@ func (i *instance) current(ctx context.Context, m *manifest) error {
 	isCurrent := func(c cri.Container) bool {
 		return c.PodAnnotations[revisionAnnotation] == m.Annotations[revisionAnnotation]
 	}
-	// A kubelet that has just started runs the new pod while it ends the old,
-	// which until then may answer in its place or hold its port.
+	// Until the old one has ended, it may answer in the new one's place.
 	if slices.ContainsFunc(containers, func(c cri.Container) bool { return c.Running && !isCurrent(c) }) {
 		return health.Failing("the old "+i.name+" has not ended", "", "see 'kubetend logs kubelet'")
 	}
@@ -119,4 +119,20 @@ func (i *instance) notStarted() error {
 		}
 	}
 	return health.Failing(i.name+" has not started", logfile.Excerpt(evidence), "see 'kubetend logs kubelet'")
+}
+
+// OutdatedPods implements [distro.Driver].
+func (Driver) OutdatedPods(ctx context.Context, site distro.Site, running distro.Running) (names []string, err error) {
+	containers, err := running.Runtime.Containers(ctx, systemNamespace)
+	for _, pod := range podsOf(site) {
+		name := pod.name + "-" + site.Config.Name
+		// The probe names a manifest that is damaged.
+		m, damaged := parseManifest(readTree(pod.manifest())[pod.manifest()])
+		if damaged == nil && slices.ContainsFunc(containers, func(c cri.Container) bool {
+			return c.PodName == name && c.Running && c.PodAnnotations[revisionAnnotation] != m.Annotations[revisionAnnotation]
+		}) {
+			names = append(names, name)
+		}
+	}
+	return names, err
 }
