@@ -83,7 +83,8 @@ func (f *follower) vetUpgrade(ctx context.Context, request control.Request) erro
 	}
 	status, err := f.status(ctx, true)
 	// A node that is busy proves its health before its first stage.
-	if err != nil || status.Ready || status.State == lifecycle.Working && (!status.Problems.Blocking() || !status.Upgrade.State.Final()) {
+	if err != nil || status.Ready || status.Version == request.Version ||
+		status.State == lifecycle.Working && (!status.Problems.Blocking() || !status.Upgrade.State.Final()) {
 		return err
 	}
 	return append(problem.List{{

@@ -92,7 +92,7 @@ type Driver interface {
 	Reach(Site) error
 	// ControlPlanePods names the pods in kube-system that use the datastore.
 	ControlPlanePods(Site) []string
-	// OutdatedPods names those of them that run with files which have been replaced.
+	// OutdatedPods names those of them that have to end before the main process starts.
 	OutdatedPods(context.Context, Site, Running) ([]string, error)
 	// Access says how to reach the API: as its administrator on a node that votes,
 	// and as the kubelet on a worker.

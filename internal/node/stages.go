@@ -44,23 +44,23 @@ func (w *work) stageSteps(b blocks) (list steps) {
 		begin = slices.Concat(turn, patiently(slices.Concat(b.host, b.prepare)), b.render)
 		// The first stage that changes anything makes it.
 		backUp = when(!w.entry.Back, steps{{Name: "back-up", Do: w.backUpForUpgrade}})
-		// kubelet picks up a manifest by itself.
-		swap  = steps{{Name: stepInstall, Do: w.swapFiles, Undo: w.restoreFiles}}
-		start = slices.Concat(b.runtime, b.launch)
-		end   = slices.Concat(steps{{Name: stepCommit, Do: w.commitStage, NoReturn: true}}, b.serving, b.settle, b.ready)
-		prove = func(do func(context.Context, operation.Progress) error) steps { return steps{{Name: "prove", Do: do}} }
+		start  = slices.Concat(b.runtime, b.launch)
+		end    = slices.Concat(steps{{Name: stepCommit, Do: w.commitStage, NoReturn: true}}, b.serving, b.settle, b.ready)
+		prove  = func(do func(context.Context, operation.Progress) error) steps { return steps{{Name: "prove", Do: do}} }
 	)
 	switch w.entry.Stage {
 	case upgrade.Prepare:
 		list = slices.Concat(b.host, b.prepare, b.render, steps{{Name: "load-images", Do: w.loadImages}, {Name: "note-prepared", Do: w.notePrepared}})
 	case upgrade.Datastore:
-		swap[0].Undo = w.restoreDatastore
+		b.install[0].Undo = w.restoreDatastore
 		list = slices.Concat(begin, backUp,
 			when(w.entry.Snapshot, patiently(b.keep), b.stop, steps{
 				{Name: "stop-control-plane", Do: w.stopControlPlane},
 				{Name: "snapshot", Do: w.rebuildDatastore, Undo: w.dropRebuilt},
-			}), swap, patiently(start), prove(w.proveDatastore), end)
+			}), b.install, patiently(start), prove(w.proveDatastore), end)
 	case upgrade.ControlPlane:
+		// kubelet picks up the manifests by itself.
+		swap := steps{{Name: stepInstall, Do: w.swapFiles, Undo: w.restoreFiles}}
 		list = slices.Concat(begin, backUp, swap, patiently(start), prove(w.proveNode), end)
 	case upgrade.Kubelet:
 		b.install[0].Undo = w.restoreFiles

@@ -124,14 +124,20 @@ func (i *instance) notStarted() error {
 // OutdatedPods implements [distro.Driver].
 func (Driver) OutdatedPods(ctx context.Context, site distro.Site, running distro.Running) (names []string, err error) {
 	containers, err := running.Runtime.Containers(ctx, systemNamespace)
+	etcdStays := false
 	for _, pod := range podsOf(site) {
-		name := pod.name + "-" + site.Config.Name
 		// The probe names a manifest that is damaged.
 		m, damaged := parseManifest(readTree(pod.manifest())[pod.manifest()])
-		if damaged == nil && slices.ContainsFunc(containers, func(c cri.Container) bool {
-			return c.PodName == name && c.Running && c.PodAnnotations[revisionAnnotation] != m.Annotations[revisionAnnotation]
-		}) {
-			names = append(names, name)
+		for _, c := range containers {
+			if damaged != nil || !c.Running || c.PodName != pod.name+"-"+site.Config.Name {
+				continue
+			}
+			// An API server without its etcd makes kubelet wait for minutes before it starts any pod.
+			if c.PodAnnotations[revisionAnnotation] != m.Annotations[revisionAnnotation] || pod.name == apiServer && !etcdStays {
+				names = append(names, c.PodName)
+			} else if pod.name == etcd {
+				etcdStays = true
+			}
 		}
 	}
 	return names, err
