@@ -41,6 +41,9 @@ type Membership struct {
 	Ousted *problem.Problem `json:"ousted,omitempty"`
 }
 
+// Belongs reports whether the cluster still has the node, as far as that knows.
+func (m Membership) Belongs() bool { return m.Ousted == nil }
+
 // Learn takes in a copy of the record, unless a newer one has been seen.
 func (m *Membership) Learn(r Record) {
 	if r.ID == m.ID && r.Revision >= m.Revision {

@@ -30,7 +30,7 @@ func (n *Node) member(mustVote bool) (*work, error) {
 		return nil, &problem.Problem{
 			Code: CodeNotAMember, Severity: problem.Error, Message: "this host is not a node of a cluster yet", Remedy: "run 'kubetend up'",
 		}
-	case st.Cluster.Ousted != nil:
+	case !st.Cluster.Belongs():
 		return nil, st.Cluster.Ousted
 	case mustVote && !st.Node.Config.Role.Votes():
 		return nil, &problem.Problem{

@@ -41,7 +41,7 @@ func (w *work) bringUp(ctx context.Context, progress operation.Progress) error {
 	}
 	st := w.store.Get()
 	past := slices.Contains(w.entry.Done, stepLeaveCluster) || w.action() == lifecycle.DoRecover && slices.Contains(w.entry.Done, stepCheckQuorum)
-	if past || st.Stopped || st.HooksOwed || st.Cluster.Ousted != nil {
+	if past || st.Stopped || st.HooksOwed || !st.Cluster.Belongs() {
 		return nil
 	}
 	if _, err := w.driver.Damaged(w.site, true); err != nil {
@@ -105,7 +105,7 @@ func unanswered() error {
 // leaveCluster gives up the node's vote, if it has one.
 func (w *work) leaveCluster(ctx context.Context, progress operation.Progress) error {
 	w.stopWatch()
-	if m := w.site.Cluster; !w.site.Config.Role.Votes() || !m.Others || m.Ousted != nil || w.servers() == nil && w.forced() {
+	if m := w.site.Cluster; !w.site.Config.Role.Votes() || !m.Others || !m.Belongs() || w.servers() == nil && w.forced() {
 		return nil
 	}
 	err := w.removeOwnMember(ctx, briefly, progress)
@@ -191,7 +191,7 @@ func (w *work) permit(ctx context.Context, action lifecycle.Action) error {
 			Message: "this node holds no copy of a cluster's data", Remedy: "run it on a control plane that has survived",
 		}
 	}
-	if !votes || st.Cluster.Ousted != nil || action == lifecycle.DoReset && w.servers() == nil {
+	if !votes || !st.Cluster.Belongs() || action == lifecycle.DoReset && w.servers() == nil {
 		return nil
 	}
 	d := w.datastore()

@@ -89,7 +89,7 @@ func (n *Node) Roster() *cluster.Roster {
 	st := n.store.Get()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if st.Node.Stage != state.Member || n.rosterOf != st.Cluster.Instance || st.Cluster.Ousted != nil {
+	if st.Node.Stage != state.Member || n.rosterOf != st.Cluster.Instance || !st.Cluster.Belongs() {
 		return nil
 	}
 	return n.roster

@@ -14,7 +14,7 @@ const CodeForeign problem.Code = "foreign-node"
 
 // observe looks at the node. A job knows by itself whether it is settled.
 func (n *Node) observe(st state.State, d desire) lifecycle.Observed {
-	have := lifecycle.Observed{Standing: lifecycle.Fresh, Pending: lifecycle.Action(st.Operation.Name), Ousted: st.Cluster.Ousted != nil}
+	have := lifecycle.Observed{Standing: lifecycle.Fresh, Pending: lifecycle.Action(st.Operation.Name), Ousted: !st.Cluster.Belongs()}
 	switch {
 	case st.Node.Stage == state.Member:
 		have.Standing = lifecycle.Member

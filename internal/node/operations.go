@@ -83,7 +83,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 		votes      = w.entry.Target.Config.Role.Votes()
 		founder    = w.entry.Target.Config.Join.Token != ""
 		hadCluster = w.entry.From.Node.HasCluster()
-		hadCompany = w.entry.From.Cluster.Others && w.entry.From.Cluster.Ousted == nil
+		hadCompany = w.entry.From.Cluster.Others && w.entry.From.Cluster.Belongs()
 
 		start      = slices.Concat(b.launch, b.serving, b.settle)
 		enroll     = steps{{Name: stepEnroll, Do: w.enroll}}
@@ -92,7 +92,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 		depart     = steps{{Name: stepLeaveCluster, Do: w.leaveCluster}}
 		deleteNode = steps{{Name: "delete-node", Do: w.deleteNode}}
 		removePods = steps{{Name: "remove-pods", Do: w.removePods}}
-		clear      = steps{{Name: "set-aside-data", Do: w.setAsideData}, {Name: "remove-files", Do: w.removeFiles}}
+		dismantle  = steps{{Name: "set-aside-data", Do: w.setAsideData}, {Name: "remove-files", Do: w.removeFiles}}
 		rebuild    = steps{{Name: "rebuild-datastore", Do: w.rebuildDatastore, Undo: w.dropRebuilt}}
 		goOnAlone  = slices.Concat(b.launch, steps{{Name: stepBeginEpoch, Do: w.beginEpoch}}, b.serving, steps{{Name: "remove-former-peers", Do: w.removeFormerPeers}})
 	)
@@ -132,7 +132,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 		b.stop[0].NoReturn = true
 		op.Steps = slices.Concat(bringUp, b.backUp,
 			when(hadCompany, when(votes, steps{{Name: stepCheckQuorum, Do: w.checkQuorum}}, b.turn), steps{{Name: "drain", Do: w.drain}}),
-			depart, b.stop, when(hadCompany, deleteNode), b.hooks, removePods, clear, steps{{Name: "stand-alone", Do: w.standAlone}})
+			depart, b.stop, when(hadCompany, deleteNode), b.hooks, removePods, dismantle, steps{{Name: "stand-alone", Do: w.standAlone}})
 	case lifecycle.DoRecover:
 		op.Steps = slices.Concat(bringUp, steps{{Name: stepCheckQuorum, Do: w.checkQuorumLost}}, b.backUp, b.stop, b.hooks,
 			steps{{Name: "stop-control-plane", Do: w.stopControlPlane}}, rebuild,
@@ -156,7 +156,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 	case lifecycle.DoReset:
 		depart[0].NoReturn = true
 		op.Steps = slices.Concat(when(hadCompany, depart), steps{{Name: "stop-" + w.driver.Main(), Do: w.stopMain, Volatile: true, NoReturn: true}},
-			when(hadCompany, deleteNode), removePods, steps{{Name: "stop-children", Do: w.stopChildren, Volatile: true}}, clear,
+			when(hadCompany, deleteNode), removePods, steps{{Name: "stop-children", Do: w.stopChildren, Volatile: true}}, dismantle,
 			steps{{Name: "remove-network-and-tools", Do: w.removeNetworkAndTools}, {Name: "remove-kubetend", Do: w.removeOwnFiles}})
 	default:
 		return op, fmt.Errorf("this kubetend has no operation %q; it has %q", action, lifecycle.Operations())

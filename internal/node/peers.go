@@ -107,6 +107,10 @@ func (w *work) askPeers(ctx context.Context) *problem.Problem {
 		defer d.Close()
 		return w.site.Cluster.JudgeByDatastore(d.Survey(ctx, d.urls[1:]))
 	}
+	return w.askAnyAPI(ctx)
+}
+
+func (w *work) askAnyAPI(ctx context.Context) *problem.Problem {
 	if api, err := w.anyAPI(ctx); err == nil {
 		verdict, _ := w.askAPI(ctx, api)
 		return verdict

@@ -166,7 +166,7 @@ func (n *Node) checkRestore(st state.State, d desire, was state.Life) error {
 		return refuseRestore(fmt.Sprintf("the backup is of %s, and this node runs %s", was.Node.Config.Distribution, d.Config.Distribution), "set distribution")
 	case cmp.Or(d.Asked.Role, config.ControlPlane) != config.ControlPlane || st.Node.HasCluster() && !st.Node.Config.Role.Votes():
 		return refuseRestore("only a control plane can restore a backup", "run it on one, or on an empty host")
-	case st.Cluster.Others && st.Cluster.Ousted == nil && st.Cluster.ID != was.Cluster.ID:
+	case st.Cluster.Others && st.Cluster.Belongs() && st.Cluster.ID != was.Cluster.ID:
 		return refuseRestore("the backup is of another cluster than the one that this node shares with others", "run 'kubetend leave' first")
 	case d.token.Kind != "" && d.token.Cluster != was.Cluster.ID:
 		return refuseRestore("this node has a token for another cluster than the backup's, and would join that", "take it out of the config, or run 'kubetend reset' first")

@@ -56,7 +56,7 @@ func (n *Node) Serve(ctx, giveWay context.Context, asked lifecycle.Job, input In
 	}
 	if err == nil {
 		switch st := n.store.Get(); {
-		case st.Cluster.Ousted != nil:
+		case !st.Cluster.Belongs():
 			j.settled = n.withdrawn
 		// A crash calls for a full start, which also looks after the images.
 		case asked.Reason != lifecycle.Crash && !st.Stopped:
@@ -187,7 +187,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		return nil
 	case wasUndone:
 		return j.afterUndo(ctx, name, st.Setback, undone.Cause)
-	case err != nil && st.Cluster.Ousted == nil && j.store.Get().Cluster.Ousted != nil && !errors.Is(err, operation.ErrInterrupted):
+	case err != nil && st.Cluster.Belongs() && !j.store.Get().Cluster.Belongs() && !errors.Is(err, operation.ErrInterrupted):
 		return nil
 	// An operation that was abandoned before a power cut ends undone, without an error.
 	case err != nil || undoing:

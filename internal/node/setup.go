@@ -123,7 +123,7 @@ func (w *work) commit(context.Context, operation.Progress) error {
 		}
 		s.Setback = state.Setback{}
 		// The data of a cluster that has gone on without the node is nothing to go back to.
-		if from := w.entry.From; from.Node.HasCluster() && from.Cluster.Ousted == nil {
+		if from := w.entry.From; from.Node.HasCluster() && from.Cluster.Belongs() {
 			s.Saved = state.Saved{Life: from, Dir: w.savedDir(), Time: w.entry.Started}
 		}
 	})

@@ -93,7 +93,7 @@ func (n *Node) stageOutdated(st state.State, d desire) bool {
 		return false
 	}
 	return op.Journey != st.Upgrade.Serial || !op.Back && st.Upgrade.Phase == cluster.RollingBack ||
-		d.Asked.Digest() != op.Target.Asked.Digest() || d.move != lifecycle.Stay || st.Cluster.Ousted != nil
+		d.Asked.Digest() != op.Target.Asked.Digest() || d.move != lifecycle.Stay || !st.Cluster.Belongs()
 }
 
 // failStage is called once a stage has been undone.

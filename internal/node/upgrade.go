@@ -164,7 +164,7 @@ func situationOf(st state.State, view cluster.View, survey *etcd.Survey) upgrade
 
 // idle reports whether the node is a member on which an upgrade could go on.
 func idle(st state.State) bool {
-	return st.Node.Stage == state.Member && st.Operation.Name == "" && st.Cluster.Ousted == nil && !st.Stopped
+	return st.Node.Stage == state.Member && st.Operation.Name == "" && st.Cluster.Belongs() && !st.Stopped
 }
 
 // nextStage returns the journal entry of the stage that may begin now, if there is one.
@@ -189,7 +189,7 @@ func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operat
 	if move.Stage != "" {
 		return stageEntry(st, journey, move), nil
 	}
-	if move.Obstacle != nil || !j.settled || journey.Phase.Final() {
+	if !move.Over() || !j.settled || journey.Phase.Final() {
 		return entry, nil
 	}
 	return entry, j.arrive(st, s)
@@ -316,7 +316,7 @@ func (w *watch) followUpgrade(ctx context.Context, api *kube.Connection, view cl
 	if idle(st) && w.broughtUp() {
 		move := st.Upgrade.Next(situationOf(st, view, survey))
 		w.locked(func() { w.obstacle = move.Obstacle })
-		if move.Stage != "" || move.Obstacle == nil && !st.Upgrade.Phase.Final() {
+		if move.Stage != "" || move.Over() && !st.Upgrade.Phase.Final() {
 			w.changed()
 		}
 	}

@@ -103,7 +103,7 @@ func (w *watch) run(ctx context.Context, wg *sync.WaitGroup) {
 // round does all that the watch does, and reports whether something is under way.
 func (w *watch) round(ctx context.Context, wg *sync.WaitGroup) (busy bool, err error) {
 	st := w.store.Get()
-	if st.Cluster.Instance != w.site.Cluster.Instance || st.Cluster.Ousted != nil {
+	if st.Cluster.Instance != w.site.Cluster.Instance || !st.Cluster.Belongs() {
 		return false, nil
 	}
 	w.site.Cluster = st.Cluster
@@ -168,12 +168,7 @@ func (w *watch) judge(ctx context.Context, view cluster.View, survey *etcd.Surve
 	}
 	// The view may lag, and this is too grave to take from it. A failure leaves
 	// it to the next round.
-	api, err := w.anyAPI(ctx)
-	if err != nil {
-		return nil
-	}
-	verdict, _ := w.askAPI(ctx, api)
-	return verdict
+	return w.askAnyAPI(ctx)
 }
 
 func (w *watch) duties(ctx context.Context, api *kube.Connection, view cluster.View, wg *sync.WaitGroup) (busy bool, err error) {

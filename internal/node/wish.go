@@ -65,7 +65,7 @@ func (d *desire) weighWish(st state.State) {
 // hasCompany reports whether there is anything for a node to leave.
 func hasCompany(st state.State) bool {
 	return st.Node.Stage == state.Member &&
-		(st.Cluster.Others || st.Cluster.Ousted != nil || st.Saved.Dir != "" || st.Node.Config.Role != config.ControlPlane)
+		(st.Cluster.Others || !st.Cluster.Belongs() || st.Saved.Dir != "" || st.Node.Config.Role != config.ControlPlane)
 }
 
 func (d *desire) weighToken(st state.State) {
@@ -74,7 +74,7 @@ func (d *desire) weighToken(st state.State) {
 		d.object(CodeConfigInvalid, err.Error(), "", "copy all that 'kubetend token create' prints")
 		return
 	}
-	has, ousted := st.Node.HasCluster(), st.Cluster.Ousted != nil
+	has, ousted := st.Node.HasCluster(), !st.Cluster.Belongs()
 	switch {
 	case has && d.token.Cluster == st.Cluster.ID && (!ousted || d.Wish == st.Node.Wish):
 	case !d.Config.Role.AllowedBy(d.token.Kind):
@@ -104,7 +104,7 @@ func (n *Node) Intend(c Command, input Input) error {
 
 func (n *Node) intend(s *state.State, c Command, input Input) {
 	now := n.desire(input, *s)
-	if now.known && now.objections == nil && s.Cluster.Ousted == nil {
+	if now.known && now.objections == nil && s.Cluster.Belongs() {
 		if c.Token != "" && c.Token == now.Config.Join.Token || c.Token == "" && s.Node.HasCluster() && !hasCompany(*s) && now.move == lifecycle.Stay {
 			return
 		}
@@ -130,10 +130,10 @@ func (n *Node) intend(s *state.State, c Command, input Input) {
 // that changing the config back does not revive it.
 func (n *Node) dropOutdatedIntent(input Input) error {
 	st := n.store.Get()
-	if st.Intent.Serial == "" || input.Err != nil || !input.FromFile || wishOf(input.Config.Join) == st.Intent.Over {
-		return nil
+	if st.Intent.Serial != "" && input.Err == nil && input.FromFile && wishOf(input.Config.Join) != st.Intent.Over {
+		return n.store.Update(func(s *state.State) { s.Intent = state.Intent{} })
 	}
-	return n.store.Update(func(s *state.State) { s.Intent = state.Intent{} })
+	return nil
 }
 
 // How long a wish that could not begin is put off.

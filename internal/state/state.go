@@ -61,7 +61,7 @@ type Life struct {
 
 // HoldsLastCopy reports whether the node is all that there is of a working cluster.
 func (l Life) HoldsLastCopy() bool {
-	return l.Node.Stage == Member && l.Node.Config.Role.Votes() && !l.Cluster.Others && l.Cluster.Ousted == nil
+	return l.Node.Stage == Member && l.Node.Config.Role.Votes() && !l.Cluster.Others && l.Cluster.Belongs()
 }
 
 // Saved is a life whose files have been set aside.

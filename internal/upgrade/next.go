@@ -26,7 +26,7 @@ type Situation struct {
 	Opens time.Time
 }
 
-// Move is what to do next. With no stage and no obstacle, the journey is over.
+// Move is what to do next.
 type Move struct {
 	Stage Stage
 	// Parts are the node's once the stage is done.
@@ -36,6 +36,9 @@ type Move struct {
 	OneWay, Snapshot bool
 	Obstacle         *problem.Problem
 }
+
+// Over reports whether there is nothing left to do or wait for.
+func (m Move) Over() bool { return m.Stage == "" && m.Obstacle == nil }
 
 // Next returns the journey's next move.
 func (j Journey) Next(s Situation) Move {

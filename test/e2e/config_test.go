@@ -1,9 +1,8 @@
-//go:build lab
+//go:build lab && e2e
 
 package e2e
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -14,7 +13,6 @@ func TestConfig(t *testing.T) {
 	story(t, labtest.Start(t, 1),
 		chapter{"preflight names all findings", preflightFindings},
 		chapter{"a scheduler that cannot start is named", brokenScheduler},
-		chapter{"labels, annotations and taints come and go", metadata},
 		chapter{"files are followed", reload},
 		chapter{"a bad or missing file changes nothing", lastGoodStays},
 		chapter{"components take their settings", componentSettings},
@@ -43,30 +41,6 @@ func brokenScheduler(h host) {
 	h.want(h.withConfig("", "up"), 0)
 	h.kubectl("get", "secret", "early")
 	h.addHook("note", "")
-}
-
-func (h host) node(path string) string {
-	h.t.Helper()
-	return h.kubectl("get", "node", "n1", "-o", "jsonpath="+path)
-}
-
-func metadata(h host) {
-	const path = "{.metadata.labels.site}|{.metadata.labels.theirs}|{.metadata.annotations.note}|{.spec.taints[*].key}"
-	h.kubectl("label", "node", "n1", "theirs=kept")
-	h.kubectl("taint", "node", "n1", "theirs:PreferNoSchedule")
-	children := fmt.Sprint(h.status().Children)
-
-	const config = "labels: {site: north}\nannotations: {note: '$(a) \"b\"'}\ntaints: [{key: edge, effect: NoSchedule}]\n"
-	h.want(h.withConfig(config, "plan"), 0, "labels.site", "update")
-	h.equal("the Node after a plan", h.node(path), "|kept||theirs")
-	h.apply(config)
-	h.equal("the Node", h.node(path), `north|kept|$(a) "b"|theirs edge`)
-	h.kubectl("-n", "kube-system", "rollout", "status", "deployment/coredns", "--timeout", patience.String())
-
-	h.apply("")
-	h.equal("the Node", h.node(path), "|kept||theirs")
-	h.equal("children", fmt.Sprint(h.status().Children), children)
-	h.equal("hooks", h.hooked(), "")
 }
 
 func (h host) awaitSite(want string) {

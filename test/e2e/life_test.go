@@ -15,12 +15,14 @@ func TestLifeOfANode(t *testing.T) {
 		chapter{"up with no config", upWithNoConfig},
 		chapter{"a second up changes nothing", secondUp},
 		chapter{"tools for looking", toolsForLooking},
+		chapter{"labels, annotations and taints come and go", metadata},
 		chapter{"crashes are repaired without hooks", crashes},
 		chapter{"restart runs each hook once", restartRunsHooks},
 		chapter{"a required hook blocks the start", requiredHook},
 		chapter{"killing the daemon restarts nothing", killDaemon},
 		chapter{"power cut just after a pod started", powerCutAfterPodStart},
 		chapter{"stop holds across a reboot", stopAndStart},
+		chapter{"a config change restarts what it must", newName},
 		chapter{"reset and up again", resetAndUpAgain},
 	)
 }
