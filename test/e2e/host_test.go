@@ -67,6 +67,11 @@ func (h host) kubectl(args ...string) string {
 // eventually waits until check returns nil.
 func (h host) eventually(what string, check func() error) {
 	h.t.Helper()
+	h.within(patience, what, check)
+}
+
+func (h host) within(patience time.Duration, what string, check func() error) {
+	h.t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(250 * time.Millisecond) {
 		err := check()
 		if err == nil {

@@ -70,11 +70,10 @@ func holderDies(h host) {
 	n2.Must("kubetend", "debug", "break", "set", point)
 	n2.Must("kubetend", "upgrade", "v1.34.3", "--no-wait")
 	n2.awaitStatus("the turn", func(s status) bool { return s.Operation.Held == point })
-	n2.PowerCut()
-
 	h.Must("kubetend", "upgrade", "v1.34.3", "--cluster", "--no-wait")
+	n2.PowerCut()
 	for _, node := range []host{h, n3} {
-		node.awaitStatus("a wait for n2", func(s status) bool { return s.Upgrade.State == "waiting" && strings.Contains(s.Upgrade.Detail, "n2") })
+		node.awaitStatus("a wait for n2", func(s status) bool { return s.Upgrade.State == "waiting" && strings.Contains(s.Upgrade.Detail, "down: n2") })
 	}
 	h.equal("the other members' processes", h.sh("pgrep -x etcd")+n3.sh("pgrep -x etcd"), etcds)
 }
@@ -91,7 +90,7 @@ func rollOut(h host) {
 		for pace := time.Tick(500 * time.Millisecond); ctx.Err() == nil; <-pace {
 			r := worker.Run("timeout", "2", "busybox", "wget", "-qO-", "http://127.0.0.1:8001/apis/apps/v1/namespaces/default/deployments/guarded")
 			if r.Code == 0 {
-				if looks.Add(1); !strings.Contains(r.Stdout, "readyReplicas\":") {
+				if looks.Add(1); !strings.Contains(r.Stdout, `"readyReplicas":`) {
 					gaps.Add(1)
 				}
 			}
@@ -101,10 +100,8 @@ func rollOut(h host) {
 	followed := make(chan labtest.Result, 1)
 	go func() { followed <- h.Run("kubetend", "upgrade", "v1.34.3", "--cluster", "--timeout", "15m") }()
 	n2.Must("kubetend", "debug", "break", "clear", "--all")
-	for n := 1; n <= 3; n++ {
-		h.n(n).await("kube-apiserver:v1.34.3", "cat", "/etc/kubernetes/manifests/kube-apiserver.yaml")
-	}
-	h.eventually("a node to name the budget", func() error {
+	// All control planes move before the first node is drained.
+	h.within(4*patience, "a node to name the budget", func() error {
 		for n := 1; n <= 4; n++ {
 			if strings.Contains(h.n(n).Run("kubetend", "status").Stdout, "budget guard") {
 				return nil
