@@ -54,10 +54,10 @@ func NodeReady(node *corev1.Node) error {
 	return health.Failing("the Node is not Ready", evidence, "see 'kubectl describe node "+node.Name+"'")
 }
 
-// SystemPodsReady checks the node's own pods in kube-system. A pod's status may
+// SystemPodsReady checks the node's own pods in kube-system, but for those in except. A status may
 // be left from before a power cut, so it counts only if running holds for the
 // IDs of its containers.
-func SystemPodsReady(ctx context.Context, client kubernetes.Interface, node string, running func(id string) bool) error {
+func SystemPodsReady(ctx context.Context, client kubernetes.Interface, node string, except []string, running func(id string) bool) error {
 	pods, err := client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
 		FieldSelector: onNode(node), ResourceVersion: cached,
 	})
@@ -67,7 +67,7 @@ func SystemPodsReady(ctx context.Context, client kubernetes.Interface, node stri
 	slices.SortFunc(pods.Items, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	var names, reasons []string
 	for i := range pods.Items {
-		if pod := &pods.Items[i]; counts(pod) {
+		if pod := &pods.Items[i]; counts(pod) && !slices.Contains(except, pod.Name) {
 			if reason := whyUnready(pod, running); reason != "" {
 				names, reasons = append(names, pod.Name), append(reasons, pod.Name+": "+reason)
 			}

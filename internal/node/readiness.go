@@ -34,13 +34,17 @@ func (w *work) components() []health.Probe {
 }
 
 // readiness passes once the node can run workloads.
-func (w *work) readiness() []health.Probe {
+func (w *work) readiness(exceptPods ...string) []health.Probe {
 	return append(w.components(),
 		w.nodeProbe(kube.NodeReady),
-		w.apiProbe("system-pods", w.checkSystemPods),
+		w.apiProbe("system-pods", func(ctx context.Context, api *kube.Connection) error { return w.checkSystemPods(ctx, api, exceptPods) }),
 		w.apiProbe("services", w.checkServices),
 	)
 }
+
+// monitoring is readiness for a node that has been ready. It goes by the control
+// plane's own answers: a kubelet that restarts calls its pods unready for a while.
+func (w *work) monitoring() []health.Probe { return w.readiness(w.driver.ControlPlanePods(w.site)...) }
 
 func (w *work) waitAPI(ctx context.Context, progress operation.Progress) error {
 	return w.wait(ctx, w.serving(), progress)
@@ -118,12 +122,12 @@ func (w *work) runtimeProbe() health.Probe {
 	}}
 }
 
-func (w *work) checkSystemPods(ctx context.Context, api *kube.Connection) error {
+func (w *work) checkSystemPods(ctx context.Context, api *kube.Connection, except []string) error {
 	containers, err := w.client.Containers(ctx, metav1.NamespaceSystem)
 	if err != nil {
 		return err
 	}
-	return kube.SystemPodsReady(ctx, api, w.site.Config.Name, func(id string) bool {
+	return kube.SystemPodsReady(ctx, api, w.site.Config.Name, except, func(id string) bool {
 		return slices.ContainsFunc(containers, func(c cri.Container) bool { return c.ID == id && c.Running })
 	})
 }

@@ -205,7 +205,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		fallthrough
 	default:
 		if w.report != nil && j.settled && name != lifecycle.DoStop {
-			j.setProbes(w.readiness())
+			j.setProbes(w.monitoring())
 			j.result.Report = w.report
 		}
 	}
