@@ -259,7 +259,7 @@ func (j *job) reportUpgrade(before upgrade.Journey) error {
 			return err
 		}
 	}
-	if now := j.store.Get().Upgrade; len(now.Cause) > len(before.Cause) {
+	if now := j.store.Get().Upgrade; now.Cause != nil && (now.Serial != before.Serial || len(now.Cause) > len(before.Cause)) {
 		j.result.Problems = now.Problems()
 	}
 	return nil
