@@ -82,9 +82,10 @@ func (h host) awaitPage(pod, address, want string) {
 func (h host) objects() string {
 	h.t.Helper()
 	const columns = "custom-columns=NAME:.metadata.name,UID:.metadata.uid"
-	// Tokens are Secrets in kube-system, and come and go.
+	// Tokens are Secrets in kube-system, and come and go. Each version adds roles of its own.
 	return h.kubectl("get", "secrets", "-o", columns) + "\n" +
-		h.kubectl("get", "--all-namespaces", "namespaces,configmaps,services,deployments,daemonsets,clusterroles", "-o", columns)
+		h.kubectl("get", "--all-namespaces", "namespaces,configmaps,services,deployments,daemonsets,clusterroles", "-o", columns,
+			"--selector", "kubernetes.io/bootstrapping!=rbac-defaults")
 }
 
 // awaitAPIServers waits until the Service "kubernetes" leads to just these addresses.

@@ -73,7 +73,9 @@ func holderDies(h host) {
 	h.Must("kubetend", "upgrade", "v1.34.3", "--cluster", "--no-wait")
 	n2.PowerCut()
 	for _, node := range []host{h, n3} {
-		node.awaitStatus("a wait for n2", func(s status) bool { return s.Upgrade.State == "waiting" && strings.Contains(s.Upgrade.Detail, "down: n2") })
+		node.awaitStatus("a wait for n2", func(s status) bool {
+			return s.Upgrade.State == "waiting" && strings.Contains(s.Upgrade.Detail, "down: n2")
+		})
 	}
 	h.equal("the other members' processes", h.sh("pgrep -x etcd")+n3.sh("pgrep -x etcd"), etcds)
 }
