@@ -13,17 +13,18 @@ type steps = []operation.Step
 
 // The steps that other code looks for in the journal.
 const (
-	stepEnroll        = "enroll"
-	stepClaimHost     = "claim-host"
-	stepCommit        = "commit"
-	stepInstall       = "install-files"
-	stepEndHooks      = "end-hooks"
-	stepSaveCluster   = "save-cluster"
-	stepPromote       = "promote"
-	stepLeaveCluster  = "leave-cluster"
-	stepCheckQuorum   = "check-quorum"
-	stepSwapDatastore = "swap-datastore"
-	stepBeginEpoch    = "begin-epoch"
+	stepEnroll           = "enroll"
+	stepClaimHost        = "claim-host"
+	stepCommit           = "commit"
+	stepInstall          = "install-files"
+	stepEndHooks         = "end-hooks"
+	stepSaveCluster      = "save-cluster"
+	stepPromote          = "promote"
+	stepLeaveCluster     = "leave-cluster"
+	stepCheckQuorum      = "check-quorum"
+	stepSwapDatastore    = "swap-datastore"
+	stepStopControlPlane = "stop-control-plane"
+	stepBeginEpoch       = "begin-epoch"
 )
 
 // blocks are the runs of steps that several operations have. Steps' names are
@@ -135,7 +136,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 			depart, b.stop, when(hadCompany, deleteNode), b.hooks, removePods, dismantle, steps{{Name: "stand-alone", Do: w.standAlone}})
 	case lifecycle.DoRecover:
 		op.Steps = slices.Concat(bringUp, steps{{Name: stepCheckQuorum, Do: w.checkQuorumLost}}, b.backUp, b.stop, b.hooks,
-			steps{{Name: "stop-control-plane", Do: w.stopControlPlane}}, rebuild,
+			steps{{Name: stepStopControlPlane, Do: w.stopControlPlane}}, rebuild,
 			steps{
 				{Name: "ask-peers", Do: w.checkStillLost, Volatile: true},
 				{Name: stepSwapDatastore, Do: w.swapDatastore, NoReturn: true},

@@ -21,6 +21,7 @@ import (
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/internal/state"
 	"github.com/kubetend/kubetend/internal/upgrade"
 )
@@ -55,7 +56,7 @@ func (w *work) stageSteps(b blocks) (list steps) {
 		b.install[0].Undo = w.restoreDatastore
 		list = slices.Concat(begin, backUp,
 			when(w.entry.Snapshot, patiently(b.keep), b.stop, steps{
-				{Name: "stop-control-plane", Do: w.stopControlPlane},
+				{Name: stepStopControlPlane, Do: w.stopControlPlane},
 				{Name: "snapshot", Do: w.rebuildDatastore, Undo: w.dropRebuilt},
 			}), b.install, patiently(start), prove(w.proveDatastore), end)
 	case upgrade.ControlPlane:
@@ -63,8 +64,9 @@ func (w *work) stageSteps(b blocks) (list steps) {
 		swap := steps{{Name: stepInstall, Do: w.swapFiles, Undo: w.restoreFiles}}
 		list = slices.Concat(begin, backUp, swap, patiently(start), prove(w.proveNode), end)
 	case upgrade.Kubelet:
-		b.install[0].Undo = w.restoreFiles
-		list = slices.Concat(begin, steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks, b.install, start, prove(w.proveNode), end)
+		b.install[0].Undo = w.restoreKubelet
+		list = slices.Concat(begin, steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks, b.install, b.runtime,
+			when(w.entry.Target.Config.Role.Votes(), steps{{Name: stepStopControlPlane, Do: w.clearForKubelet}}), b.launch, prove(w.proveNode), end)
 	case upgrade.Addons:
 		// It needs no undo: the next start publishes what the record names.
 		list = slices.Concat(turn, patiently(slices.Concat(b.host, b.prepare, start, steps{{Name: "wait-node", Do: w.proveNode, Volatile: true}})),
@@ -286,6 +288,25 @@ func (w *work) restoreDatastore(ctx context.Context) error {
 		}
 	}
 	return w.restoreFiles(ctx)
+}
+
+// clearForKubelet ends the control plane ahead of a kubelet of another minor
+// version, which would not know those pods for its own, and start them twice.
+func (w *work) clearForKubelet(ctx context.Context, progress operation.Progress) error {
+	if release.MinorsAhead(w.site.Config.Version, w.store.Get().Node.Config.Version) == 0 {
+		return nil
+	}
+	return w.stopControlPlane(ctx, progress)
+}
+
+func (w *work) restoreKubelet(ctx context.Context) error {
+	if err := w.restoreFiles(ctx); err != nil || !w.entry.Began("start-"+w.driver.Main()) || !w.site.Config.Role.Votes() {
+		return err
+	}
+	if err := w.chooseRuntime(ctx); err != nil {
+		return err
+	}
+	return w.clearForKubelet(ctx, quiet)
 }
 
 func (w *work) proveNode(ctx context.Context, progress operation.Progress) error {

@@ -73,9 +73,9 @@ func brokenAPIServer(h host) {
 }
 
 func brokenKubelet(h host) {
-	objects, etcd, path := h.objects(), h.sh("pgrep -x etcd"), h.makeBundle(bundle, variant{script: "cp /bin/busybox kubelet"})
+	objects, member, path := h.objects(), h.memberID(), h.makeBundle(bundle, variant{script: "cp /bin/busybox kubelet"})
 	h.wantRolledBack(h.Run("kubetend", "upgrade", "v1.34.3", "--bundle", path), newEtcd, objects, "kubelet: applet not found")
-	h.equal("etcd's process", h.sh("pgrep -x etcd"), etcd)
+	h.equal("etcd's member", h.memberID(), member)
 	h.want(h.Run("/usr/local/bin/kubelet", "--version"), 0, "v1.33.4")
 }
 
