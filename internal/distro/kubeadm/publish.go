@@ -3,6 +3,7 @@ package kubeadm
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // ledgerName is the ConfigMap that has a digest of each publication's input. It
@@ -114,7 +116,7 @@ func (p publisher) addons() []publication {
 		p.unless(c.Proxy.Disabled, apps.DaemonSets(systemNamespace).Delete,
 			publication{kube.KubeProxy, p.input(c.ControlPlaneEndpoint, string(cfg.Documents.KubeProxy)), p.kubeProxy}),
 		p.unless(c.DNS.Disabled, apps.Deployments(systemNamespace).Delete,
-			publication{kube.CoreDNS, p.input(c.DNS.ImageRepository, c.DNS.ImageTag), p.phase("addon coredns")}),
+			publication{kube.CoreDNS, p.input(c.DNS.ImageRepository, c.DNS.ImageTag), p.coreDNS}),
 	}
 }
 
@@ -140,6 +142,16 @@ func (p publisher) phase(name string) func(context.Context) error {
 		_, err := kubeadm(ctx, p.site, p.docs.all(), strings.Fields("init phase "+name)...)
 		return err
 	}
+}
+
+// coreDNS leaves one that is newer than this kubeadm knows, as after a rollback:
+// kubeadm cannot take a Corefile back, and CoreDNS is tied to no Kubernetes version.
+func (p publisher) coreDNS(ctx context.Context) error {
+	err := p.phase("addon coredns")(ctx)
+	if failure, ok := errors.AsType[*problem.Problem](err); ok && strings.Contains(failure.Evidence, "start version") {
+		return nil
+	}
+	return err
 }
 
 // kubeProxy also rolls pods that exist already: they read their kubeconfig once.
