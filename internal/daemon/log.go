@@ -55,13 +55,13 @@ func copyEvents(ctx context.Context, events *event.Log, w io.Writer) {
 	for e := range events.Follow(ctx, 0) {
 		level := slog.LevelInfo
 		switch e.Type {
-		case event.StepFailed, event.OperationFailed:
+		case event.StepFailed, event.OperationFailed, event.RepairFailed:
 			level = slog.LevelError
 		case event.Warning, event.ChildExited:
 			level = slog.LevelWarn
 		}
 		record := slog.NewRecord(e.Time, level, string(e.Type), 0)
-		for _, attr := range []slog.Attr{slog.String("operation", e.Operation), slog.String("step", e.Step), slog.String("detail", e.Message)} {
+		for _, attr := range []slog.Attr{slog.String("operation", e.Operation), slog.String("step", e.Step), slog.String("repair", e.Repair), slog.String("detail", e.Message)} {
 			if attr.Value.String() != "" {
 				record.AddAttrs(attr)
 			}

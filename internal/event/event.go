@@ -26,6 +26,8 @@ const (
 	StepUndone       Type = "step-undone"
 	Held             Type = "held" // at a breakpoint
 	ChildExited      Type = "child-exited"
+	Repaired         Type = "repaired"
+	RepairFailed     Type = "repair-failed"
 	Notice           Type = "notice"
 	Warning          Type = "warning"
 )
@@ -39,6 +41,8 @@ type Event struct {
 	Operation string    `json:"operation,omitempty"`
 	Step      string    `json:"step,omitempty"`
 	Message   string    `json:"message,omitempty"`
+	// Repair names the check that has made one.
+	Repair string `json:"repair,omitempty"`
 	// Steps lists those of an operation that starts.
 	Steps []string `json:"steps,omitempty"`
 	// Seconds is how long a step or an operation took.

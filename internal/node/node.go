@@ -24,6 +24,7 @@ import (
 	"github.com/kubetend/kubetend/internal/service"
 	"github.com/kubetend/kubetend/internal/state"
 	"github.com/kubetend/kubetend/internal/supervisor"
+	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
 // Node is this host. Serve must not be called twice at once; the other methods
@@ -34,6 +35,8 @@ type Node struct {
 	artifacts *artifact.Store
 	kube      kube.Client
 	addons    *addon.Keeper
+	keeper    *upkeep.Keeper
+	books     *books
 	publish   func(event.Event)
 	changed   func()
 	alarm     *time.Timer // calls changed when a wish that was put off is due
@@ -44,7 +47,8 @@ type Node struct {
 	lastMirror *cluster.Mirror
 	mirrored   string // the instance whose cluster lastMirror shows
 
-	absorbing sync.Mutex // a job and the watch both keep the routes
+	operating sync.RWMutex // held by a journalled operation, and shared by repairs
+	absorbing sync.Mutex   // a job and the watch both keep the routes
 
 	mu           sync.Mutex
 	runtimes     map[cri.Runtime]*cri.Client
@@ -89,7 +93,8 @@ func Open(observer Observer) (*Node, error) {
 	if n.changed = observer.Change; n.changed == nil {
 		n.changed = func() {}
 	}
-	n.addons = n.newKeeper()
+	n.addons, n.books = n.newKeeper(), &books{store: store}
+	n.keeper = &upkeep.Keeper{Permit: n.permitRepair, Books: n.books, Publish: n.publish}
 	n.alarm = time.AfterFunc(time.Hour, n.changed)
 	n.alarm.Stop()
 	n.children = supervisor.New(supervisor.Options{

@@ -60,7 +60,7 @@ func (n *Node) Problems() problem.List {
 	upgrade, addons := n.upgradeProblems(n.store.Get()), n.Addons().Problems()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	list := slices.Concat(upgrade, slices.Concat(n.notes[:]...), overdue(n.backupDue), addons)
+	list := slices.Concat(upgrade, slices.Concat(n.notes[:]...), overdue(n.backupDue), addons, n.keeper.Problems())
 	for i := range list {
 		list[i].Severity = problem.Warning
 	}

@@ -65,6 +65,9 @@ func (n *Node) forgetBundle(path string) {
 
 // Retry lets what has been rejected or given up be tried again.
 func (n *Node) Retry() error {
+	if err := n.books.refill(); err != nil {
+		return err
+	}
 	if st := n.store.Get(); st.Rejected == nil && st.Setback.Cause == nil {
 		return nil
 	}

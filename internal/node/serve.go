@@ -171,6 +171,10 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		// It leaves the node as it is.
 		return j.afterPreparing(entry, runner.Run(ctx, op, entry.Record))
 	}
+	if !op.Transient {
+		j.operating.Lock()
+		defer j.operating.Unlock()
+	}
 	j.setProbes(nil)
 	j.settled, j.withdrawn = false, false
 	j.result.Changed = j.result.Changed || !op.Transient

@@ -20,6 +20,7 @@ import (
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/upgrade"
+	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
 // Format numbers the file's layout. Adding a field does not change it.
@@ -47,6 +48,8 @@ type State struct {
 	HooksOwed bool        `json:"hooksOwed,omitempty"`
 	Rejected  []Rejection `json:"rejected,omitempty"`
 	Setback   Setback     `json:"setback,omitzero"`
+	// Repairs are those that count against the budgets.
+	Repairs upkeep.Ledger `json:"repairs,omitempty"`
 	// Restore is the restore that has been asked for, until it has ended.
 	Restore   Operation `json:"restore,omitzero"`
 	Operation Operation `json:"operation,omitzero"`

@@ -1,0 +1,216 @@
+// Package upkeep runs small checks beside the operations, and makes the repairs
+// that are safe, within a budget.
+package upkeep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// The problems of the mechanism itself.
+const (
+	CodeCheckFailed problem.Code = "check-failed"
+	CodeBudgetSpent problem.Code = "repair-budget-spent"
+)
+
+const (
+	defaultEvery  = 15 * time.Second
+	defaultBudget = 5
+	defaultWindow = time.Hour
+	detectTimeout = time.Minute
+)
+
+// Check looks for one kind of fault.
+type Check struct {
+	// Name identifies it in events, and switches its repair off.
+	Name string
+	// Every is the pause between two looks. The default is 15 seconds.
+	Every time.Duration
+	// Grace is how long a fault has to last before it counts.
+	Grace time.Duration
+	// Detect changes nothing. It returns nil, or the problems that it has found.
+	Detect func(context.Context) error
+	// Repair says what it has done. It is nil if no repair is safe.
+	Repair func(context.Context) (done string, err error)
+	// Budget is how many repairs may begin within Window. The default is 5 in an hour.
+	Budget int
+	Window time.Duration
+}
+
+// Find runs the detector once.
+func (c Check) Find(ctx context.Context) problem.List {
+	ctx, cancel := context.WithTimeout(ctx, detectTimeout)
+	defer cancel()
+	if err := c.Detect(ctx); err != nil {
+		return slices.Clone(problem.From(err, CodeCheckFailed, "remove the cause; the check "+c.Name+" runs again by itself"))
+	}
+	return nil
+}
+
+// HeldError says why a repair may not begin now. One that returns it has spent nothing.
+type HeldError string
+
+func (e HeldError) Error() string { return string(e) }
+
+// Ledger has the times at which each check's repairs began.
+type Ledger map[string][]time.Time
+
+// Books keep the ledger, so that no restart refills a budget.
+type Books interface {
+	Ledger() Ledger
+	// Enter replaces a check's times. They count even if they could not be stored.
+	Enter(name string, times []time.Time) error
+}
+
+// Keeper runs checks. Its fields must be set.
+type Keeper struct {
+	// Permit lets a repair begin, or returns a [HeldError]. release is called when it has ended.
+	Permit  func(name string) (release func(), err error)
+	Books   Books
+	Publish func(event.Event)
+
+	mu    sync.Mutex
+	found map[string]problem.List
+}
+
+// Keep runs the checks until ctx is done. Calls with other checks may run beside it.
+func (k *Keeper) Keep(ctx context.Context, checks ...Check) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	for _, check := range checks {
+		wg.Go(func() {
+			defer k.post(check.Name, nil)
+			w := watcher{Keeper: k, Check: check}
+			for {
+				w.round(ctx)
+				select {
+				case <-ctx.Done():
+					return
+				case <-time.After(cmp.Or(check.Every, defaultEvery)):
+				}
+			}
+		})
+	}
+}
+
+// Problems lists what the checks have found and not yet cured.
+func (k *Keeper) Problems() (list problem.List) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(k.found)) {
+		list = append(list, k.found[name]...)
+	}
+	return list
+}
+
+func (k *Keeper) post(name string, found problem.List) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.found == nil {
+		k.found = map[string]problem.List{}
+	}
+	k.found[name] = found
+}
+
+// watcher is one check while it is kept.
+type watcher struct {
+	*Keeper
+	Check
+	since   time.Time // when the fault was first seen
+	outcome string    // of the last repair
+	gaveUp  bool
+}
+
+func (w *watcher) round(ctx context.Context) {
+	found := w.Find(ctx)
+	if w.since.IsZero() {
+		w.since = time.Now()
+	}
+	switch {
+	case ctx.Err() != nil:
+	case found == nil:
+		w.since, w.gaveUp = time.Time{}, false
+		w.post(w.Name, nil)
+	case time.Since(w.since) < w.Grace:
+	// What could not be looked at is not known to be broken.
+	case w.Repair == nil || found[0].Code == CodeCheckFailed:
+		w.post(w.Name, found)
+	default:
+		w.post(w.Name, w.repair(ctx, found))
+	}
+}
+
+// repair returns what is wrong afterwards.
+func (w *watcher) repair(ctx context.Context, found problem.List) problem.List {
+	window := cmp.Or(w.Window, defaultWindow)
+	// A time in the future is from before the clock was set back.
+	spent := slices.DeleteFunc(slices.Clone(w.Books.Ledger()[w.Name]), func(t time.Time) bool { return time.Since(t).Abs() >= window })
+	if len(spent) >= cmp.Or(w.Budget, defaultBudget) {
+		return append(found, w.giveUp(len(spent), window))
+	}
+	release, err := w.Permit(w.Name)
+	if err != nil {
+		return withNote(found, "Its repair is held back: "+err.Error()+".")
+	}
+	defer release()
+
+	w.gaveUp = false
+	w.post(w.Name, withNote(found, "It is being repaired."))
+	errBooks := w.Books.Enter(w.Name, append(slices.Clone(spent), time.Now()))
+	done, err := w.Repair(ctx)
+	if held, ok := errors.AsType[HeldError](err); ok || ctx.Err() != nil {
+		if err := w.Books.Enter(w.Name, spent); err != nil {
+			return append(found, problem.From(err, CodeCheckFailed, "check the disk")...)
+		}
+		return withNote(found, "Its repair is held back: "+string(held)+".")
+	}
+	kind := event.Repaired
+	if w.outcome = done; err != nil {
+		kind, w.outcome = event.RepairFailed, errors.Join(err, errBooks).Error()
+	}
+	w.Publish(event.Event{Type: kind, Repair: w.Name, Message: "found: " + strings.ReplaceAll(found.Error(), "\n", "; ") + "; " + verb(err) + ": " + w.outcome})
+	w.since = time.Time{}
+	if err != nil {
+		return withNote(found, "Its repair has failed: "+w.outcome)
+	}
+	if w.Grace > 0 {
+		return nil
+	}
+	return w.Find(ctx)
+}
+
+func verb(err error) string {
+	if err != nil {
+		return "failed"
+	}
+	return "done"
+}
+
+func (w *watcher) giveUp(repairs int, window time.Duration) problem.Problem {
+	p := problem.Problem{
+		Code: CodeBudgetSpent, Severity: problem.Error, Evidence: w.outcome,
+		Message: fmt.Sprintf("the repair %s has been tried %d times within %s, and the fault is still there or back", w.Name, repairs, window),
+		Remedy:  "find the cause with 'kubetend events'; 'kubetend up' allows more repairs at once",
+	}
+	if !w.gaveUp {
+		w.gaveUp = true
+		w.Publish(event.Event{Type: event.RepairFailed, Repair: w.Name, Message: p.Message})
+	}
+	return p
+}
+
+func withNote(found problem.List, note string) problem.List {
+	found = slices.Clone(found)
+	found[0].Evidence = strings.TrimSpace(found[0].Evidence + "\n" + note)
+	return found
+}

@@ -1,0 +1,122 @@
+package upkeep
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// bench is a keeper with one check, of a thing that is broken.
+type bench struct {
+	Keeper
+	mu      sync.Mutex
+	ledger  Ledger
+	events  []string
+	broken  bool
+	held    error
+	repairs int
+}
+
+func (b *bench) locked(do func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	do()
+}
+
+func (b *bench) Ledger() (l Ledger) {
+	b.locked(func() { l = maps.Clone(b.ledger) })
+	return l
+}
+
+func (b *bench) Enter(name string, times []time.Time) error {
+	b.locked(func() { b.ledger[name] = times })
+	return nil
+}
+
+func start(t *testing.T, c Check, held error, repair func(*bench) error) *bench {
+	b := &bench{ledger: Ledger{}, broken: true, held: held}
+	b.Books = b
+	b.Publish = func(e event.Event) { b.locked(func() { b.events = append(b.events, string(e.Type)+" "+e.Message) }) }
+	b.Permit = func(string) (release func(), err error) {
+		b.locked(func() { err = b.held })
+		return func() {}, err
+	}
+	c.Name = "thing"
+	c.Detect = func(context.Context) (err error) {
+		b.locked(func() {
+			if b.broken {
+				err = &problem.Problem{Code: "broken", Message: "it is broken"}
+			}
+		})
+		return err
+	}
+	c.Repair = func(context.Context) (_ string, err error) {
+		b.locked(func() { b.repairs++; err = repair(b) })
+		return "mended it", err
+	}
+	go b.Keep(t.Context(), c)
+	return b
+}
+
+func (b *bench) after(t *testing.T, d time.Duration, repairs int, problems string) {
+	t.Helper()
+	time.Sleep(d)
+	synctest.Wait()
+	var have []string
+	for _, p := range b.Problems() {
+		have = append(have, strings.TrimSpace(string(p.Code)+" "+p.Evidence))
+	}
+	if b.repairs != repairs || strings.Join(have, ", ") != problems {
+		t.Errorf("got %d repairs and %q, want %d and %q", b.repairs, have, repairs, problems)
+	}
+}
+
+func mend(b *bench) error { b.broken = false; return nil }
+
+func TestARepairWaitsOutTheGraceAndIsTold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := start(t, Check{Grace: time.Minute}, nil, mend)
+		b.after(t, 59*time.Second, 0, "")
+		b.after(t, time.Hour, 1, "")
+		if want := "repaired found: it is broken; done: mended it"; strings.Join(b.events, "\n") != want {
+			t.Errorf("got the events %q, want %q", b.events, want)
+		}
+	})
+}
+
+func TestRepairsStopAtTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := start(t, Check{Budget: 2}, nil, func(*bench) error { return errors.New("no luck") })
+		b.after(t, 0, 1, "broken Its repair has failed: no luck")
+		b.after(t, 59*time.Minute, 2, "broken, repair-budget-spent no luck")
+		if len(b.events) != 3 {
+			t.Errorf("got the events %q, want two failures and one giving up", b.events)
+		}
+		b.after(t, 2*time.Minute, 4, "broken, repair-budget-spent no luck")
+		b.locked(func() { b.broken = false })
+		b.after(t, time.Minute, 4, "")
+	})
+}
+
+func TestAHeldRepairSpendsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := start(t, Check{Budget: 1}, HeldError("maintenance is on"), func(b *bench) error {
+			if b.repairs < 3 {
+				return HeldError("n2 has the turn")
+			}
+			return mend(b)
+		})
+		b.after(t, time.Minute, 0, "broken Its repair is held back: maintenance is on.")
+		b.locked(func() { b.held = nil })
+		b.after(t, 30*time.Second, 2, "broken Its repair is held back: n2 has the turn.")
+		b.after(t, time.Minute, 3, "")
+	})
+}
