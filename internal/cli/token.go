@@ -67,6 +67,12 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			err = n.AwaitGrowth(cmd.Context(), t, func() {
+				fmt.Fprintln(a.stderr, "The node restarts once to move its data to etcd, so that control planes can join. Pods keep running.")
+			})
+			if err != nil {
+				return err
+			}
 			text, err := t.Encode()
 			if err != nil {
 				return err

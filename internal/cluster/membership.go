@@ -26,10 +26,15 @@ type Membership struct {
 	// Peers lists the datastore's members when this one joined, as name=URL.
 	Peers   []string `json:"peers,omitempty"`
 	Learner bool     `json:"learner,omitempty"`
+	// Replicated means that the data is in etcd, where a distribution has the choice.
+	Replicated bool `json:"replicated,omitempty"`
+	// Declined is the last Grow that has failed.
+	Declined string `json:"declined,omitempty"`
 
 	// These are copies from the cluster.
 	Shared   config.Shared `json:"shared,omitempty"`
 	Servers  Servers       `json:"servers,omitempty"`
+	Grow     string        `json:"grow,omitempty"`
 	Revision uint64        `json:"revision,omitempty"`
 	// Others means that the cluster has more nodes than this one.
 	Others bool `json:"others,omitempty"`
@@ -44,10 +49,13 @@ type Membership struct {
 // Belongs reports whether the cluster still has the node, as far as that knows.
 func (m Membership) Belongs() bool { return m.Ousted == nil }
 
+// MustGrow reports whether the node has been asked to move its data to etcd.
+func (m Membership) MustGrow() bool { return !m.Replicated && m.Grow != "" && m.Grow != m.Declined }
+
 // Learn takes in a copy of the record, unless a newer one has been seen.
 func (m *Membership) Learn(r Record) {
 	if r.ID == m.ID && r.Revision >= m.Revision {
-		m.Shared, m.Servers, m.Revision = r.Shared, r.Servers, r.Revision
+		m.Shared, m.Servers, m.Grow, m.Revision = r.Shared, r.Servers, r.Grow, r.Revision
 	}
 }
 
@@ -70,9 +78,14 @@ func (m Membership) JudgeByDatastore(s etcd.Survey) *problem.Problem {
 	case s.Epoch > m.Epoch:
 		return ousted(CodeSuperseded, fmt.Sprintf("the cluster has gone on without this node: it is in epoch %d, and this node in %d", s.Epoch, m.Epoch))
 	case s.Agreed && s.Epoch == m.Epoch && m.Member != 0 && !listed:
-		return ousted(CodeRemoved, "this node has been removed from its cluster's datastore")
+		return Expelled()
 	}
 	return nil
+}
+
+// Expelled is the verdict on a node whose member the datastore no longer has.
+func Expelled() *problem.Problem {
+	return ousted(CodeRemoved, "this node has been removed from its cluster's datastore")
 }
 
 // Outvoted is the verdict on a node that has given up its copy of the data to go

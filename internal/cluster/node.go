@@ -40,15 +40,17 @@ type Node struct {
 	JoinedFrom      string
 	PodCIDRs        []netip.Prefix
 	Ready, Cordoned bool
-	Request         Request
-	Answer          string
-	Upgrade         Progress
+	// Lost means that its kubelet has fallen silent.
+	Lost    bool
+	Request Request
+	Answer  string
+	Upgrade Progress
 }
 
 func slim(node *corev1.Node) Node {
 	n := Node{
 		Name: node.Name, Instance: node.Labels[InstanceLabel], Version: node.Status.NodeInfo.KubeletVersion, Role: config.Worker,
-		Ready: readiness(node) == corev1.ConditionTrue, Cordoned: node.Spec.Unschedulable,
+		Ready: readiness(node) == corev1.ConditionTrue, Lost: readiness(node) == corev1.ConditionUnknown, Cordoned: node.Spec.Unschedulable,
 		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation],
 		JoinedFrom: node.Annotations[joinedAnnotation], Upgrade: progressOf(node),
 	}

@@ -47,6 +47,8 @@ type Record struct {
 	Shared   config.Shared       `json:"shared"`
 	Servers  Servers             `json:"servers"`
 	Turn     Turn                `json:"turn"`
+	// Grow names the last token that has asked a store which takes no voters to move to etcd.
+	Grow string `json:"grow,omitempty"`
 	// Removed lists the nodes that have been taken out, as NAME/INSTANCE. The name
 	// counts because a kubelet can give its own Node any instance.
 	Removed []string `json:"removed"`
@@ -73,6 +75,11 @@ func (s Servers) Except(name string) []Server {
 		}
 	}
 	return others
+}
+
+// Replicated reports whether the cluster's data is in etcd, so that voters can join.
+func (s Servers) Replicated() bool {
+	return slices.ContainsFunc(s.Except(""), func(server Server) bool { return server.Datastore != "" })
 }
 
 // Turn is the right to disrupt the cluster. It never expires: a holder that has

@@ -38,7 +38,7 @@ func grantRights(ctx context.Context, api kubernetes.Interface) error {
 	const readNodes = "kubetend:read-nodes"
 	nodes, joiners := subject(rbacv1.GroupKind, nodesGroup), subject(rbacv1.GroupKind, joinersGroup)
 	_, errRole := api.RbacV1().ClusterRoles().Apply(ctx, applyrbac.ClusterRole(readNodes).WithRules(reading("", "nodes")), applying())
-	_, errBinding := api.RbacV1().ClusterRoleBindings().Apply(ctx, applyrbac.ClusterRoleBinding(readNodes).WithSubjects(nodes).
+	_, errBinding := api.RbacV1().ClusterRoleBindings().Apply(ctx, applyrbac.ClusterRoleBinding(readNodes).WithSubjects(nodes, joiners).
 		WithRoleRef(applyrbac.RoleRef().WithAPIGroup(rbacv1.GroupName).WithKind("ClusterRole").WithName(readNodes)), applying())
 	err := errors.Join(errRole, errBinding,
 		right{name: "kubetend:read-record", namespace: metav1.NamespaceSystem, rule: reading("", "configmaps", recordName)}.grant(ctx, api, nodes, joiners),

@@ -36,6 +36,9 @@ func (d Distribution) DefaultVersion() string {
 var (
 	kubernetesRelease = regexp.MustCompile(`^v\d+\.\d+\.\d+$`)
 	k3sRelease        = regexp.MustCompile(`^v\d+\.\d+\.\d+\+k3s\d+$`)
+	// k3s keeps its token in a file of comma-separated values, and takes one like Kubernetes's for an agent's.
+	k3sToken       = regexp.MustCompile(`^[!#-+\--~]{1,256}$`)
+	bootstrapToken = regexp.MustCompile(`^[a-z0-9]{6}\.[a-z0-9]{16}$`)
 )
 
 // DistributionOf tells whose release a version is.
@@ -70,7 +73,11 @@ func (d *draft) checkK3s(n *Node, refuse func(key string)) {
 			refuse(key)
 		}
 	}
-	p := d.readSecret(path{"k3s"}, "override", &n.K3s.Override, n.K3s.OverrideFile)
+	p := d.readSecret(path{"k3s"}, "token", &n.K3s.Token, n.K3s.TokenFile)
+	if t := string(n.K3s.Token); t != "" && (!k3sToken.MatchString(t) || strings.HasPrefix(t, "K10") || bootstrapToken.MatchString(t)) {
+		d.fault(p, "not a token that a k3s server takes", "give the secret alone, without K10…::, in up to 256 printable characters other than spaces, commas and quotes")
+	}
+	p = d.readSecret(path{"k3s"}, "override", &n.K3s.Override, n.K3s.OverrideFile)
 	var settings map[string]yaml.Node
 	// The parser's own message could quote a secret.
 	if yaml.Unmarshal([]byte(n.K3s.Override), &settings) != nil {
@@ -89,12 +96,12 @@ func KeyForK3s(key string) (fix string, owned bool) {
 	if ours := map[string]string{
 		"node-name": "name", "node-ip": "network.address", "cluster-cidr": "network.podCIDRs", "service-cidr": "network.serviceCIDRs",
 		"cluster-domain": "network.dnsDomain", "https-listen-port": "api.port", "container-runtime-endpoint": "runtime.endpoint",
-		"secrets-encryption": "secrets.encryptAtRest",
+		"secrets-encryption": "secrets.encryptAtRest", "token": "k3s.token", "token-file": "k3s.tokenFile",
 	}[key]; ours != "" {
 		return "use " + ours, true
 	}
 	return "remove it", slices.Contains([]string{
-		"server", "token", "token-file", "cluster-init", "cluster-reset", "cluster-reset-restore-path", "datastore-endpoint", "data-dir",
+		"server", "cluster-init", "cluster-reset", "cluster-reset-restore-path", "datastore-endpoint", "data-dir",
 		"write-kubeconfig", "log", "with-node-id", "docker", "rootless", "disable-agent", "disable-apiserver", "disable-etcd",
 	}, key)
 }

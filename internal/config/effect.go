@@ -39,7 +39,8 @@ func rule(key string) (Effect, string) {
 		"host.dns.servers", "host.dns.search", "host.waitFor.mounts", "host.waitFor.paths", "host.modules", "host.sysctls":
 		return Live, ""
 	case "network.address", "host.interface.name", "host.interface.address",
-		"api.port", "api.endpoint", "api.extraSANs", "secrets.encryptAtRest", "registries", "k3s.override", "k3s.overrideFile",
+		"api.port", "api.endpoint", "api.extraSANs", "secrets.encryptAtRest", "registries",
+		"k3s.override", "k3s.overrideFile", "k3s.token", "k3s.tokenFile",
 		"components.apiServer.args", "components.controllerManager.args", "components.scheduler.args",
 		"components.etcd.args", "components.kubelet.args",
 		"proxy.http", "proxy.httpFile", "proxy.https", "proxy.httpsFile", "proxy.noProxy", "proxy.anchor",

@@ -101,6 +101,10 @@ type K3sSettings struct {
 	Override Secret `json:"override,omitempty"`
 	// A file that holds that text. Changing it restarts k3s.
 	OverrideFile string `json:"overrideFile,omitempty"`
+	// k3s's own server token, which encrypts its keys. Changing it rotates it, on a cluster's only server. Default: a random one.
+	Token Secret `json:"token,omitempty"`
+	// A file that holds that token.
+	TokenFile string `json:"tokenFile,omitempty"`
 }
 
 // Role is what a node does in its cluster.

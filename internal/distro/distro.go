@@ -105,7 +105,7 @@ type Driver interface {
 	// the API is serving, among them one named API, and the rest.
 	Probes(Site, Running) (serving, rest []health.Probe)
 	// Flush makes durable what the main process has written by itself. It is called once the API serves.
-	Flush() error
+	Flush(Site) error
 	// Publish brings what the cluster stores about itself in line with the
 	// config. It needs the API, and does nothing if that is so already.
 	Publish(context.Context, Site, *kube.Connection) error
@@ -125,8 +125,10 @@ type Driver interface {
 type Traits struct {
 	// Whole means that one program holds all parts, so that an upgrade has one stage for them.
 	Whole bool
-	// Alone means that its nodes can neither join nor be joined.
-	Alone bool
+	// Staggered means that its control planes are not to start all at once.
+	Staggered bool
+	// RoleValue is what it gives the label of a control plane.
+	RoleValue string
 	// Runtime is where the containerd within its main process keeps its files, if there is one.
 	Runtime cri.Folders
 	// Network is where a pod network of its own keeps its files.
@@ -162,7 +164,8 @@ type Traces struct {
 type Images struct {
 	Required []string
 	Sandbox  string
-	// Datastore is among the required ones on a node that votes.
+	// Datastore is among the required ones on a node that votes. Where etcd has no
+	// image, it is only a tag that names its version.
 	Datastore string
 }
 

@@ -83,3 +83,11 @@ func (c *Client) BeginEpoch(ctx context.Context, epoch int) error {
 		return err
 	})
 }
+
+// Move makes the membership name this node's peer URL for a member.
+func (c *Client) Move(ctx context.Context, s Survey, id uint64) error {
+	return c.change(ctx, s, func(ctx context.Context, member *clientv3.Client) error {
+		_, err := member.MemberUpdate(ctx, id, []string{c.access.PeerURL})
+		return err
+	})
+}

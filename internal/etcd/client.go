@@ -30,6 +30,10 @@ type Access struct {
 	PeerURL    string
 	MetricsURL string
 	DataDir    string
+	// Scratch is where a rebuild is prepared, if not within DataDir.
+	Scratch string
+	// Tagged means that each member's name is its node's, a hyphen and a tag.
+	Tagged bool
 }
 
 // Exists reports whether the node has a member. The zero value stands for none.

@@ -24,10 +24,13 @@ import (
 // epoch, so that its watch is refused and it reads everything again.
 const EpochLift = 1_000_000_000
 
+// SmallLift begins no epoch, and stays well below what a later restore adds.
+const SmallLift = EpochLift / 1000
+
 // MemberDir holds all of the member's data.
 func (a Access) MemberDir() string { return filepath.Join(a.DataDir, "member") }
 
-func (a Access) rebuiltDir() string { return filepath.Join(a.DataDir, ".rebuilt") }
+func (a Access) rebuiltDir() string { return filepath.Join(cmp.Or(a.Scratch, a.DataDir), ".rebuilt") }
 
 // Rebuild prepares a cluster of one from a snapshot, or else from the stopped member's
 // own database, beside the member's data, and returns its revision.
@@ -66,7 +69,8 @@ func (a Access) UseRebuilt(aside string) error {
 	if err := host.MoveAside(a.MemberDir(), filepath.Join(aside, a.MemberDir())); err != nil {
 		return err
 	}
-	if err := durable.Rename(rebuilt, a.MemberDir()); err != nil {
+	// The scratch folder may be on another file system.
+	if err := host.MoveAside(rebuilt, a.MemberDir()); err != nil {
 		return err
 	}
 	return a.DropRebuilt()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -67,7 +68,13 @@ func (c *Client) Survey(ctx context.Context, urls []string) Survey {
 			more = append(more, m.ClientURLs[0])
 		}
 	}
-	return summarise(append(answers, c.askAll(ctx, more)...))
+	s := summarise(append(answers, c.askAll(ctx, more)...))
+	for i, m := range s.Members {
+		if at := strings.LastIndex(m.Name, "-"); c.access.Tagged && at > 0 {
+			s.Members[i].Name = m.Name[:at]
+		}
+	}
+	return s
 }
 
 func (c *Client) askAll(ctx context.Context, urls []string) []answer {

@@ -106,8 +106,8 @@ func (d Database) UseRebuilt(aside string) error {
 }
 
 func removeWithSidecars(path string) (err error) {
-	for _, suffix := range []string{"-journal", "-wal", "-shm", ""} {
-		err = errors.Join(err, durable.Remove(path+suffix))
+	for _, file := range Database(path).Files() {
+		err = errors.Join(err, durable.Remove(file))
 	}
 	return err
 }

@@ -2,10 +2,13 @@ package kine
 
 import (
 	"database/sql"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/kubetend/kubetend/internal/etcd"
 )
 
 func must(t *testing.T, err error) {
@@ -23,7 +26,7 @@ func open(t *testing.T) Database {
 	db, err := sql.Open("sqlite", "file:"+strings.ReplaceAll(string(d), "?", "%3F")+"?_pragma=journal_mode(WAL)")
 	must(t, err)
 	t.Cleanup(func() { db.Close() })
-	_, err = db.Exec(`CREATE TABLE kine (id INTEGER PRIMARY KEY AUTOINCREMENT, name, created, deleted, create_revision, prev_revision, lease);
+	_, err = db.Exec(`CREATE TABLE kine (id INTEGER PRIMARY KEY AUTOINCREMENT, name, created, deleted, create_revision, prev_revision, lease, value);
 		INSERT INTO kine (name) VALUES ('compact_rev_key'), ('/registry/a')`)
 	must(t, err)
 	return d
@@ -64,5 +67,23 @@ func TestSnapshot(t *testing.T) {
 		if _, err := Database(bad).Snapshot(t.Context(), path); err == nil {
 			t.Errorf("%s passes", bad)
 		}
+	}
+}
+
+func TestExportHasTheNewestOfWhatLasts(t *testing.T) {
+	d := open(t)
+	must(t, use(string(d), "rw", func(db *sql.DB) error {
+		_, err := db.Exec(`INSERT INTO kine (name, created, deleted, create_revision, lease, value) VALUES
+			('/registry/a', 0, 0, 2, 0, 'new'), ('/registry/gone', 1, 0, 0, 0, 'x'), ('/registry/gone', 0, 1, 4, 0, 'x'),
+			('/registry/masterleases/192.0.2.1', 1, 0, 0, 15, 'x'), ('gap-7', 0, 1, 0, 0, NULL), ('/bootstrap/b', 1, 0, 0, 0, 'keys')`)
+		return err
+	}))
+	var got []string
+	must(t, d.Export(t.Context(), func(k etcd.Key) error {
+		got = append(got, fmt.Sprintf("%s=%s %d-%d", k.Name, k.Value, k.Created, k.Revision))
+		return nil
+	}))
+	if want := "/registry/a=new 2-3, /bootstrap/b=keys 8-8"; strings.Join(got, ", ") != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -44,6 +44,8 @@ type Access struct {
 	Server   string // the URL at which this node reaches the API
 	// Pair is the file with the certificate and its key, unless the kubeconfig holds them.
 	Pair string
+	// Key is the file with the key, if Pair has only the certificate.
+	Key string
 }
 
 // Client hands out connections made from the credentials as they are now. The
@@ -57,6 +59,8 @@ type Client struct {
 // Connection is a client of one API server, with one set of credentials.
 type Connection struct {
 	kubernetes.Interface
+	// URL is the server's.
+	URL string
 	// HTTP presents the same credentials to any path.
 	HTTP *http.Client
 	// Streams is for watches of core objects, which no timeout may cut.
@@ -72,6 +76,11 @@ func (c *Connection) Close() { c.HTTP.CloseIdleConnections() }
 // credentials that the current CA did not sign.
 func (c *Client) Get(access Access) (*Connection, error) {
 	secret, err := os.ReadFile(cmp.Or(access.Pair, access.Kubeconfig))
+	if err == nil && access.Key != "" {
+		var key []byte
+		key, err = os.ReadFile(access.Key)
+		secret = slices.Concat(secret, key)
+	}
 	if err != nil {
 		return nil, stale(access, err)
 	}
@@ -151,7 +160,7 @@ func Dial(server string, tlsConfig *tls.Config, bearer string) (*Connection, err
 	if err := errors.Join(err, errStreams, errObjects, errObjectStreams); err != nil {
 		return nil, err
 	}
-	return &Connection{clientset, client, streams.RESTClient(), objects, objectStreams}, nil
+	return &Connection{clientset, server, client, streams.RESTClient(), objects, objectStreams}, nil
 }
 
 func stale(access Access, err error) error {

@@ -23,7 +23,7 @@ const cached = "0"
 // GetNode returns the Node once kubelet has reported in during this boot. Until
 // then its status is that of the last boot, and usually says Ready.
 func GetNode(ctx context.Context, client kubernetes.Interface, name, bootID string) (*corev1.Node, error) {
-	const remedy = "see 'kubetend logs kubelet'"
+	const remedy = "see 'kubetend logs kubelet', or that of k3s"
 	node, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{ResourceVersion: cached})
 	switch {
 	case apierrors.IsNotFound(err):

@@ -36,6 +36,8 @@ type Desired struct {
 	Reset, Recover, Stopped bool
 	Move                    Move
 	Restore                 bool
+	// Convert means that the node's data has to move to a store that takes more voters.
+	Convert bool
 	// Upgrade and RollBack mean that a stage of one may begin.
 	Upgrade, RollBack bool
 	// Restart means that the operator has asked for a restart that has not yet
@@ -82,6 +84,7 @@ const (
 	DoReset       Action = "reset"
 	DoJoin        Action = "join"
 	DoLeave       Action = "leave"
+	DoConvert     Action = "convert"
 	DoRecover     Action = "recover-quorum"
 	DoUpgrade     Action = "upgrade" // one stage of it, in either direction
 	DoRestore     Action = "restore"
@@ -90,7 +93,7 @@ const (
 
 // Operations lists the actions that name one.
 func Operations() []Action {
-	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoRecover, DoUpgrade, DoRestore, DoWithdraw, DoReset}
+	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoConvert, DoRecover, DoUpgrade, DoRestore, DoWithdraw, DoReset}
 }
 
 // HookReason returns the reason with which the action runs the hooks, if it
@@ -103,7 +106,7 @@ func (a Action) HookReason() (Reason, bool) {
 		return ConfigChange, true
 	case DoUpgrade:
 		return NewVersion, true
-	case DoJoin, DoLeave, DoRecover, DoRestore:
+	case DoJoin, DoLeave, DoConvert, DoRecover, DoRestore:
 		return Transition, true
 	default:
 		return "", false
@@ -169,6 +172,8 @@ func Classify(want Desired, have Observed) Action {
 		return DoUpdate
 	case !have.Settled:
 		return DoStart
+	case want.Convert:
+		return DoConvert
 	case want.Upgrade:
 		return DoUpgrade
 	default:

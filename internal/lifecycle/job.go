@@ -32,7 +32,7 @@ const (
 	Boot          Reason = "boot"
 	Operator      Reason = "operator"
 	ConfigChange  Reason = "config-change"
-	Transition    Reason = "transition" // a join, a leave, a recovery or a restore
+	Transition    Reason = "transition" // a join, a leave, a conversion, a recovery or a restore
 	NewVersion    Reason = "upgrade"
 	ClusterChange Reason = "cluster-change"
 	Crash         Reason = "crash"

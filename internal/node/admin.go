@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -21,7 +21,6 @@ import (
 const (
 	CodeNotAMember       problem.Code = "not-a-member"
 	CodeNotAControlPlane problem.Code = "not-a-control-plane"
-	CodeAlone            problem.Code = "no-clusters"
 	CodeMemberAlive      problem.Code = "member-alive"
 )
 
@@ -40,17 +39,6 @@ func (n *Node) member(mustVote bool) (*work, error) {
 		}
 	}
 	return n.current(), nil
-}
-
-// checkCompany refuses a distribution whose nodes stay alone.
-func checkCompany(cfg config.Config) error {
-	if !driverOf(cfg).Traits().Alone {
-		return nil
-	}
-	return &problem.Problem{
-		Code: CodeAlone, Severity: problem.Error,
-		Message: fmt.Sprintf("this kubetend runs %s only as a single node", cfg.Distribution), Remedy: "for a cluster, use distribution: kubeadm",
-	}
 }
 
 func (n *Node) administrator(ctx context.Context) (*work, *kube.Connection, error) {
@@ -90,17 +78,16 @@ func (n *Node) Members(ctx context.Context) (cluster.Roster, error) {
 // in it. A learner that has never started goes by its address.
 func (n *Node) RemoveMember(ctx context.Context, name string, progress func(string)) (changed bool, err error) {
 	w, err := n.member(true)
-	if err == nil {
-		err = checkCompany(w.site.Config)
-	}
 	if err != nil {
 		return false, err
 	}
 	d := w.datastore()
 	defer d.Close()
-	s, err := d.agreed(ctx)
-	if err != nil {
-		return false, err
+	var s etcd.Survey
+	if d.Exists() {
+		if s, err = d.agreed(ctx); err != nil {
+			return false, err
+		}
 	}
 	api, err := w.anyAPI(ctx)
 	if err != nil {
@@ -120,7 +107,7 @@ func (n *Node) RemoveMember(ctx context.Context, name string, progress func(stri
 	alive := member.Up || name == w.site.Config.Name
 	if votes {
 		err = cluster.CheckRemoval(s.Quorum(), member)
-	} else if hasNode {
+	} else if hasNode && !alive {
 		alive, err = cluster.Alive(ctx, api, name, nil, progress)
 	}
 	switch {
@@ -132,16 +119,26 @@ func (n *Node) RemoveMember(ctx context.Context, name string, progress func(stri
 			Message: fmt.Sprintf("%s is alive", name), Remedy: "run 'kubetend leave' or 'kubetend reset' on it, or switch it off first",
 		}
 	case !votes && !hasNode && !isServer && view.Turn.Holder != name:
-		return false, nil
+		return false, w.freeName(ctx, api, name)
 	}
 	return true, w.withAPI(ctx, briefly, progress, func(api *kube.Connection) error {
-		s, err := d.agreed(ctx)
-		if _, listed := s.Member(member.ID); err == nil && listed {
-			err = d.Remove(ctx, s, member)
-		}
-		if err != nil {
-			return err
+		if votes {
+			s, err := d.agreed(ctx)
+			if _, listed := s.Member(member.ID); err == nil && listed {
+				err = d.Remove(ctx, s, member)
+			}
+			if err != nil {
+				return err
+			}
 		}
 		return cluster.Expel(ctx, api, name, node.Instance)
 	})
+}
+
+// freeName lets another host have a node's name.
+func (w *work) freeName(ctx context.Context, api *kube.Connection, name string) error {
+	if keeper, keeps := w.driver.(distro.NameKeeper); keeps {
+		return keeper.FreeName(ctx, api, name)
+	}
+	return nil
 }

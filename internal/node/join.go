@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/operation"
@@ -73,12 +74,21 @@ func (w *work) contactCluster(ctx context.Context, progress operation.Progress) 
 		if err := cluster.CheckSkew(cfg.Version, record.Version, cfg.Role.Votes()); err != nil {
 			return err
 		}
+		if of := config.DistributionOf(record.Version); of != cfg.Distribution {
+			return &problem.Problem{
+				Code: cluster.CodeWrongCluster, Severity: problem.Error,
+				Message: fmt.Sprintf("the cluster runs %s, and this node is to run %s", of, cfg.Distribution), Remedy: "give it a config with distribution: " + string(of),
+			}
+		}
+		if cfg.Role.Votes() && !record.Servers.Replicated() {
+			return health.Failing("the cluster has not moved its data to etcd yet", "", "see 'kubetend status' on its control plane")
+		}
 		if err := checkName(ctx, cfg, t, api, record, progress); err != nil {
 			return err
 		}
 		for name := range record.Servers {
 			// After a rollback, the datastore is ahead, and its own release's could not join.
-			if ahead := record.ReleasesOf(name).Datastore; cfg.Role.Votes() && release.MinorsAhead(ahead, cfg.Version) > 0 {
+			if ahead := record.ReleasesOf(name).Datastore; cfg.Role.Votes() && !w.driver.Traits().Whole && release.MinorsAhead(ahead, cfg.Version) > 0 {
 				w.entry.Target.Apart.Datastore = ahead
 			}
 		}
@@ -186,7 +196,12 @@ func (w *work) registerNode(ctx context.Context, progress operation.Progress) er
 	if !cfg.Role.Votes() {
 		claimant.Metadata = claimant.Metadata.ForKubelet()
 	}
-	return w.withAPI(ctx, w.patience(), progress, func(api *kube.Connection) error { return cluster.Claim(ctx, api, claimant, progress) })
+	return w.withAPI(ctx, w.patience(), progress, func(api *kube.Connection) error {
+		if err := cluster.Claim(ctx, api, claimant, progress); err != nil || !cfg.Role.Votes() {
+			return err
+		}
+		return w.freeName(ctx, api, cfg.Name)
+	})
 }
 
 // unregisterNode takes the Node back out. A cluster that cannot be reached must

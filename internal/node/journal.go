@@ -33,11 +33,11 @@ func entryFor(action lifecycle.Action, st state.State, d desire) state.Operation
 			entry.Cluster = cluster.Membership{ID: token.NewID(), Instance: token.NewID()}
 		}
 		if entry.Cluster.Shared = d.Config.Shared(); d.founds() {
-			entry.Cluster.ID = d.token.Cluster
+			entry.Cluster.ID, entry.Cluster.Replicated = d.token.Cluster, true
 		}
 	case lifecycle.DoJoin:
 		entry.Target, entry.Bundle, entry.Source, entry.From = d.Settings, d.bundle, d.Digest(), st.Life
-		entry.Cluster = cluster.Membership{ID: d.token.Cluster, Instance: token.NewID(), Learner: d.Config.Role.Votes(), Others: true}
+		entry.Cluster = cluster.Membership{ID: d.token.Cluster, Instance: token.NewID(), Learner: d.Config.Role.Votes(), Others: true, Replicated: true}
 	case lifecycle.DoLeave:
 		entry.Target, entry.From = d.Settings, st.Life
 		if d.Wish != st.Intent.Serial || !st.Intent.Fresh {
@@ -83,6 +83,8 @@ func (j journal) Finish(cause problem.List) error {
 			j.failStage(s, cause)
 		case action == lifecycle.DoJoin, action == lifecycle.DoLeave, action == lifecycle.DoInit && cluster.Refusal(cause):
 			setBack(s, j.entry, cause)
+		case action == lifecycle.DoConvert:
+			s.Cluster.Declined, s.Setback = s.Cluster.Grow, state.Setback{GaveUp: true, Cause: cause}
 		case action == lifecycle.DoUpdate, action == lifecycle.DoReconfigure:
 			rejection := state.Rejection{Digest: j.entry.Target.Config.Digest(), Cause: cause}
 			s.Rejected = slices.Concat(s.Rejected[max(0, len(s.Rejected)+1-keptRejections):], []state.Rejection{rejection})

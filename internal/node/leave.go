@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/kube"
@@ -170,6 +171,7 @@ func (w *work) standAlone(context.Context, operation.Progress) error {
 		}
 	}
 	return w.store.Update(func(s *state.State) {
+		s.Rewound = true
 		s.Life, s.Saved, s.Stopped, s.Setback, s.Rejected = life, state.Saved{}, false, state.Setback{}, nil
 	})
 }
@@ -192,7 +194,7 @@ func (w *work) permit(ctx context.Context, action lifecycle.Action) error {
 		}
 	}
 	if action == lifecycle.DoRecover && !w.hasMember() {
-		return checkCompany(w.site.Config)
+		return w.checkLost(etcd.Survey{Agreed: true, Members: []etcd.Member{{Up: true}}})
 	}
 	if !votes || !w.hasMember() || !st.Cluster.Belongs() || action == lifecycle.DoReset && w.servers() == nil {
 		return nil

@@ -81,7 +81,8 @@ func (w *work) metadata() kube.Metadata {
 	maps.Copy(m.Labels, cfg.Labels)
 	m.Labels[cluster.InstanceLabel] = w.site.Cluster.Instance
 	if cfg.Role.Votes() {
-		m.Labels[cluster.RolePrefix+string(config.ControlPlane)], m.Labels[cluster.RolePrefix+string(cfg.Role)] = "", ""
+		m.Labels[cluster.RolePrefix+string(cfg.Role)] = ""
+		m.Labels[cluster.RolePrefix+string(config.ControlPlane)] = w.driver.Traits().RoleValue
 	}
 	if cfg.Role != config.TieBreaker {
 		m.Labels[workloadsLabel] = "true"

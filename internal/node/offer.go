@@ -81,6 +81,6 @@ func (n *Node) Goal(input Input) string {
 		st.Cluster.Shared = nil
 	}
 	return fmt.Sprint(input.Config.Digest(), input.FromFile, input.Err, n.pendingBundle(st),
-		st.Intent.Serial, len(st.Rejected), st.Setback.GaveUp, !st.Cluster.Belongs(), st.Cluster.Shared,
+		st.Intent.Serial, len(st.Rejected), st.Setback.GaveUp, !st.Cluster.Belongs(), st.Cluster.Shared, st.Cluster.MustGrow(),
 		st.Restore.Unpacked, st.Upgrade.Serial, n.staging())
 }

@@ -60,8 +60,10 @@ func (w *work) blocks(action lifecycle.Action) (blocks, error) {
 		launch: slices.Concat(steps{
 			{Name: "verify-files", Do: w.verifyFiles, Volatile: true},
 			{Name: "check-membership", Do: w.checkMembership, Volatile: true},
-			{Name: "start-" + main, Do: w.startMain, Volatile: true},
-		}, when(embedded, steps{{Name: "load-images", Do: w.loadIntoEmbedded, Volatile: true}})),
+		}, when(votes && w.driver.Traits().Staggered, steps{{Name: "stagger", Do: w.stagger, Volatile: true}}),
+			steps{{Name: "start-" + main, Do: w.startMain, Volatile: true}},
+			when(votes, steps{{Name: "move-member", Do: w.moveMember, Volatile: true}}),
+			when(embedded, steps{{Name: "load-images", Do: w.loadIntoEmbedded, Volatile: true}})),
 		serving: steps{{Name: "wait-api", Do: w.waitAPI, Volatile: true}},
 		settle: slices.Concat(
 			when(votes, steps{{Name: "publish-config", Do: w.publishConfig, Volatile: true}}),
@@ -70,7 +72,10 @@ func (w *work) blocks(action lifecycle.Action) (blocks, error) {
 				{Name: "wait-components", Do: w.waitComponents, Volatile: true},
 				{Name: "pod-network", Do: w.podNetwork, Volatile: true},
 			},
-			when(votes, steps{{Name: "update-record", Do: w.updateRecord, Volatile: true}}),
+			when(votes, steps{
+				{Name: "update-record", Do: w.updateRecord, Volatile: true},
+				{Name: "set-aside-replicas", Do: w.setAsideReplicas, Volatile: true},
+			}),
 		),
 		commit: steps{{Name: stepCommit, Do: w.commit, NoReturn: true}},
 		ready:  steps{{Name: "wait-ready", Do: w.waitReady, Volatile: true}},
@@ -122,7 +127,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 	case lifecycle.DoReconfigure:
 		b.install[0].Undo = w.restoreFiles
 		op.Steps = slices.Concat(b.host, b.prepare, b.render, patiently(slices.Concat(when(votes, b.turn), b.keep)), b.backUp,
-			b.stop, b.hooks, b.install, b.runtime, start, b.commit, b.ready)
+			w.rotateSteps(), b.stop, b.hooks, b.install, b.runtime, start, b.commit, b.ready)
 	case lifecycle.DoRestart:
 		op.Steps = patiently(slices.Concat(b.host, b.prepare, b.runtime, b.stop, b.hooks, start, b.ready))
 	case lifecycle.DoStop:
@@ -134,6 +139,8 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 		op.Steps = slices.Concat(bringUp, b.backUp,
 			when(hadCompany, when(votes, steps{{Name: stepCheckQuorum, Do: w.checkQuorum}}, b.turn), steps{{Name: "drain", Do: w.drain}}),
 			depart, b.stop, when(hadCompany, deleteNode), b.hooks, removePods, dismantle, steps{{Name: "stand-alone", Do: w.standAlone}})
+	case lifecycle.DoConvert:
+		op.Steps = w.convertSteps(b)
 	case lifecycle.DoRecover:
 		op.Steps = slices.Concat(bringUp, steps{{Name: stepCheckQuorum, Do: w.checkQuorumLost}}, b.backUp, b.stop, b.hooks,
 			steps{{Name: stepStopControlPlane, Do: w.stopControlPlane}}, rebuild,

@@ -102,7 +102,7 @@ func (w *work) checkMembership(ctx context.Context, _ operation.Progress) error 
 
 // askPeers says why the node no longer belongs. Silence is no reason.
 func (w *work) askPeers(ctx context.Context) *problem.Problem {
-	if w.site.Config.Role.Votes() {
+	if w.hasMember() {
 		d := w.datastore()
 		defer d.Close()
 		return w.site.Cluster.JudgeByDatastore(d.Survey(ctx, d.urls[1:]))

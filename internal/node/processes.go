@@ -3,8 +3,11 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/cluster"
@@ -79,6 +82,31 @@ func (w *work) superviseRuntime(ctx context.Context) error {
 	return w.children.Start(ctx, setup.Spec)
 }
 
+// How long each rank waits for a control plane that stays down, and after one has come up.
+const (
+	staggerLimit = 25 * time.Second
+	staggerGap   = 5 * time.Second
+)
+
+// stagger lets the control planes of a cluster that was all down start in the order of their names.
+func (w *work) stagger(ctx context.Context, progress operation.Progress) error {
+	rank := time.Duration(slices.Index(slices.Sorted(maps.Keys(w.site.Cluster.Servers)), w.site.Config.Name))
+	peers := w.site.PeerAPIs()
+	if rank <= 0 || w.action() != lifecycle.DoStart || w.mainRuns() || distro.Listening(ctx, peers) != "" {
+		return nil
+	}
+	due := time.Now().Add(rank * staggerLimit)
+	return w.until(ctx, (rank+1)*staggerLimit, progress, func(ctx context.Context) error {
+		if soon := time.Now().Add((rank - 1) * staggerGap); soon.Before(due) && distro.Listening(ctx, peers) != "" {
+			due = soon
+		}
+		if time.Now().Before(due) {
+			return health.Failing(fmt.Sprintf("%d control planes go first", rank), "", "this one starts by "+due.Format(time.TimeOnly))
+		}
+		return nil
+	})
+}
+
 func (w *work) startMain(ctx context.Context, _ operation.Progress) error {
 	main, err := w.startHelpers(ctx)
 	if err != nil {
@@ -105,6 +133,10 @@ func (w *work) startHelpers(ctx context.Context) (main supervisor.Spec, err erro
 		return main, err
 	}
 	main, helpers, err := w.driver.Processes(w.site)
+	// It may be left from another role.
+	if !slices.ContainsFunc(helpers, func(s supervisor.Spec) bool { return s.Name == distro.ProxyName }) {
+		err = errors.Join(err, w.children.Stop(ctx, distro.ProxyName))
+	}
 	for _, helper := range helpers {
 		err = errors.Join(err, w.children.Start(ctx, helper))
 	}

@@ -55,7 +55,7 @@ func (w *work) waitAPI(ctx context.Context, progress operation.Progress) error {
 	if err := w.wait(ctx, w.serving(), progress); err != nil {
 		return err
 	}
-	return w.driver.Flush()
+	return w.driver.Flush(w.site)
 }
 
 func (w *work) waitComponents(ctx context.Context, progress operation.Progress) error {

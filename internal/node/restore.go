@@ -144,7 +144,7 @@ func (n *Node) PlanRestore(contents backup.Contents, bundle string, input Input)
 	if st.Cluster.ID == was.Cluster.ID {
 		epoch = max(epoch, st.Cluster.Epoch)
 	}
-	entry.Cluster = cluster.Membership{ID: was.Cluster.ID, Instance: token.NewID(), Epoch: epoch + 1, Shared: was.Cluster.Shared}
+	entry.Cluster = cluster.Membership{ID: was.Cluster.ID, Instance: token.NewID(), Epoch: epoch + 1, Shared: was.Cluster.Shared, Replicated: was.Cluster.Replicated}
 	// The backup's age keeps a second restore of it, on another host, above the first.
 	const writesPerSecond = 1000
 	seconds := max(0, time.Since(contents.Manifest.Created).Seconds())
@@ -196,9 +196,12 @@ func restoredParts(was upgrade.Parts, path string) (upgrade.Parts, error) {
 
 // resetRecord drops what was under way in the cluster when the backup was made.
 func (w *work) resetRecord(ctx context.Context, progress operation.Progress) error {
+	if err := w.store.Update(func(s *state.State) { s.Rewound = true }); err != nil {
+		return err
+	}
 	return w.retrying(ctx, progress, func(api *kube.Connection) error {
 		_, err := cluster.Update(ctx, api, func(r *cluster.Record) error {
-			r.Turn, r.Target, r.Addons = cluster.Turn{}, cluster.Target{}, w.site.Config.Version
+			r.Turn, r.Target, r.Grow, r.Addons = cluster.Turn{}, cluster.Target{}, "", w.site.Config.Version
 			return nil
 		})
 		return err

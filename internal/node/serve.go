@@ -120,7 +120,8 @@ func (j *job) converge(ctx context.Context) error {
 		action := lifecycle.Classify(lifecycle.Desired{
 			Reset: j.reset, Recover: j.recover, Stopped: st.Stopped && !told, Restart: st.HooksOwed,
 			Unknown: !d.known, Move: d.move, Difference: d.difference,
-			Restore: st.Restore.Name != "", Upgrade: stage.Name != "", RollBack: stage.Back,
+			Restore: st.Restore.Name != "", Convert: st.Cluster.MustGrow() && st.Node.Config.Role.Votes() && !j.current().hasMember(),
+			Upgrade: stage.Name != "", RollBack: stage.Back,
 		}, have)
 		// Nothing is given up for a recovery that would be refused.
 		asked := action

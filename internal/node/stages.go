@@ -72,7 +72,7 @@ func (w *work) stageSteps(b blocks) (list steps) {
 			// The new version may have taken writes, which an undo would drop.
 			start = patientlyUnless(crashing, start)
 		}
-		list = slices.Concat(begin, backUp, patiently(b.keep), b.stop, b.hooks,
+		list = slices.Concat(begin, when(w.entry.Target.Config.Role.Votes(), backUp), steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks,
 			when(w.entry.Snapshot, steps{{Name: "snapshot", Do: w.rebuildDatastore, Undo: w.dropRebuilt}}), b.install, start, prove(w.proveWhole), end)
 	case upgrade.Addons:
 		// It needs no undo: the next start publishes what the record names.
@@ -184,7 +184,7 @@ func (w *work) askForTurn(ctx context.Context, api *kube.Connection) error {
 // notePrepared also fetches the image that the datastore may need on its way.
 func (w *work) notePrepared(ctx context.Context, progress operation.Progress) error {
 	repository, tag := splitTag(w.images.Datastore)
-	if w.hasMember() {
+	if w.hasMember() && repository != "" {
 		d := w.datastore()
 		defer d.Close()
 		s, err := d.agreed(ctx)
@@ -338,7 +338,7 @@ func (w *work) proveNode(ctx context.Context, progress operation.Progress) error
 // that it has taken. What else is wrong then fails the stage's last steps.
 func (w *work) proveWhole(ctx context.Context, progress operation.Progress) error {
 	err := w.proveNode(ctx, progress)
-	if err == nil || ctx.Err() != nil || !w.entry.Snapshot || crashing(err) {
+	if err == nil || ctx.Err() != nil || !w.entry.OneWay || crashing(err) {
 		return err
 	}
 	serving, _ := w.driver.Probes(w.site, w.running())

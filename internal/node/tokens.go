@@ -18,9 +18,6 @@ import (
 // CreateToken makes a token for this node's cluster.
 func (n *Node) CreateToken(ctx context.Context, kind token.Kind, expires time.Time) (token.Token, error) {
 	w, _, err := n.administrator(ctx)
-	if err == nil {
-		err = checkCompany(w.site.Config)
-	}
 	if err != nil {
 		return token.Token{}, err
 	}
@@ -47,7 +44,12 @@ func (w *work) issue(ctx context.Context, grant token.Grant) error {
 	if err != nil {
 		return err
 	}
-	return w.withAPI(ctx, briefly, quiet, func(api *kube.Connection) error { return cluster.Issue(ctx, api, grant, keys) })
+	return w.withAPI(ctx, briefly, quiet, func(api *kube.Connection) error {
+		if err := cluster.Issue(ctx, api, grant, keys); err != nil {
+			return err
+		}
+		return w.askToGrow(ctx, api, grant)
+	})
 }
 
 // Tokens lists the cluster's tokens.

@@ -76,7 +76,7 @@ func (n *Node) CheckRollback(ctx context.Context, data bool) (backup string, err
 	switch j := n.store.Get().Upgrade; {
 	case j.From == "":
 		return "", noRollback("this node has no upgrade to take back")
-	case !data && oneWay(n.store.Get()):
+	case !data && oneWay(n.store.Get()) && n.current().situation(ctx).OneWay(j.From, j.To):
 		return "", &problem.Problem{
 			Code: upgrade.CodePath, Severity: problem.Error,
 			Message: fmt.Sprintf("%s cannot run on the data of %s", j.From, j.To), Remedy: "'kubetend rollback --data' also restores the backup from before the upgrade",
@@ -211,8 +211,7 @@ func stageEntry(st state.State, journey upgrade.Journey, move upgrade.Move) stat
 	entry.Stage, entry.OneWay, entry.Snapshot = move.Stage, move.OneWay, move.Snapshot
 	entry.Journey, entry.Back = journey.Serial, journey.Phase == cluster.RollingBack
 	if move.Snapshot {
-		// It begins no epoch, and must stay well below what a later restore adds.
-		entry.Lift = etcd.EpochLift / 1000
+		entry.Lift = etcd.SmallLift
 	}
 	entry.Target.SetParts(move.Parts)
 	entry.Bundle = journey.Bundle

@@ -160,6 +160,27 @@ func (w *work) promote(ctx context.Context, progress operation.Progress) error {
 	return w.files.Install(w.site)
 }
 
+// moveMember tells the datastore of a new address: etcd reads that flag only when it first starts.
+func (w *work) moveMember(ctx context.Context, progress operation.Progress) error {
+	d := w.datastore()
+	defer d.Close()
+	m := w.site.Cluster
+	if known := m.Servers[w.site.Config.Name].Datastore; m.Member == 0 || m.Learner || known == "" || known == d.URL {
+		return nil
+	}
+	probes := w.serving()
+	return w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
+		s, err := d.agreed(ctx)
+		if err != nil {
+			return cmp.Or(health.Crashes(health.Run(ctx, probes).Problems()), err)
+		}
+		if own, listed := d.own(s, m); listed && own.PeerURL != d.PeerURL {
+			return d.Move(ctx, s, own.ID)
+		}
+		return nil
+	})
+}
+
 // dropMember undoes addLearner and promote.
 func (w *work) dropMember(ctx context.Context) error {
 	w.stopWatch()
@@ -169,7 +190,8 @@ func (w *work) dropMember(ctx context.Context) error {
 	}
 	// As one of two voters, it has to be up to agree to its own removal.
 	mayVote := slices.Contains(w.entry.Begun, stepPromote)
-	if mayVote {
+	// One whose files do not let it start has no vote to give, or has given it up.
+	if _, unfit := now.driver.Damaged(now.site, true); mayVote && unfit == nil {
 		if err := now.do(ctx, now.startRuntime, now.startMain); err != nil {
 			return err
 		}
@@ -198,6 +220,9 @@ func (w *work) removeOwnMember(ctx context.Context, patience patience, progress 
 
 // checkQuorum makes sure that the cluster can do without this voter.
 func (w *work) checkQuorum(ctx context.Context, progress operation.Progress) error {
+	if !w.hasMember() {
+		return cluster.CheckRemoval(etcd.Quorum{Voters: 1}, etcd.Member{Name: w.site.Config.Name})
+	}
 	d := w.datastore()
 	defer d.Close()
 	err := w.until(ctx, briefly, progress, func(ctx context.Context) error {

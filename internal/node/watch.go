@@ -38,6 +38,7 @@ type watch struct {
 	peers       *etcd.Client
 	endCampaign context.CancelFunc
 	dnsHosts    []string // the nodes over which CoreDNS was last spread
+	freed       []string // the lost nodes whose names have been freed
 	drained     bool
 	upgrading   bool
 }
@@ -79,7 +80,7 @@ func (n *Node) stopWatch() {
 }
 
 func (w *watch) run(ctx context.Context, wg *sync.WaitGroup) {
-	if w.site.Config.Role.Votes() {
+	if w.hasMember() {
 		w.peers = etcd.NewClient(w.driver.Datastore(w.site))
 		defer w.peers.Close()
 	}
@@ -136,7 +137,7 @@ func (w *watch) round(ctx context.Context, wg *sync.WaitGroup) (busy bool, err e
 			defer w.changed()
 			return false, w.remember(func(m *cluster.Membership) { m.Ousted = verdict })
 		}
-		if !w.site.Cluster.Shared.Equal(st.Cluster.Shared) {
+		if !w.site.Cluster.Shared.Equal(st.Cluster.Shared) || w.site.Cluster.MustGrow() && !st.Cluster.MustGrow() {
 			w.changed()
 		}
 	}
@@ -207,7 +208,7 @@ func (w *watch) duties(ctx context.Context, api *kube.Connection, view cluster.V
 		// It may be elected at any moment, and a worker is waiting.
 		return busy || view.HasRequests(), err
 	}
-	err = errors.Join(err, cluster.Ward(ctx, api, view))
+	err = errors.Join(err, cluster.Ward(ctx, api, view), w.freeLostNames(ctx, api, view))
 	if hosts := view.Hosts(); len(hosts) > 1 && !slices.Equal(hosts, w.dnsHosts) {
 		settled, errDNS := cluster.SpreadDNS(ctx, api)
 		if err = errors.Join(err, errDNS); settled {
@@ -215,6 +216,23 @@ func (w *watch) duties(ctx context.Context, api *kube.Connection, view cluster.V
 		}
 	}
 	return busy || view.HasRequests(), err
+}
+
+// freeLostNames lets a worker that has been reinstalled take over its Node, which it has no right to see to.
+func (w *watch) freeLostNames(ctx context.Context, api *kube.Connection, view cluster.View) error {
+	var lost []string
+	for _, n := range view.Nodes {
+		if !n.Lost || n.Role.Votes() {
+			continue
+		}
+		if lost = append(lost, n.Name); !slices.Contains(w.freed, n.Name) {
+			if err := w.freeName(ctx, api, n.Name); err != nil {
+				return err
+			}
+		}
+	}
+	w.freed = lost
+	return nil
 }
 
 // campaign stands for warden while there is anyone to ward: a lone node keeps no Lease.

@@ -69,11 +69,7 @@ func hasCompany(st state.State) bool {
 }
 
 func (d *desire) weighToken(st state.State) {
-	err := checkCompany(d.Config)
-	if err != nil {
-		d.objections = problem.From(err, "", "")
-		return
-	}
+	var err error
 	if d.token, err = token.Parse(string(d.Config.Join.Token)); err != nil {
 		d.object(CodeConfigInvalid, err.Error(), "", "copy all that 'kubetend token create' prints")
 		return

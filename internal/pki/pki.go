@@ -1,5 +1,5 @@
-// Package pki judges certificates and kubeconfigs. It issues none: the
-// distribution does.
+// Package pki judges certificates and kubeconfigs. It issues only those that
+// serve until the distribution has made its own.
 package pki
 
 import (

@@ -48,6 +48,8 @@ type State struct {
 	HooksOwed bool        `json:"hooksOwed,omitempty"`
 	Rejected  []Rejection `json:"rejected,omitempty"`
 	Setback   Setback     `json:"setback,omitzero"`
+	// Rewound holds from a restore or a leave until volumes' data has been compared with the cluster.
+	Rewound bool `json:"rewound,omitempty"`
 	// Repairs are those that count against the budgets.
 	Repairs upkeep.Ledger `json:"repairs,omitempty"`
 	// Restore is the restore that has been asked for, until it has ended.

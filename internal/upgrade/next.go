@@ -62,8 +62,7 @@ func (j Journey) forward(s Situation) Move {
 	case !j.Prepared:
 		return Move{Stage: Prepare, Parts: Parts{}.With(j.To)}
 	case s.Whole && s.Parts.Kubelet != j.To:
-		oneWay := s.OneWay(s.Parts.Kubelet, j.To)
-		m = Move{Stage: Whole, Parts: Parts{}.With(j.To), OneWay: oneWay, Snapshot: oneWay}
+		m = j.whole(s)
 	case s.Votes && release.Older(s.Parts.Datastore, j.To):
 		m = j.datastore(s)
 	case s.Votes && s.Parts.ControlPlane != j.To:
@@ -110,8 +109,35 @@ func (j Journey) datastore(s Situation) Move {
 	return m
 }
 
+// whole can be taken back as long as another control plane holds the cluster to the old version.
+func (j Journey) whole(s Situation) Move {
+	m := Move{Stage: Whole, Parts: Parts{}.With(j.To), Obstacle: s.CheckSkew(j.To)}
+	if !s.Votes {
+		m.Obstacle = cmp.Or(s.awaitControlPlanes(j.To), m.Obstacle)
+		return m
+	}
+	m.OneWay = s.OneWay(s.Parts.Kubelet, j.To)
+	m.Snapshot = m.OneWay && s.View.Servers.Except(s.Name) == nil
+	if s.Survey == nil || m.Snapshot {
+		return m
+	}
+	for _, member := range s.Survey.Members {
+		if bridge := etcd.Bridge(member.Version, j.DatastoreTag); bridge != "" {
+			m.Obstacle = refusal(CodeWaiting, fmt.Sprintf("%s runs etcd %s, and all members need %s before one moves to %s", member, member.Version, bridge, j.DatastoreTag),
+				"first upgrade every control plane to the last patch release of its minor version")
+		}
+	}
+	return m
+}
+
 // OneWay reports whether the node can return from one version to the other only with its data.
-func (s Situation) OneWay(from, to string) bool { return s.Whole && release.MinorsAhead(to, from) > 0 }
+func (s Situation) OneWay(from, to string) bool {
+	heldBack := s.others(func(n cluster.Node) bool {
+		_, serves := s.View.Servers[n.Name]
+		return serves && release.MinorsAhead(to, s.View.ReleasesOf(n.Name).ControlPlane) > 0
+	})
+	return s.Whole && s.Votes && release.MinorsAhead(to, from) > 0 && heldBack == nil
+}
 
 // back leaves the datastore alone: an older one could not open its data.
 func (j Journey) back(s Situation) Move {

@@ -10,8 +10,10 @@ import (
 	"github.com/kubetend/kubetend/internal/lab/labtest"
 )
 
-func TestGrowAndShrink(t *testing.T) {
-	story(t, labtest.Start(t, 4),
+func TestGrowAndShrink(t *testing.T) { growAndShrink(t, kubeadm) }
+
+func growAndShrink(t *testing.T, d driver) {
+	d.story(t, 4,
 		chapter{"one node becomes three control planes and a worker", grow},
 		chapter{"pods reach pods and Services across nodes", acrossNodes},
 		chapter{"a worker has only a kubelet's rights", workerRights},
@@ -23,7 +25,7 @@ func TestGrowAndShrink(t *testing.T) {
 // grow joins n2, which has a cluster of its own, the empty n3, and the worker n4.
 func grow(h host) {
 	up := func(h host) func() labtest.Result {
-		return func() labtest.Result { return h.Run("kubetend", "up", "--bundle", bundle) }
+		return func() labtest.Result { return h.Run("kubetend", "up", "--bundle", h.bundle()) }
 	}
 	n2, n3, n4 := h.n(2), h.n(3), h.n(4)
 	h.together(up(h), up(n2))
@@ -38,9 +40,9 @@ func grow(h host) {
 	h.together(
 		func() labtest.Result { return n2.join(controlPlane) },
 		func() labtest.Result {
-			return n3.withConfig("join: {tokenFile: /root/token}", "up", "--bundle", bundle)
+			return n3.withConfig("join: {tokenFile: /root/token}", "up", "--bundle", h.bundle())
 		},
-		func() labtest.Result { return n4.Run("kubetend", "up", "--bundle", bundle, "--join", worker) },
+		func() labtest.Result { return n4.Run("kubetend", "up", "--bundle", h.bundle(), "--join", worker) },
 	)
 	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
 	w.finish(n3)
@@ -68,7 +70,7 @@ func acrossNodes(h host) {
 func workerRights(h host) {
 	worker := h.n(4)
 	asKubelet := func(args ...string) labtest.Result {
-		return worker.Run(append([]string{"kubectl", "--kubeconfig", "/etc/kubernetes/kubelet.conf"}, args...)...)
+		return worker.Run(append([]string{"kubectl", "--kubeconfig", h.d.kubelet}, args...)...)
 	}
 	h.want(asKubelet("label", "node", "n4", "mine=yes"), 0)
 	h.want(asKubelet("label", "node", "n1", "mine=yes"), 1, "orbidden")
@@ -80,7 +82,12 @@ func workerRights(h host) {
 	own := h.kubectl("get", "node", "n3", "-o", instance)
 	h.kubectl("label", "--overwrite", "node", "n3", "kubetend.io/instance=other")
 	h.await(own, "kubectl", "get", "node", "n3", "-o", instance)
-	h.equal("the worker's credentials", worker.sh("cd /etc/kubernetes; find . -type f | sort | xargs"), "./kubelet.conf ./pki/ca.crt")
+	if h.d == kubeadm {
+		h.equal("the worker's credentials", worker.sh("cd /etc/kubernetes; find . -type f | sort | xargs"), "./kubelet.conf ./pki/ca.crt")
+	} else {
+		h.want(worker.Run("grep", "-rF", h.sh("cat /var/lib/kubetend/k3s/token"), "/var/lib/kubetend/k3s", "/var/lib/kubetend/state.json", "/etc/rancher"), 1)
+		h.want(worker.Run("test", "-e", k3sDir+"/server"), 1)
+	}
 	h.want(worker.Run("kubetend", "token", "create", "--role", "control-plane"), 1, "control plane")
 }
 
@@ -88,14 +95,15 @@ func workerRights(h host) {
 func failOver(h host, pod string) {
 	n2, worker := h.n(2), h.n(4)
 	w := worker.startWriter(h)
-	if log := worker.sh("kubetend logs api-proxy | tail -1"); !strings.Contains(log, "relaying to 10.77.0.11:") {
+	if log := worker.sh("kubetend logs api-proxy | tail -1"); h.d == kubeadm && !strings.Contains(log, "relaying to 10.77.0.11:") {
 		h.t.Fatalf("the worker does not use the first node: %s", log)
 	}
 	h.PowerCut()
 	w.awaitWrites()
 	n2.runOn("n4", pod)
 	n2.awaitAPIServers("10.77.0.12 10.77.0.13")
-	if gap := w.finish(n2); gap > 20*time.Second {
+	// With k3s, that is up to its own balancer.
+	if gap := w.finish(n2); gap > 20*time.Second && h.d == kubeadm {
 		h.t.Errorf("writes stopped for %s", gap)
 	}
 	h.want(n2.Run("kubetend", "member", "list"), 0, "voter (down)", "2 of 3 voters up; 0 can fail")
@@ -122,5 +130,8 @@ func shrink(h host) {
 	h.equal("n2's Secrets", n2.kubectl("get", "secrets", "-o", "name"), "secret/of-n2")
 	n3.awaitMembers("n3", "n3")
 	h.equal("n3's Secrets", n3.kubectl("get", "secrets", "-o", "name"), "")
+	if h.d != kubeadm {
+		n4.sh("rm -r /etc/kubernetes")
+	}
 	n4.wantGone()
 }

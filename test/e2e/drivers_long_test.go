@@ -11,20 +11,20 @@ import (
 )
 
 func TestEachDriver(t *testing.T) {
-	for _, d := range []driver{k3s, kubeadm} {
-		t.Run(d.name, func(t *testing.T) {
-			story(t, labtest.Start(t, 2),
-				chapter{"first boot to a pod", func(h host) { d.firstBoot(h, d.old()) }},
-				chapter{"a crash runs no hooks, and a restart does", d.crashAndHooks},
-				chapter{"a power cut loses no write", d.powerCut},
-				chapter{"a backup under writes restores", d.backUpAndRestore},
-				chapter{"an upgrade that fails goes back", d.failedUpgrade},
-				chapter{"upgrade and rollback", d.upgradeAndRollBack},
-				chapter{"another host restores", d.restoreElsewhere},
-			)
-		})
-	}
+	eachDriver(t, func(t *testing.T, d driver) {
+		story(t, labtest.Start(t, 2),
+			chapter{"first boot to a pod", func(h host) { d.firstBoot(h, d.old()) }},
+			chapter{"a crash runs no hooks, and a restart does", d.crashAndHooks},
+			chapter{"a power cut loses no write", d.powerCut},
+			chapter{"a backup under writes restores", d.backUpAndRestore},
+			chapter{"an upgrade that fails goes back", d.failedUpgrade},
+			chapter{"upgrade and rollback", d.upgradeAndRollBack},
+			chapter{"another host restores", d.restoreElsewhere},
+		)
+	})
 }
+
+func TestEachDriverFromOneToThreeAndBack(t *testing.T) { eachDriver(t, growAndShrink) }
 
 const webServer = "pgrep -x httpd"
 
@@ -126,7 +126,7 @@ func TestK3sSettings(t *testing.T) {
 			h.await("50", pods...)
 			h.want(h.Run("/usr/local/bin/k3s", "--version"), 0, k3s.new())
 			h.sh("test -x /usr/local/bin/host-local")
-			h.want(h.Run("kubetend", "token", "create", "--role", "worker"), 1, "no-clusters")
+			h.want(h.Run("kubetend", "recover-quorum", "--yes"), 1, "has a quorum")
 			h.want(h.Run("kubetend", "member", "list"), 0, "n1")
 			h.want(h.withConfig(config+"secrets: {encryptAtRest: true}", "apply"), 1, "k3s-encryption-fixed")
 			h.apply(config)

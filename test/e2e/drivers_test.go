@@ -16,11 +16,15 @@ type driver struct {
 	// main is the child that restart acts on, and build ends the names of its versions.
 	main, build string
 	kubeconfig  string
+	// kubelet is kubelet's kubeconfig, and etcd the folder of its member's data.
+	kubelet, etcd string
 }
 
+const k3sDir = "/var/lib/rancher/k3s"
+
 var (
-	kubeadm = driver{"kubeadm", "kubelet", "", "/etc/kubernetes/admin.conf"}
-	k3s     = driver{"k3s", "k3s", "+k3s1", "/etc/rancher/k3s/k3s.yaml"}
+	kubeadm = driver{"kubeadm", "kubelet", "", "/etc/kubernetes/admin.conf", "/etc/kubernetes/kubelet.conf", "/var/lib/etcd/member"}
+	k3s     = driver{"k3s", "k3s", "+k3s1", "/etc/rancher/k3s/k3s.yaml", k3sDir + "/agent/kubelet.kubeconfig", k3sDir + "/server/db/etcd/member"}
 )
 
 func (d driver) old() string                  { return "v1.33.4" + d.build }
@@ -31,6 +35,35 @@ func (d driver) config(more string) string    { return "distribution: " + d.name
 func TestK3s(t *testing.T) {
 	k3s.firstBoot(hostOf(t, labtest.Start(t, 1), 1), k3s.new())
 }
+
+// eachDriver runs a scenario once for each distribution.
+func eachDriver(t *testing.T, run func(*testing.T, driver)) {
+	for _, d := range []driver{k3s, kubeadm} {
+		t.Run(d.name, func(t *testing.T) { run(t, d) })
+	}
+}
+
+// story is the one for hosts that all run the driver's distribution.
+func (d driver) story(t *testing.T, nodes int, chapters ...chapter) {
+	lab := labtest.Start(t, nodes)
+	for n := 1; n <= nodes; n++ {
+		d.choose(hostOf(t, lab, n))
+	}
+	for i, c := range chapters {
+		chapters[i].run = func(h host) { h.d = d; c.run(h) }
+	}
+	story(t, lab, chapters...)
+}
+
+// choose makes the distribution that of any config on the host.
+func (d driver) choose(h host) {
+	if d.useKubeconfig(h); d != kubeadm {
+		h.WriteFile(configFile+".d/distribution.yaml", d.config(""), 0o644)
+	}
+}
+
+// bundle is the newest of the host's distribution.
+func (h host) bundle() string { return h.d.bundle(h.d.new()) }
 
 // useKubeconfig leads the lab's KUBECONFIG to the driver's.
 func (d driver) useKubeconfig(h host) {

@@ -29,15 +29,19 @@ type host struct {
 	*labtest.Host
 	t   *testing.T
 	lab *labtest.Lab
+	d   driver
 }
 
 func hostOf(t *testing.T, lab *labtest.Lab, n int) host {
 	lab = lab.In(t)
-	return host{lab.Host(n), t, lab}
+	return host{lab.Host(n), t, lab, kubeadm}
 }
 
 // n returns another host of the same lab.
-func (h host) n(number int) host { return hostOf(h.t, h.lab, number) }
+func (h host) n(number int) host {
+	h.Host = h.lab.Host(number)
+	return h
+}
 
 // story runs chapters from the first host, each building on the last, up to the
 // first that fails.

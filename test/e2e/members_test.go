@@ -19,7 +19,7 @@ func (h host) token(role string) string {
 
 func (h host) join(token string, args ...string) labtest.Result {
 	h.t.Helper()
-	return h.Input(token, append([]string{"kubetend", "up", "--bundle", bundle, "--join", "-"}, args...)...)
+	return h.Input(token, append([]string{"kubetend", "up", "--bundle", h.bundle(), "--join", "-"}, args...)...)
 }
 
 // together runs commands side by side. Each has to succeed.

@@ -10,8 +10,10 @@ import (
 	"github.com/kubetend/kubetend/internal/lab/labtest"
 )
 
-func TestClusterUnderFaults(t *testing.T) {
-	story(t, labtest.Start(t, 4),
+func TestClusterUnderFaults(t *testing.T) { eachDriver(t, clusterUnderFaults) }
+
+func clusterUnderFaults(t *testing.T, d driver) {
+	d.story(t, 4,
 		chapter{"grow", grow},
 		chapter{"the first node loses power while every daemon is frozen", failOverFrozen},
 		chapter{"all lose power, and return in any order", allLosePower},
@@ -42,7 +44,7 @@ func allLosePower(h host) {
 		// The first two have to wait for a majority, and must say so.
 		for i, n := range order {
 			if h.n(n).Boot(); i < 2 {
-				h.n(n).awaitStatus("a reason to wait", func(s status) bool { return s.Operation.Step == "wait-api" && len(s.Problems) > 0 })
+				h.n(n).awaitStatus("a reason to wait", func(s status) bool { return s.Operation.Name == "start" && len(s.Problems) > 0 })
 			}
 		}
 		for _, n := range order {
@@ -62,7 +64,7 @@ func (h host) memberID() string {
 
 func partition(h host) {
 	n3 := h.n(3)
-	const files = "find /etc/kubernetes -type f -printf '%p %i %T@\\n' | sort; ls /var/lib/kubetend-aside 2>/dev/null || true"
+	const files = "find /etc/kubernetes /etc/rancher -type f 2>/dev/null -printf '%p %i %T@\\n' | sort; ls /var/lib/kubetend-aside 2>/dev/null || true"
 	before, member := n3.sh(files), n3.memberID()
 	w := h.n(4).startWriter(h)
 	n3.Partition()
@@ -85,6 +87,7 @@ func (h host) wipe() {
 	h.Partition()
 	h.Must("kubetend", "reset", "--yes")
 	h.sh("rm -rf /etc/kubetend /var/lib/kubetend-aside; sync")
+	h.d.choose(h)
 	h.lab.Heal()
 }
 
@@ -131,7 +134,7 @@ func loseQuorum(h host) {
 		h.t.Fatal(r)
 	}
 	h.equal("objects", survivor.objects(), objects)
-	survivor.sh("test -s /var/lib/kubetend-aside/*-recover-quorum/var/lib/etcd/member/snap/db")
+	survivor.sh("test -s /var/lib/kubetend-aside/*-recover-quorum" + h.d.etcd + "/snap/db")
 	survivor.awaitMembers("n3 n4", "n3")
 	survivor.runOn("n4", "after-recovery")
 
@@ -142,7 +145,7 @@ func loseQuorum(h host) {
 	for _, node := range lost {
 		node.awaitStatus("a refusal to serve", func(s status) bool { return s.State == "failed" && slices.Contains(s.codes(), "epoch-superseded") })
 		h.want(node.Run("pgrep", "-x", "etcd|kube-apiserver|kubelet"), 1)
-		node.sh("test -s /var/lib/etcd/member/snap/db")
+		node.sh("test -s " + h.d.etcd + "/snap/db")
 	}
 	token := survivor.token("control-plane")
 	h.together(func() labtest.Result { return lost[0].join(token) }, func() labtest.Result { return lost[1].join(token) })

@@ -1,27 +1,18 @@
-// Package k3s drives a stock k3s server on SQLite. k3s makes its own certificates
-// and runs its own components; the driver gives it a config and the two secrets
-// that must outlast any power cut, and checks on what it does.
+// Package k3s drives a stock k3s. That makes its own certificates and runs its
+// own components; the driver gives it a config and the secrets that must outlast
+// any power cut, and checks on what it does.
 package k3s
 
 import (
 	"context"
-	"errors"
-	"net"
-	"strconv"
-	"time"
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/kine"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/podnet"
-	"github.com/kubetend/kubetend/internal/preflight"
 	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/supervisor"
-	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 // The driver's problem codes.
@@ -29,6 +20,7 @@ const (
 	CodeTokenLost        problem.Code = "k3s-token-lost"
 	CodeDatastoreMissing problem.Code = "datastore-missing"
 	CodeConfigConflict   problem.Code = "k3s-config-conflict"
+	CodeTokenFixed       problem.Code = "k3s-token-fixed"
 	CodeEncryption       problem.Code = "k3s-encryption-fixed"
 )
 
@@ -47,11 +39,29 @@ const (
 	serverDir   = dataDir + "/server"
 	databaseDir = serverDir + "/db"
 	database    = databaseDir + "/state.db"
+	etcdDir     = databaseDir + "/etcd"
+	serverToken = serverDir + "/token"
 	tlsDir      = serverDir + "/tls"
 	credDir     = serverDir + "/cred"
-	serverCA    = tlsDir + "/server-ca.crt"
-	clientCA    = tlsDir + "/client-ca.crt"
 	runDir      = "/run/k3s"
+)
+
+// keyPair is the path of a certificate and its key, without the extension.
+type keyPair string
+
+func (k keyPair) cert() string { return string(k) + ".crt" }
+func (k keyPair) key() string  { return string(k) + ".key" }
+
+const (
+	serverCA   keyPair = tlsDir + "/server-ca"
+	clientCA   keyPair = tlsDir + "/client-ca"
+	etcdCA     keyPair = tlsDir + "/etcd/server-ca"
+	etcdClient keyPair = tlsDir + "/etcd/client"
+
+	// An agent has only the certificates of the CAs.
+	agentServerCA keyPair = agentDir + "/server-ca"
+	agentClientCA keyPair = agentDir + "/client-ca"
+	kubeletClient keyPair = agentDir + "/client-kubelet"
 )
 
 // The driver's files.
@@ -64,9 +74,20 @@ const (
 	tokenFile      = ownDir + "/token"
 	// keptPassword is for hosts whose /etc does not outlast a boot.
 	keptPassword = ownDir + "/node-password"
+	// joinPassword stays the same from one try to the next, as the cluster keeps the first that it is given.
+	joinPassword = ownDir + "/join-password"
+	// rotationFile has the old token and the new, while either may be the datastore's.
+	rotationFile = ownDir + "/rotation"
+	// servedFile is there once the datastore has served.
+	servedFile = ownDir + "/served"
+	// keptAgentDir has copies of an agent's credentials.
+	keptAgentDir = ownDir + "/agent"
 )
 
 const program = "k3s"
+
+// proxy gives an agent's one server URL a list that is on disk. The port below it is k3s's.
+const proxy distro.Proxy = 6445
 
 // Driver implements [distro.Driver].
 type Driver struct{}
@@ -74,7 +95,7 @@ type Driver struct{}
 // Traits implements [distro.Driver].
 func (Driver) Traits() distro.Traits {
 	return distro.Traits{
-		Whole: true, Alone: true,
+		Whole: true, Staggered: true, RoleValue: "true",
 		Runtime: cri.Folders{Root: agentDir + "/containerd", State: runDir + "/containerd"},
 		Network: cri.Network{ConfDir: agentDir + "/etc/cni/net.d", BinDir: pluginDir},
 	}
@@ -82,7 +103,7 @@ func (Driver) Traits() distro.Traits {
 
 // Traces implements [distro.Driver].
 func (Driver) Traces(config.Config) (t distro.Traces) {
-	for _, path := range []string{database, databaseDir + "/etcd", agentDir + "/client-kubelet.crt"} {
+	for _, path := range []string{database, etcdDir, kubeletClient.cert()} {
 		if distro.Exists(path) {
 			t.Node = append(t.Node, path)
 		}
@@ -92,8 +113,12 @@ func (Driver) Traces(config.Config) (t distro.Traces) {
 
 // Images implements [distro.Driver]. k3s does not tell which images it needs, and
 // its bundle has them all.
-func (Driver) Images(context.Context, distro.Site) (distro.Images, error) {
-	return distro.Images{Sandbox: "docker.io/rancher/mirrored-pause:3.6"}, nil
+func (Driver) Images(_ context.Context, site distro.Site) (distro.Images, error) {
+	images := distro.Images{Sandbox: "docker.io/rancher/mirrored-pause:3.6"}
+	if !release.Older(site.Config.Version, "v1.34.0") {
+		images.Datastore = ":3.6"
+	}
+	return images, nil
 }
 
 // Tools implements [distro.Driver]. k3s acts as the tool that it is called as. It
@@ -103,77 +128,24 @@ func (Driver) Tools(site distro.Site) map[string]string {
 	return map[string]string{program: k3s, "kubectl": k3s, "crictl": k3s, "host-local": current + "/bin/host-local"}
 }
 
-// Enroll implements [distro.Driver].
-func (Driver) Enroll(context.Context, distro.Site, token.Token, *kube.Connection) (distro.Keys, error) {
-	return nil, errors.New("a k3s node takes no token")
-}
-
-// Datastore implements [distro.Driver].
-func (Driver) Datastore(distro.Site) etcd.Access { return etcd.Access{} }
-
-// Store implements [distro.Driver].
-func (Driver) Store(distro.Site) distro.Store { return kine.Database(database) }
-
-// Main implements [distro.Driver].
-func (Driver) Main() string { return program }
-
-// Processes implements [distro.Driver].
-func (Driver) Processes(site distro.Site) (supervisor.Spec, []supervisor.Spec, error) {
-	direct := []string{site.Config.Name}
-	for _, address := range site.Addresses {
-		direct = append(direct, address.String())
-	}
-	spec := supervisor.Spec{
-		Name: program, Path: site.Programs.K3s, Args: []string{"server"},
-		Env:   append(distro.Environment(), site.Config.ProxyEnv(direct...)...),
-		Spare: []string{"containerd-shim*"},
-		// It takes 5 seconds between stopping its datastore and the rest.
-		StopTimeout: 20 * time.Second,
-		Clear: func() error {
-			if site.Config.Network.CNI != config.CNIFlannel {
-				return scrub()
-			}
-			return errors.Join(scrub(), podnet.RemoveFlannelLinks())
-		},
-	}
-	for _, port := range ports(site.Config) {
-		spec.Ports = append(spec.Ports, port.Number)
-	}
-	return spec, nil, nil
-}
-
-// ports are those of the API, of the API server behind it, and of kubelet.
-func ports(cfg config.Config) []preflight.Port {
-	return []preflight.Port{
-		{Number: cfg.API.Port, Component: program}, {Number: cfg.API.Port + 1, Component: program},
-		{Number: portOf(cfg.Components.Kubelet, "port", 10250), Component: program},
-	}
-}
-
-// portOf reads a port flag. One that is no number is for its component to reject.
-func portOf(c config.Component, flag string, usual int) int {
-	if port, err := strconv.Atoi(c.Args[flag]); err == nil {
-		return port
-	}
-	return usual
-}
-
-// Ports implements [distro.Driver].
-func (Driver) Ports(_ context.Context, site distro.Site, running distro.Running) []preflight.Port {
-	if running.Child(program).Running {
-		return nil
-	}
-	return ports(site.Config)
-}
-
 // Access implements [distro.Driver].
 func (Driver) Access(site distro.Site) kube.Access {
-	server := net.JoinHostPort(site.Addresses[0].String(), strconv.Itoa(site.Config.API.Port))
-	return kube.Access{Kubeconfig: adminConfig, CA: serverCA, ClientCA: clientCA, Server: "https://" + server}
+	if !site.Config.Role.Votes() {
+		return kube.Access{
+			Pair: kubeletClient.cert(), Key: kubeletClient.key(), CA: agentServerCA.cert(), ClientCA: agentClientCA.cert(),
+			Server: "https://" + proxy.Endpoint(site.Config),
+		}
+	}
+	return kube.Access{Kubeconfig: adminConfig, CA: serverCA.cert(), ClientCA: clientCA.cert(), Server: "https://" + site.LocalAPI()}
 }
 
-// Reach implements [distro.Driver]. k3s has a balancer of its own.
-func (Driver) Reach(distro.Site) error { return nil }
+// Reach implements [distro.Driver]. A server's clients use that server.
+func (Driver) Reach(site distro.Site) error {
+	if site.Config.Role.Votes() {
+		return nil
+	}
+	return proxy.Reach(site)
+}
 
 // ControlPlanePods implements [distro.Driver]. The control plane is no pod.
 func (Driver) ControlPlanePods(distro.Site) []string { return nil }

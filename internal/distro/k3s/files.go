@@ -1,13 +1,10 @@
 package k3s
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -20,8 +17,8 @@ import (
 	"github.com/kubetend/kubetend/internal/problem"
 )
 
-// files are the driver's settings by path. One without content is not to be there.
-type files map[string][]byte
+// files is what the driver has to know of the host to write its own.
+type files struct{ network host.Network }
 
 // Render implements [distro.Driver].
 func (Driver) Render(_ context.Context, site distro.Site) (distro.Files, error) {
@@ -29,32 +26,40 @@ func (Driver) Render(_ context.Context, site distro.Site) (distro.Files, error) 
 	if err := checkOtherFiles(); err != nil {
 		return nil, err
 	}
-	if was, sound := installed(); sound && site.Founded && distro.Exists(database) && was.Encrypt != cfg.Secrets.EncryptAtRest {
+	if was, sound := installed(); sound && site.Founded && distro.Exists(servedFile) && was.Encrypt != cfg.Secrets.EncryptAtRest {
 		return nil, &problem.Problem{
 			Code: CodeEncryption, Severity: problem.Error,
 			Message: "secrets.encryptAtRest cannot change once k3s has stored Secrets", Remedy: "change it back",
 		}
 	}
-	network, errNetwork := host.ReadNetwork()
-	s := settingsOf(site, network)
-	own, errOwn := yaml.Marshal(s)
-	f := files{ownDropIn: own, overrideDropIn: []byte(cfg.K3s.Override), registriesFile: nil}
-	var errRegistries error
-	if s.Registries != "" {
-		f[registriesFile], errRegistries = yaml.Marshal(registriesOf(cfg.Registries))
-	}
-	return f, errors.Join(errNetwork, errOwn, errRegistries)
+	network, err := host.ReadNetwork()
+	return files{network}, err
 }
 
-// Install implements [distro.Files]. The secrets are on disk before k3s first
-// runs. It would not sync its own, and neither can be replaced.
+// Install implements [distro.Files].
 func (f files) Install(site distro.Site) error {
-	token, password := pick(site.Keys[tokenFile], storedToken()), pick(site.Keys[keptPassword], storedPassword())
-	errs := []error{
-		unpack(site), durable.MkdirAll(databaseDir, 0o700),
-		durable.WriteFile(tokenFile, token, 0o600), durable.WriteFile(keptPassword, password, 0o600), durable.WriteFile(passwordFile, password, 0o600),
+	s := settingsOf(site, f.network)
+	if peers := site.PeerAPIs(); site.Cluster.Learner && peers != nil {
+		// k3s tries only one.
+		s.Server = "https://" + cmp.Or(distro.Listening(context.Background(), peers), peers[0])
 	}
-	for path, data := range f {
+	own, errOwn := yaml.Marshal(s)
+	content := map[string][]byte{ownDropIn: own, overrideDropIn: []byte(site.Config.K3s.Override), registriesFile: nil}
+	var errRegistries error
+	if s.Registries != "" {
+		content[registriesFile], errRegistries = yaml.Marshal(registriesOf(site.Config.Registries))
+	}
+	errs := []error{errOwn, errRegistries, unpack(site), installSecrets(site), installKeys(site.Keys)}
+	if site.Config.Role.Votes() {
+		errs = append(errs, durable.MkdirAll(databaseDir, 0o700))
+		if site.Cluster.Replicated && read(memberNameFile) == "" {
+			errs = append(errs, durable.MkdirAll(etcdDir, 0o700), durable.WriteFile(memberNameFile, memberName(site), 0o600))
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	for path, data := range content {
 		if len(data) == 0 {
 			errs = append(errs, durable.Remove(path))
 		} else {
@@ -64,69 +69,21 @@ func (f files) Install(site distro.Site) error {
 	return errors.Join(errs...)
 }
 
-// pick returns the first that there is, else a new secret.
-func pick(given []byte, stored string) []byte {
-	if len(given) > 0 {
-		return given
-	}
-	if stored == "" {
-		stored = rand.Text()
-	}
-	return []byte(stored + "\n")
-}
-
-// read takes a file that cannot be read for an empty one.
-func read(path string) string {
-	data, _ := os.ReadFile(path)
-	return strings.TrimSpace(string(data))
-}
-
-// storedToken prefers k3s's own copy, which 'k3s token rotate' changes.
-func storedToken() string {
-	if _, secret, found := strings.Cut(read(serverDir+"/token"), "::server:"); found && secret != "" {
-		return secret
-	}
-	return read(tokenFile)
-}
-
-func storedPassword() string {
-	if password := read(keptPassword); password != "" {
-		return password
-	}
-	return read(passwordFile)
-}
-
-// Keys implements [distro.Driver]. The CAs and the encryption keys are in the
-// datastore, where the token opens them.
-func (Driver) Keys() (distro.Keys, error) {
-	if storedToken() == "" {
-		return nil, tokenLost()
-	}
-	return distro.Keys{tokenFile: pick(nil, storedToken()), keptPassword: pick(nil, storedPassword())}, nil
-}
-
-const restoreRemedy = "put it back, or run 'kubetend backup restore'"
-
-func tokenLost() error {
-	return &problem.Problem{
-		Code: CodeTokenLost, Severity: problem.Error, Remedy: restoreRemedy,
-		Message: "the token that opens the datastore is neither in " + tokenFile + " nor in " + serverDir + "/token",
-	}
-}
-
 // Damaged implements [distro.Driver]. k3s rewrites its own files at each start.
 func (Driver) Damaged(site distro.Site, member bool) (damaged []string, err error) {
-	if info, err := os.Stat(database); member && (err != nil || info.Size() == 0) {
-		return nil, &problem.Problem{
-			Code: CodeDatastoreMissing, Severity: problem.Error, Remedy: restoreRemedy,
-			Message: database + " is gone or empty, and k3s would found an empty cluster",
+	if site.Config.Role.Votes() {
+		if err := checkData(site.Cluster.Replicated, member && !site.Cluster.Learner); err != nil {
+			return nil, err
+		}
+		if member && storedToken() == "" {
+			return nil, tokenLost()
 		}
 	}
-	if member && storedToken() == "" {
-		return nil, tokenLost()
+	if have := tokenIn(tokenFile); have == "" || have != storedToken() {
+		damaged = append(damaged, tokenFile)
 	}
 	for path, want := range map[string]string{
-		tokenFile: storedToken(), keptPassword: storedPassword(), passwordFile: storedPassword(), overrideDropIn: strings.TrimSpace(string(site.Config.K3s.Override)),
+		keptPassword: storedPassword(), passwordFile: storedPassword(), overrideDropIn: strings.TrimSpace(string(site.Config.K3s.Override)),
 	} {
 		if have := read(path); have != want || have == "" && path != overrideDropIn {
 			damaged = append(damaged, path)
@@ -163,32 +120,4 @@ func checkOtherFiles() error {
 		}
 	}
 	return nil
-}
-
-// Flush implements [distro.Driver].
-func (Driver) Flush() error { return durable.SyncFS(serverDir) }
-
-// scrub removes what a power cut has left empty of the files that k3s writes
-// without syncing. It makes them again, its keys from the datastore.
-func scrub() error {
-	agents, err := filepath.Glob(agentDir + "/*.*")
-	errs := []error{err}
-	for _, path := range emptyFiles(append(agents, tlsDir, credDir, serverDir+"/token", adminConfig)...) {
-		errs = append(errs, durable.Remove(path))
-	}
-	return errors.Join(errs...)
-}
-
-// emptyFiles lists those at or below the paths. What cannot be read is for k3s to report.
-func emptyFiles(paths ...string) (empty []string) {
-	for _, root := range paths {
-		_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
-			// This one is a request, and has no content.
-			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 && info.Name() != "dynamic-cert-regenerate" {
-				empty = append(empty, path)
-			}
-			return nil
-		})
-	}
-	return empty
 }

@@ -3,6 +3,7 @@ package k3s
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"net"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/kube"
@@ -40,33 +42,38 @@ func (d Driver) Probes(site distro.Site, running distro.Running) (serving, rest 
 			return health.Get(ctx, api.HTTP, access.Server+path)
 		}
 	}
-	loopback := "127.0.0.1"
-	if site.Config.Network.ServiceCIDRs[0].Addr().Is6() {
-		loopback = "::1"
-	}
 	local := func(client *http.Client, scheme string, port int) func(context.Context) error {
 		return func(ctx context.Context) error {
-			return health.Get(ctx, client, scheme+"://"+net.JoinHostPort(loopback, strconv.Itoa(port))+"/healthz")
+			return health.Get(ctx, client, scheme+"://"+net.JoinHostPort(loopback(site.Config), strconv.Itoa(port))+"/healthz")
 		}
 	}
-	serving = []health.Probe{
-		{Name: program, Check: func(context.Context) error { return distro.ChildUp(running.Child(program)) }},
-		probe(distro.API, program, ask("/readyz")),
-		probe("datastore", distro.API, ask("/readyz/etcd")),
-	}
-
 	// Nothing secret is sent to these.
 	plain, secure := health.NewClient(nil), health.NewClient(&tls.Config{InsecureSkipVerify: true}) //nolint:gosec // See above.
+	kubeProxy := local(plain, "http", 10256)
+	serving = []health.Probe{{Name: program, Check: func(context.Context) error { return distro.ChildUp(running.Child(program)) }}}
+	if components.Kubelet.Args["healthz-port"] != "0" {
+		rest = append(rest, probe("kubelet", distro.API, local(plain, "http", portOf(components.Kubelet, "healthz-port", 10248))))
+	}
+	if !site.Config.Role.Votes() {
+		return append(serving, health.Probe{Name: distro.API, Check: func(ctx context.Context) error { return proxy.Check(ctx, site, running, access) }}),
+			append(rest, probe("kube-proxy", distro.API, func(ctx context.Context) error {
+				if err := kubeProxy(ctx); err != nil && hasKubeProxy(ctx, running.Kube, access) {
+					return err
+				}
+				return nil
+			}))
+	}
+
+	serving = append(serving, probe(distro.API, program, ask("/readyz")), probe("datastore", distro.API, ask("/readyz/etcd")))
 	switches := readSwitches(mainConfig)
 	for _, c := range []struct {
 		name, key string
 		off       bool
 		check     func(context.Context) error
 	}{
-		{"kubelet", "", components.Kubelet.Args["healthz-port"] == "0", local(plain, "http", portOf(components.Kubelet, "healthz-port", 10248))},
 		{"kube-controller-manager", "controller-manager", false, local(secure, "https", portOf(components.ControllerManager, "secure-port", 10257))},
 		{"kube-scheduler", "scheduler", false, local(secure, "https", portOf(components.Scheduler, "secure-port", 10259))},
-		{"kube-proxy", "kube-proxy", false, local(plain, "http", 10256)},
+		{"kube-proxy", "kube-proxy", false, kubeProxy},
 		{"packaged-manifests", "coredns", distro.Exists(serverDir + "/manifests/coredns.yaml.skip"), func(ctx context.Context) error { return deployed(ctx, running.Kube, access) }},
 	} {
 		if !c.off && !switches.off(c.key) {
@@ -86,4 +93,24 @@ func deployed(ctx context.Context, client *kube.Client, access kube.Access) erro
 		return fmt.Errorf("k3s has not deployed CoreDNS from %s/manifests", serverDir)
 	}
 	return err
+}
+
+// hasKubeProxy asks the servers, which decide that for their agents.
+func hasKubeProxy(ctx context.Context, client *kube.Client, access kube.Access) bool {
+	api, errAPI := client.Get(access)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, access.Server+"/v1-k3s/config", http.NoBody)
+	if errAPI != nil || err != nil {
+		return true
+	}
+	var cluster struct{ DisableKubeProxy bool }
+	body, err := exchange(api.HTTP, request)
+	return err != nil || json.Unmarshal(body, &cluster) != nil || !cluster.DisableKubeProxy
+}
+
+// loopback is where k3s has its components listen.
+func loopback(cfg config.Config) string {
+	if cfg.Network.ServiceCIDRs[0].Addr().Is6() {
+		return "::1"
+	}
+	return "127.0.0.1"
 }

@@ -14,7 +14,9 @@ import (
 
 // identity lists the files that make a host a node of one cluster.
 func identity() []string {
-	return append(distro.KubeletState(), databaseDir, tlsDir, credDir, serverDir+"/token", tokenFile, keptPassword, passwordFile, adminConfig)
+	return slices.Concat(distro.KubeletState(), agentCredentials(), []string{
+		databaseDir, tlsDir, credDir, serverToken, tokenFile, rotationFile, servedFile, keptAgentDir, keptPassword, passwordFile, adminConfig,
+	})
 }
 
 // SetAside implements [distro.Driver].

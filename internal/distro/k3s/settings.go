@@ -13,9 +13,11 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/token"
 )
 
 // endpoint is kine's default but for _synchronous: with its NORMAL, a power cut
@@ -25,50 +27,79 @@ const endpoint = "sqlite://" + database + "?_journal_mode=WAL&_busy_timeout=3000
 // settings is the driver's drop-in. A key that ends in + adds to an earlier
 // file's list, where a plain one would replace it.
 type settings struct {
-	NodeName          string   `json:"node-name"`
-	NodeIP            string   `json:"node-ip"`
-	Port              int      `json:"https-listen-port"`
-	PodCIDRs          string   `json:"cluster-cidr"`
-	ServiceCIDRs      string   `json:"service-cidr"`
-	Domain            string   `json:"cluster-domain"`
-	TokenFile         string   `json:"token-file"`
-	Datastore         string   `json:"datastore-endpoint"`
+	NodeName         string   `json:"node-name"`
+	NodeIP           string   `json:"node-ip"`
+	TokenFile        string   `json:"token-file"`
+	Server           string   `json:"server,omitempty"`
+	FlannelInterface string   `json:"flannel-iface,omitempty"`
+	Runtime          string   `json:"container-runtime-endpoint,omitempty"`
+	Registries       string   `json:"private-registry,omitempty"`
+	Labels           []string `json:"node-label+,omitempty"`
+	Kubelet          []string `json:"kubelet-arg+,omitempty"`
+	serverSettings
+}
+
+// serverSettings are those that an agent does not take.
+type serverSettings struct {
+	Port              int      `json:"https-listen-port,omitempty"`
+	PodCIDRs          string   `json:"cluster-cidr,omitempty"`
+	ServiceCIDRs      string   `json:"service-cidr,omitempty"`
+	Domain            string   `json:"cluster-domain,omitempty"`
+	Datastore         string   `json:"datastore-endpoint,omitempty"`
+	ClusterInit       bool     `json:"cluster-init,omitempty"`
 	Encrypt           bool     `json:"secrets-encryption,omitempty"`
-	FlannelInterface  string   `json:"flannel-iface,omitempty"`
 	FlannelBackend    string   `json:"flannel-backend,omitempty"`
 	NoNetworkPolicy   bool     `json:"disable-network-policy,omitempty"`
-	Runtime           string   `json:"container-runtime-endpoint,omitempty"`
-	Registries        string   `json:"private-registry,omitempty"`
 	SANs              []string `json:"tls-san+,omitempty"`
 	APIServer         []string `json:"kube-apiserver-arg+,omitempty"`
 	ControllerManager []string `json:"kube-controller-manager-arg+,omitempty"`
 	Scheduler         []string `json:"kube-scheduler-arg+,omitempty"`
-	Kubelet           []string `json:"kubelet-arg+,omitempty"`
+	Etcd              []string `json:"etcd-arg+,omitempty"`
 }
 
 func settingsOf(site distro.Site, network host.Network) settings {
 	cfg := site.Config
 	s := settings{
-		NodeName: cfg.Name, NodeIP: commas(site.Addresses), Port: cfg.API.Port, SANs: cfg.API.ExtraSANs,
-		PodCIDRs: commas(cfg.Network.PodCIDRs), ServiceCIDRs: commas(cfg.Network.ServiceCIDRs), Domain: cfg.Network.DNSDomain,
-		TokenFile: tokenFile, Datastore: endpoint, Encrypt: cfg.Secrets.EncryptAtRest,
-		APIServer: flags(cfg.Components.APIServer), ControllerManager: flags(cfg.Components.ControllerManager),
-		Scheduler: flags(cfg.Components.Scheduler), Kubelet: flags(cfg.Components.Kubelet),
+		NodeName: cfg.Name, NodeIP: commas(site.Addresses), TokenFile: tokenFile,
+		Labels: []string{cluster.InstanceLabel + "=" + site.Cluster.Instance}, Kubelet: flags(cfg.Components.Kubelet),
 	}
-	if name, _, err := net.SplitHostPort(cfg.API.Endpoint); err == nil {
-		s.SANs = append(slices.Clone(s.SANs), name)
+	if cfg.Role.Votes() {
+		s.serverSettings = serverSettingsOf(site)
+	} else {
+		s.Server = "https://" + proxy.Endpoint(cfg)
 	}
-	if cfg.Network.CNI == config.CNINone {
-		s.FlannelBackend, s.NoNetworkPolicy = "none", true
-	} else if i := slices.IndexFunc(network.Addresses, func(a host.LinkAddress) bool { return a.Prefix.Addr() == site.Addresses[0] }); i >= 0 {
+	own := slices.IndexFunc(network.Addresses, func(a host.LinkAddress) bool { return a.Prefix.Addr() == site.Addresses[0] })
+	if cfg.Network.CNI != config.CNINone && own >= 0 {
 		// Without it, Flannel needs a default route.
-		s.FlannelInterface = network.Addresses[i].Link
+		s.FlannelInterface = network.Addresses[own].Link
 	}
 	if !cfg.Runtime.IsEmbedded() {
 		s.Runtime = site.RuntimeEndpoint
 		s.Kubelet = slices.Insert(s.Kubelet, 0, "cgroup-driver="+site.Facts.CgroupDriver)
 	} else if len(cfg.Registries) > 0 {
 		s.Registries = registriesFile
+	}
+	return s
+}
+
+func serverSettingsOf(site distro.Site) serverSettings {
+	cfg := site.Config
+	s := serverSettings{
+		Port: cfg.API.Port, SANs: append([]string{token.ServerName(site.Cluster.ID)}, cfg.API.ExtraSANs...), Encrypt: cfg.Secrets.EncryptAtRest,
+		PodCIDRs: commas(cfg.Network.PodCIDRs), ServiceCIDRs: commas(cfg.Network.ServiceCIDRs), Domain: cfg.Network.DNSDomain,
+		APIServer: flags(cfg.Components.APIServer), ControllerManager: flags(cfg.Components.ControllerManager), Scheduler: flags(cfg.Components.Scheduler),
+	}
+	if site.Cluster.Replicated {
+		// Once it has joined, a server depends on no other to start.
+		s.ClusterInit, s.Etcd = !site.Cluster.Learner, flags(cfg.Components.Etcd)
+	} else {
+		s.Datastore = endpoint
+	}
+	if name, _, err := net.SplitHostPort(cfg.API.Endpoint); err == nil {
+		s.SANs = append(s.SANs, name)
+	}
+	if cfg.Network.CNI == config.CNINone {
+		s.FlannelBackend, s.NoNetworkPolicy = "none", true
 	}
 	return s
 }

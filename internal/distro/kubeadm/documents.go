@@ -193,12 +193,12 @@ func clusterDocument(site distro.Site) clusterConfiguration {
 	c := userCluster(cfg)
 	c.TypeMeta = metav1.TypeMeta{APIVersion: kubeadmAPI, Kind: "ClusterConfiguration"}
 	c.KubernetesVersion = cfg.Version
-	c.ControlPlaneEndpoint = endpoint(cfg)
+	c.ControlPlaneEndpoint = proxy.Endpoint(cfg)
 	c.Networking.PodSubnet = commaList(cfg.Network.PodCIDRs)
 	c.Networking.ServiceSubnet = commaList(cfg.Network.ServiceCIDRs)
 	c.Networking.DNSDomain = cfg.Network.DNSDomain
 
-	sans := slices.Concat(c.APIServer.CertSANs, cfg.API.ExtraSANs, []string{proxyHost, "localhost"})
+	sans := slices.Concat(c.APIServer.CertSANs, cfg.API.ExtraSANs, []string{"127.0.0.1", "localhost"})
 	if site.Cluster.ID != "" {
 		sans = append(sans, token.ServerName(site.Cluster.ID))
 	}

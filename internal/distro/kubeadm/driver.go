@@ -69,7 +69,7 @@ func (Driver) Tools(site distro.Site) map[string]string {
 func (Driver) Traits() distro.Traits { return distro.Traits{} }
 
 // Flush implements [distro.Driver]. The driver writes all files itself.
-func (Driver) Flush() error { return nil }
+func (Driver) Flush(distro.Site) error { return nil }
 
 // kubeadmTimeout bounds one phase. The slowest make keys on a small board.
 const kubeadmTimeout = 5 * time.Minute

@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/layout"
 )
 
 // The standard places of a kubeadm node.
@@ -32,8 +31,6 @@ const (
 const (
 	// The API server mounts pkiDir already, and tools that save a cluster save it.
 	encryptionFile = pkiDir + "/secrets-encryption.json"
-
-	backendsFile = layout.StateDir + "/api-backends.json"
 )
 
 // keyPair is the path of a certificate and its key, without the extension.

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/pki"
@@ -31,7 +30,7 @@ func (Driver) Probes(site distro.Site, running distro.Running) (serving, rest []
 	serving = []health.Probe{
 		{Name: kubelet, Check: p.kubelet()},
 		p.staticPod(etcd, p.etcd()),
-		p.staticPod(apiServer, func(ctx context.Context, _ *manifest) error { return p.askAPI(ctx, localAPI(site)) }),
+		p.staticPod(apiServer, p.askAPI),
 		{Name: "api-endpoint", After: apiServer, Check: p.endpoint},
 	}
 	rest = []health.Probe{
@@ -48,29 +47,17 @@ type prober struct {
 
 // askAPI uses the node's credentials, so that it works with anonymous
 // requests off and proves the server to belong to the current CA.
-func (p prober) askAPI(ctx context.Context, address string) error {
+func (p prober) askAPI(ctx context.Context, _ *manifest) error {
 	api, err := p.running.Kube.Get(Driver{}.Access(p.site))
 	if err != nil {
 		return err
 	}
-	return health.Get(ctx, api.HTTP, "https://"+address+"/readyz")
+	return health.Get(ctx, api.HTTP, "https://"+p.site.LocalAPI()+"/readyz")
 }
 
 // endpoint checks the way to the API that kube-proxy and kubectl take.
 func (p prober) endpoint(ctx context.Context) error {
-	if err := distro.ChildUp(p.running.Child(apiProxy)); err != nil {
-		return err
-	}
-	address := endpoint(p.site.Config)
-	err := p.askAPI(ctx, address)
-	switch {
-	case err == nil:
-		return nil
-	case !p.site.Config.Role.Votes():
-		return cluster.Unreachable(err)
-	}
-	return health.Failing("the API does not answer at "+address, err.Error(),
-		"if you set api.endpoint, make it lead to a control plane; otherwise see 'kubetend logs "+apiProxy+"'")
+	return proxy.Check(ctx, p.site, p.running, Driver{}.Access(p.site))
 }
 
 func (p prober) kubelet() func(context.Context) error {

@@ -4,16 +4,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"net"
 	"net/netip"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/apiproxy"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
@@ -22,47 +19,21 @@ import (
 	"github.com/kubetend/kubetend/internal/supervisor"
 )
 
-// The driver's children.
-const (
-	kubelet  = "kubelet"
-	apiProxy = "api-proxy"
-)
+const kubelet = "kubelet"
 
-// Where the loopback proxy listens. It is part of every cluster's stored
-// config, so it can never change.
-const (
-	proxyHost = "127.0.0.1"
-	proxyPort = 6444
-)
-
-func proxyAddress() string { return net.JoinHostPort(proxyHost, strconv.Itoa(proxyPort)) }
-
-// endpoint is where the cluster's own clients find an API server.
-func endpoint(cfg config.Config) string { return cmp.Or(cfg.API.Endpoint, proxyAddress()) }
-
-func localAPI(site distro.Site) string {
-	return net.JoinHostPort(site.Addresses[0].String(), strconv.Itoa(site.Config.API.Port))
-}
+// proxy's port is part of every cluster's stored config, so it can never change.
+const proxy distro.Proxy = 6444
 
 // Access implements [distro.Driver].
 func (Driver) Access(site distro.Site) kube.Access {
 	if !site.Config.Role.Votes() {
-		return kube.Access{Kubeconfig: kubeletConf, Pair: kubeletClientCert, CA: clusterCA.cert(), Server: "https://" + endpoint(site.Config)}
+		return kube.Access{Kubeconfig: kubeletConf, Pair: kubeletClientCert, CA: clusterCA.cert(), Server: "https://" + proxy.Endpoint(site.Config)}
 	}
-	return kube.Access{Kubeconfig: adminConf, CA: clusterCA.cert(), Server: "https://" + localAPI(site)}
+	return kube.Access{Kubeconfig: adminConf, CA: clusterCA.cert(), Server: "https://" + site.LocalAPI()}
 }
 
 // Reach implements [distro.Driver].
-func (Driver) Reach(site distro.Site) error {
-	var backends apiproxy.Backends
-	if site.Config.Role.Votes() {
-		backends.Local = localAPI(site)
-	}
-	for _, server := range site.Cluster.Servers.Except(site.Config.Name) {
-		backends.Peers = append(backends.Peers, server.API)
-	}
-	return apiproxy.WriteBackends(backendsFile, backends)
-}
+func (Driver) Reach(site distro.Site) error { return proxy.Reach(site) }
 
 // Main implements [distro.Driver].
 func (Driver) Main() string { return kubelet }
@@ -79,13 +50,8 @@ func (Driver) Processes(site distro.Site) (supervisor.Spec, []supervisor.Spec, e
 	for _, a := range kubeletArgs(site).or(map[string]string{"config": kubeletConfig, "kubeconfig": kubeletConf}) {
 		main.Args = append(main.Args, "--"+a.Name+"="+a.Value)
 	}
-	self, err := os.Executable()
-	return main, []supervisor.Spec{{
-		Name:  apiProxy,
-		Path:  self,
-		Args:  []string{"api-proxy", "--listen=" + proxyAddress(), "--backends=" + backendsFile},
-		Ports: []int{proxyPort},
-	}}, err
+	helpers, err := proxy.Spec()
+	return main, helpers, err
 }
 
 // listeners says where kubelet listens.
@@ -154,8 +120,8 @@ func (Driver) Ports(ctx context.Context, site distro.Site, running distro.Runnin
 	if !running.Child(kubelet).Running {
 		need(kubelet, kubeletListeners(site.Config).ports()...)
 	}
-	if !running.Child(apiProxy).Running {
-		need(apiProxy, proxyPort)
+	if !running.Child(distro.ProxyName).Running {
+		need(distro.ProxyName, int(proxy))
 	}
 	// Pods outlive their runtime, so while it is down the ports may be held by
 	// our own. A component whose port is really taken says so when it starts.

@@ -104,7 +104,7 @@ func (p publisher) settings() []publication {
 	cfg := p.site.Config
 	return []publication{
 		{"config", p.input(string(p.docs.cluster), string(cfg.Documents.Kubelet)), p.phase("upload-config all")},
-		{"cluster-info", endpoint(cfg), p.phase("bootstrap-token")},
+		{"cluster-info", proxy.Endpoint(cfg), p.phase("bootstrap-token")},
 		// Each API server stores Secrets in its own way until it has changed, so each follows up.
 		{"secrets." + cfg.Name, fmt.Sprint(cfg.Secrets.EncryptAtRest), func(ctx context.Context) error { return kube.RewriteSecrets(ctx, p.api) }},
 	}

@@ -2,9 +2,6 @@ package kubeadm
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/x509/pkix"
 	"fmt"
 	"slices"
@@ -12,14 +9,13 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/certificate/csr"
-	"k8s.io/client-go/util/keyutil"
 
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/pki"
 	"github.com/kubetend/kubetend/internal/problem"
 )
 
@@ -29,11 +25,7 @@ const signingTimeout = time.Minute
 // requestKubeletCert does what kubelet's own bootstrap would. Doing it here
 // keeps the token off kubelet's disk, and lets the node claim its name first.
 func requestKubeletCert(ctx context.Context, api kubernetes.Interface, name string) ([]byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	key, keyPEM, err := pki.NewKey()
 	if err != nil {
 		return nil, err
 	}
@@ -73,12 +65,7 @@ func renderWorker(ctx context.Context, site distro.Site, live tree) (tree, error
 	if site.Keys != nil {
 		files[kubeletClientCert] = live[kubeletClientCert]
 	}
-	const name = "default"
-	files[kubeletConf], err = clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + endpoint(site.Config), CertificateAuthorityData: live[clusterCA.cert()]}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificate: kubeletClientCert, ClientKey: kubeletClientCert}},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
-		CurrentContext: name,
-	})
+	files[kubeletConf], err = pki.NewKubeconfig("https://"+proxy.Endpoint(site.Config), live[clusterCA.cert()],
+		clientcmdapi.AuthInfo{ClientCertificate: kubeletClientCert, ClientKey: kubeletClientCert})
 	return files, err
 }

@@ -1,0 +1,107 @@
+package k3s
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/kine"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+const (
+	etcdClientPort  = 2379
+	etcdPeerPort    = 2380
+	etcdMetricsPort = 2381
+
+	memberNameFile = etcdDir + "/name"
+	// tombstone is left by a member that has been removed.
+	tombstone = etcdDir + "/tombstone"
+
+	sqlite kine.Database = database
+)
+
+// Datastore implements [distro.Driver].
+func (Driver) Datastore(site distro.Site) etcd.Access {
+	if !site.Cluster.Replicated {
+		return etcd.Access{}
+	}
+	return member(site)
+}
+
+func member(site distro.Site) etcd.Access {
+	url := func(scheme, host string, port int) string {
+		return scheme + "://" + net.JoinHostPort(host, strconv.Itoa(port))
+	}
+	own, loopback := site.Addresses[0].String(), loopback(site.Config)
+	return etcd.Access{
+		CA: etcdCA.cert(), Cert: etcdClient.cert(), Key: etcdClient.key(), Tagged: true,
+		Local: url("https", loopback, etcdClientPort), URL: url("https", own, etcdClientPort),
+		PeerURL: url("https", own, etcdPeerPort), MetricsURL: url("http", loopback, etcdMetricsPort),
+		// A restore moves the whole folder of databases aside.
+		DataDir: etcdDir, Scratch: serverDir,
+	}
+}
+
+// memberName has the form of those that k3s makes up, which it does without syncing.
+func memberName(site distro.Site) []byte {
+	return fmt.Appendf(nil, "%s-%.4x", site.Config.Name, sha256.Sum256([]byte(site.Cluster.Instance)))
+}
+
+// Store implements [distro.Driver].
+func (Driver) Store(site distro.Site) distro.Store {
+	if site.Cluster.Replicated {
+		return member(site)
+	}
+	return sqlite
+}
+
+// checkData keeps k3s from founding an empty cluster, and from rejoining one unasked.
+func checkData(replicated, hasServed bool) error {
+	path := database
+	if replicated {
+		path = etcdDir + "/member/wal"
+	}
+	if replicated && distro.Exists(tombstone) {
+		return cluster.Expelled()
+	}
+	if info, err := os.Stat(path); hasServed && (err != nil || info.Size() == 0 && !info.IsDir()) {
+		return &problem.Problem{
+			Code: CodeDatastoreMissing, Severity: problem.Error, Remedy: restoreRemedy,
+			Message: path + " is gone or empty, and k3s would found an empty cluster",
+		}
+	}
+	return nil
+}
+
+// Convert implements [distro.Converter]. k3s would do this by itself, but cannot
+// go on if that is cut. It would also begin the revisions anew, which strands every
+// watch, and keep the old address of its API server for ever.
+func (Driver) Convert(ctx context.Context, site distro.Site, aside string) (err error) {
+	const snapshot = serverDir + "/.imported.db"
+	defer func() { err = errors.Join(err, durable.Remove(snapshot)) }()
+	if err := etcd.Import(snapshot, func(add func(etcd.Key) error) error { return sqlite.Export(ctx, add) }); err != nil {
+		return err
+	}
+	// The revisions of what is not copied have to be passed as well.
+	if _, err := member(site).Rebuild(ctx, snapshot, string(memberName(site)), site.Cluster.Instance, etcd.SmallLift); err != nil {
+		return err
+	}
+	return member(site).UseRebuilt(aside)
+}
+
+// UndoConversion implements [distro.Converter].
+func (Driver) UndoConversion(aside string) error {
+	return errors.Join(etcd.Access{Scratch: serverDir}.DropRebuilt(), distro.SetAside([]string{etcdDir}, aside))
+}
+
+// FinishConversion implements [distro.Converter].
+func (Driver) FinishConversion(aside string) error { return distro.SetAside(sqlite.Files(), aside) }

@@ -1,0 +1,148 @@
+package k3s
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/podnet"
+	"github.com/kubetend/kubetend/internal/preflight"
+	"github.com/kubetend/kubetend/internal/supervisor"
+)
+
+// Main implements [distro.Driver].
+func (Driver) Main() string { return program }
+
+// Processes implements [distro.Driver].
+func (Driver) Processes(site distro.Site) (spec supervisor.Spec, helpers []supervisor.Spec, err error) {
+	direct := []string{site.Config.Name}
+	for _, address := range site.Addresses {
+		direct = append(direct, address.String())
+	}
+	spec = supervisor.Spec{
+		Name: program, Path: site.Programs.K3s, Args: []string{"server"},
+		Env:   append(distro.Environment(), site.Config.ProxyEnv(append(direct, peerHosts(site)...)...)...),
+		Spare: []string{"containerd-shim*"},
+		// It takes 5 seconds between stopping its datastore and the rest.
+		StopTimeout: 20 * time.Second,
+		Clear:       func() error { return clearWay(site.Config) },
+	}
+	for _, port := range ports(site) {
+		spec.Ports = append(spec.Ports, port.Number)
+	}
+	if !site.Config.Role.Votes() {
+		spec.Args = []string{"agent"}
+		helpers, err = proxy.Spec()
+	}
+	return spec, helpers, err
+}
+
+func peerHosts(site distro.Site) (hosts []string) {
+	for _, address := range site.PeerAPIs() {
+		if host, _, err := net.SplitHostPort(address); err == nil {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts
+}
+
+// clearWay runs before each start, also after a crash. It goes by the files, which
+// may have changed since the process was first started.
+func clearWay(cfg config.Config) error {
+	s, sound := installed()
+	if !sound {
+		return fmt.Errorf("%s is damaged, and k3s would come up as another node", ownDropIn)
+	}
+	errs := []error{scrub()}
+	if !cfg.Role.Votes() {
+		errs = append(errs, restoreAgentCredentials())
+	} else if err := checkData(s.Datastore == "", s.Server == "" && distro.Exists(servedFile)); err != nil {
+		return err
+	}
+	if cfg.Network.CNI == config.CNIFlannel {
+		errs = append(errs, podnet.RemoveFlannelLinks())
+	}
+	return errors.Join(append(errs, tryOtherToken())...)
+}
+
+// Flush implements [distro.Driver].
+func (Driver) Flush(site distro.Site) error {
+	if !site.Config.Role.Votes() {
+		return keepAgentCredentials()
+	}
+	if err := durable.SyncFS(serverDir); err != nil {
+		return err
+	}
+	return errors.Join(durable.WriteFile(servedFile, nil, 0o600), settleToken())
+}
+
+// scrub removes what a power cut has left empty of the files that k3s writes
+// without syncing. It makes them again, its keys from the datastore.
+func scrub() error {
+	agents, err := filepath.Glob(agentDir + "/*.*")
+	errs := []error{err}
+	for _, path := range emptyFiles(append(agents, tlsDir, credDir, serverToken, adminConfig, memberNameFile)...) {
+		errs = append(errs, durable.Remove(path))
+	}
+	return errors.Join(errs...)
+}
+
+// emptyFiles lists those at or below the paths. What cannot be read is for k3s to report.
+func emptyFiles(paths ...string) (empty []string) {
+	for _, root := range paths {
+		_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
+			// This one is a request, and has no content.
+			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 && info.Name() != "dynamic-cert-regenerate" {
+				empty = append(empty, path)
+			}
+			return nil
+		})
+	}
+	return empty
+}
+
+// ports are kubelet's, and an agent's balancer or a server's API, inner API server and etcd.
+func ports(site distro.Site) (list []preflight.Port) {
+	cfg := site.Config
+	numbers := []int{portOf(cfg.Components.Kubelet, "port", 10250)}
+	switch {
+	case !cfg.Role.Votes():
+		numbers = append(numbers, int(proxy)-1)
+	case site.Cluster.Replicated:
+		numbers = append(numbers, cfg.API.Port, cfg.API.Port+1, etcdClientPort, etcdPeerPort)
+	default:
+		numbers = append(numbers, cfg.API.Port, cfg.API.Port+1)
+	}
+	for _, number := range numbers {
+		list = append(list, preflight.Port{Number: number, Component: program})
+	}
+	return list
+}
+
+// portOf reads a port flag. One that is no number is for its component to reject.
+func portOf(c config.Component, flag string, usual int) int {
+	if port, err := strconv.Atoi(c.Args[flag]); err == nil {
+		return port
+	}
+	return usual
+}
+
+// Ports implements [distro.Driver].
+func (Driver) Ports(_ context.Context, site distro.Site, running distro.Running) (list []preflight.Port) {
+	if !running.Child(program).Running {
+		list = ports(site)
+	}
+	if !site.Config.Role.Votes() && !running.Child(distro.ProxyName).Running {
+		list = append(list, preflight.Port{Number: int(proxy), Component: distro.ProxyName})
+	}
+	return list
+}

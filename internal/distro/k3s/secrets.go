@@ -1,0 +1,138 @@
+package k3s
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+
+	"k8s.io/client-go/util/cert"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// This file keeps the token and the node password.
+
+// read takes a file that cannot be read for an empty one.
+func read(path string) string {
+	data, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(data))
+}
+
+func writeSecret(path, secret string) error {
+	return durable.WriteFile(path, []byte(strings.TrimSpace(secret)+"\n"), 0o600)
+}
+
+// tokenIn leaves out the pin of a server's token.
+func tokenIn(path string) string {
+	text := read(path)
+	if _, secret, found := strings.Cut(text, "::server:"); found && strings.HasPrefix(text, "K10") {
+		return secret
+	}
+	return text
+}
+
+// storedToken prefers k3s's own copy, which 'k3s token rotate' changes.
+func storedToken() string {
+	if distro.Exists(rotationFile) || !strings.Contains(read(serverToken), "::server:") {
+		return tokenIn(tokenFile)
+	}
+	return cmp.Or(tokenIn(serverToken), tokenIn(tokenFile))
+}
+
+func storedPassword() string { return cmp.Or(read(keptPassword), read(passwordFile)) }
+
+// installSecrets puts both on disk before k3s first runs. It would not sync its
+// own, and neither can be replaced.
+func installSecrets(site distro.Site) error {
+	token := cmp.Or(string(site.Keys[tokenFile]), storedToken(), string(site.Config.K3s.Token), rand.Text())
+	password := cmp.Or(string(site.Keys[keptPassword]), storedPassword(), rand.Text())
+	return errors.Join(writeSecret(tokenFile, token), writeSecret(keptPassword, password), writeSecret(passwordFile, password))
+}
+
+const restoreRemedy = "put it back, or run 'kubetend backup restore'"
+
+func tokenLost() error {
+	return &problem.Problem{
+		Code: CodeTokenLost, Severity: problem.Error, Remedy: restoreRemedy,
+		Message: "the token that opens the datastore is neither in " + tokenFile + " nor in " + serverToken,
+	}
+}
+
+// Rotates implements [distro.Rotator].
+func (Driver) Rotates(from, to config.Config) bool {
+	return to.Role.Votes() && to.K3s.Token != "" && to.K3s.Token != from.K3s.Token
+}
+
+// Rotate implements [distro.Rotator].
+func (Driver) Rotate(ctx context.Context, site distro.Site, to config.Config) error {
+	old, next := tokenIn(tokenFile), string(to.K3s.Token)
+	if old == next {
+		return nil
+	}
+	if site.PeerAPIs() != nil {
+		return &problem.Problem{
+			Code: CodeTokenFixed, Severity: problem.Error,
+			Message: "k3s.token cannot change while the cluster has other servers, which would not start again", Remedy: "change it back",
+		}
+	}
+	if err := writeSecret(rotationFile, old+"\n"+next); err != nil {
+		return err
+	}
+	if err := putToken(ctx, site, old, next); err != nil {
+		return fmt.Errorf("rotate k3s's token: %w", err)
+	}
+	if err := errors.Join(durable.SyncFS(serverDir), writeSecret(tokenFile, next)); err != nil {
+		return err
+	}
+	return durable.Remove(rotationFile)
+}
+
+// putToken does what 'k3s token rotate' does, which takes the new token only as an argument.
+func putToken(ctx context.Context, site distro.Site, old, next string) error {
+	roots, errRoots := cert.NewPool(serverCA.cert())
+	body, errBody := json.Marshal(struct {
+		NewToken string `json:"newToken"`
+	}{next})
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, "https://"+site.LocalAPI()+"/v1-k3s/token", bytes.NewReader(body))
+	if err := errors.Join(errRoots, errBody, err); err != nil {
+		return err
+	}
+	request.SetBasicAuth("server", old)
+	client := health.NewClient(&tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12})
+	defer client.CloseIdleConnections()
+	_, err = exchange(client, request)
+	return err
+}
+
+// tryOtherToken follows a rotation that was cut. k3s changes its files before its
+// datastore, so only a start can show which token opens that: each takes the other.
+func tryOtherToken() error {
+	old, next, cut := strings.Cut(read(rotationFile), "\n")
+	if !cut {
+		return nil
+	}
+	if tokenIn(tokenFile) == next {
+		next = old
+	}
+	return errors.Join(durable.Remove(credDir+"/passwd"), durable.Remove(serverToken), writeSecret(tokenFile, next))
+}
+
+// settleToken ends those tries once k3s serves with the token that it was given.
+func settleToken() error {
+	if tokenIn(serverToken) != tokenIn(tokenFile) {
+		return nil
+	}
+	return durable.Remove(rotationFile)
+}

@@ -1,0 +1,34 @@
+package distro
+
+import (
+	"context"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/kube"
+)
+
+// This file has what only some drivers do.
+
+// Converter is a driver whose first node keeps its data in a store that takes no
+// other voter. The site's Cluster.Replicated says that it has moved to etcd.
+type Converter interface {
+	// Convert fills etcd from the stopped store, which it leaves as it is.
+	Convert(ctx context.Context, site Site, aside string) error
+	// UndoConversion moves etcd's data below aside, and FinishConversion the old store.
+	UndoConversion(aside string) error
+	FinishConversion(aside string) error
+}
+
+// Rotator is a driver with a secret that the running node has to change by itself.
+type Rotator interface {
+	// Rotates reports whether going from one config to the other calls for that.
+	Rotates(from, to config.Config) bool
+	// Rotate needs the site's API to serve. A restart has to follow.
+	Rotate(ctx context.Context, site Site, to config.Config) error
+}
+
+// NameKeeper is a driver whose clusters tie each node's name to its host.
+type NameKeeper interface {
+	// FreeName lets another host have the name. The one that has it can take it again.
+	FreeName(ctx context.Context, api *kube.Connection, name string) error
+}

@@ -1,0 +1,106 @@
+package distro
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/apiproxy"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/supervisor"
+)
+
+// ProxyName is that of the child which leads from the loopback to an API server.
+const ProxyName = "api-proxy"
+
+const backendsFile = layout.StateDir + "/api-backends.json"
+
+// Proxy is the port of that child.
+type Proxy int
+
+func (p Proxy) address() string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(int(p))) }
+
+// Endpoint is where the cluster's own clients find an API server.
+func (p Proxy) Endpoint(cfg config.Config) string { return cmp.Or(cfg.API.Endpoint, p.address()) }
+
+// Spec says how to run it.
+func (p Proxy) Spec() ([]supervisor.Spec, error) {
+	self, err := os.Executable()
+	return []supervisor.Spec{{
+		Name: ProxyName, Path: self, Ports: []int{int(p)},
+		Args: []string{"api-proxy", "--listen=" + p.address(), "--backends=" + backendsFile},
+	}}, err
+}
+
+// Reach tells it where the API servers are.
+func (Proxy) Reach(site Site) error {
+	backends := apiproxy.Backends{Peers: site.PeerAPIs()}
+	if site.Config.Role.Votes() {
+		backends.Local = site.LocalAPI()
+	}
+	return apiproxy.WriteBackends(backendsFile, backends)
+}
+
+// Check asks for the API's readiness by way of the endpoint.
+func (p Proxy) Check(ctx context.Context, site Site, running Running, access kube.Access) error {
+	if err := ChildUp(running.Child(ProxyName)); err != nil {
+		return err
+	}
+	address := p.Endpoint(site.Config)
+	api, err := running.Kube.Get(access)
+	if err == nil {
+		err = health.Get(ctx, api.HTTP, "https://"+address+"/readyz")
+	}
+	switch {
+	case err == nil:
+		return nil
+	case !site.Config.Role.Votes():
+		return cluster.Unreachable(err)
+	}
+	return health.Failing("the API does not answer at "+address, err.Error(),
+		"if you set api.endpoint, make it lead to a control plane; otherwise see 'kubetend logs "+ProxyName+"'")
+}
+
+// LocalAPI is where the site's own API server listens, as host:port.
+func (s Site) LocalAPI() string {
+	return net.JoinHostPort(s.Addresses[0].String(), strconv.Itoa(s.Config.API.Port))
+}
+
+// PeerAPIs is LocalAPI for the other control planes.
+func (s Site) PeerAPIs() (addresses []string) {
+	for _, server := range s.Cluster.Servers.Except(s.Config.Name) {
+		addresses = append(addresses, server.API)
+	}
+	return addresses
+}
+
+// Listening returns the first of the addresses to accept a connection, or "".
+func Listening(ctx context.Context, addresses []string) string {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	answers := make(chan string, len(addresses))
+	for _, address := range addresses {
+		go func() {
+			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+			if err != nil {
+				answers <- ""
+				return
+			}
+			conn.Close()
+			answers <- address
+		}()
+	}
+	for range addresses {
+		if address := <-answers; address != "" {
+			return address
+		}
+	}
+	return ""
+}

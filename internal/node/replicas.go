@@ -1,0 +1,38 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/longhorn"
+	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// setAsideReplicas finds the volumes' data that a cluster from an earlier time
+// does not know of. Longhorn would count it as used space for ever.
+func (w *work) setAsideReplicas(ctx context.Context, progress operation.Progress) error {
+	if !w.store.Get().Rewound {
+		return nil
+	}
+	var disks []string
+	for _, a := range w.site.Config.Addons {
+		if a.Options.Disk != "" {
+			disks = append(disks, a.Options.Disk)
+		}
+	}
+	err := w.retrying(ctx, progress, func(api *kube.Connection) error {
+		moved, err := longhorn.SetAsideUnknown(ctx, api.Objects, w.site.Config.Name, disks, filepath.Base(w.asideDir()))
+		if moved != nil {
+			w.warn(fmt.Sprintf("the cluster does not know of %d of Longhorn's replicas on this node; they are kept in %s", len(moved), strings.Join(moved, ", ")))
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return w.store.Update(func(s *state.State) { s.Rewound = false })
+}
