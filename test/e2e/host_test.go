@@ -19,10 +19,10 @@ const (
 	busybox    = "lab.test/busybox:1"
 	configFile = "/etc/kubetend/node.yaml"
 	header     = "apiVersion: kubetend/v1\nkind: NodeConfig\n"
-
-	// patience bounds each wait. It is there to end a failing test, not to time one.
-	patience = 3 * time.Minute
 )
+
+// patience bounds each wait. It is there to end a failing test, not to time one.
+var patience = 3 * time.Minute
 
 // host is a lab host with what scenarios often do on one.
 type host struct {

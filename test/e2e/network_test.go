@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -98,6 +99,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv("SERVE_SITES") != "" {
 		log.Fatal(serveSites())
 	}
+	flag.DurationVar(&patience, "patience", patience, "how long each wait of a scenario may take")
 	os.Exit(m.Run())
 }
 

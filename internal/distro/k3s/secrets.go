@@ -8,10 +8,10 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"k8s.io/client-go/util/cert"
 
@@ -90,8 +90,15 @@ func (Driver) Rotate(ctx context.Context, site distro.Site, to config.Config) er
 	if err := writeSecret(rotationFile, old+"\n"+next); err != nil {
 		return err
 	}
-	if err := putToken(ctx, site, old, next); err != nil {
-		return fmt.Errorf("rotate k3s's token: %w", err)
+	// k3s refuses until its own controllers are up, which is after the API.
+	err := health.Waiter{Patience: time.Minute, Waiting: func(string, problem.List) {}}.Until(ctx, func(ctx context.Context) error {
+		if err := putToken(ctx, site, old, next); err != nil {
+			return health.Failing("k3s has not rotated its token", err.Error(), remedy)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	if err := errors.Join(durable.SyncFS(serverDir), writeSecret(tokenFile, next)); err != nil {
 		return err
