@@ -85,7 +85,7 @@ func (n *Node) AwaitGrowth(ctx context.Context, t token.Token, waiting func()) e
 			failed = true
 			return append(problem.List{*health.Failing("the node could not move its data to etcd, and goes on as it was", "", "remove the cause, and make another token")}, st.Setback.Cause...)
 		default:
-			return health.Failing(fmt.Sprintf("the node has not moved its data to etcd (steps done: %d)", len(st.Operation.Done)), "", "see 'kubetend status'")
+			return health.Failing(fmt.Sprintf("the node has not moved its data to etcd (steps done: %d)", len(st.Operation.Done)), quote(st.Operation.Cause), "see 'kubetend status'")
 		}
 	})
 }

@@ -116,7 +116,8 @@ func (c *child) stop(ctx context.Context) error {
 	if err := c.adopt(); err != nil {
 		return err
 	}
-	ports := c.spec.Ports
+	// A child that does not run holds none. Another's hold on one must not keep it from being stopped.
+	var ports []int
 	if c.proc != nil {
 		ports = c.proc.Ports
 		c.stopping = true
