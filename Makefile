@@ -7,7 +7,7 @@ SHELL := /bin/bash
 LAB_TESTS := ./internal/lab ./test/e2e
 ON_N1 := bin/lab exec n1 --
 
-.PHONY: build packages lab test e2e lint demo
+.PHONY: build packages lab test e2e chaos lint demo
 
 build:
 	go build -ldflags '-s -w' -o bin/ ./cmd/...
@@ -24,6 +24,13 @@ test: lab
 
 e2e: lab
 	go test -tags lab,e2e -count=1 -p 1 -timeout 4h $(LAB_TESTS)
+
+SEED ?= 1
+FAULTS ?= 34
+TIME ?= 1h
+
+chaos: lab
+	go test -tags lab,e2e -count=1 -v -timeout 0 -run '^TestChaos$$' ./test/e2e -chaos.seed $(SEED) -chaos.faults $(FAULTS) -chaos.time $(TIME)
 
 bin/golangci-lint bin/deadcode: tools/lint/go.mod tools/lint/go.sum
 	go -C tools/lint build -buildvcs=false -ldflags '-s -w' -o ../../bin/ tool

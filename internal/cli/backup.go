@@ -105,7 +105,7 @@ func writeBackups(w io.Writer, list []listedBackup) {
 // backupConfig returns the config that says where backups are: the given one,
 // else the one in force, else the installed one.
 func (a *app) backupConfig(file string) (config.Config, error) {
-	if store, err := state.Open(layout.StateFile); err == nil && file == "" && store.Get().Node.Stage == state.Member {
+	if store, err := state.OpenInstalled(); err == nil && file == "" && store.Get().Node.Stage == state.Member {
 		return store.Get().Node.Config, nil
 	}
 	c, err := a.readCandidate(file, layout.DropInDir)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
 	"github.com/kubetend/kubetend/internal/state"
@@ -136,7 +135,7 @@ func (a *app) leaveCommand() *cobra.Command {
 func leaveConsequence(fresh bool) string {
 	var st state.State
 	// Only root can read it, and only root gets any further.
-	if store, err := state.Open(layout.StateFile); err == nil {
+	if store, err := state.OpenInstalled(); err == nil {
 		st = store.Get()
 	}
 	text := "This ends every pod on this node, which leaves its cluster and starts an empty cluster."

@@ -3,13 +3,12 @@ package cli
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/daemon"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
@@ -61,7 +60,7 @@ func awaitNoDaemon(ctx context.Context) error {
 
 // resetHere resets a node that has no daemon.
 func (f *follower) resetHere(ctx context.Context) (result control.Result, err error) {
-	if _, err := os.Stat(layout.StateFile); errors.Is(err, fs.ErrNotExist) {
+	if !distro.Exists(layout.StateFile) && !distro.Exists(layout.StateCopy) {
 		return control.Result{State: lifecycle.Exited}, nil
 	}
 	err = withNode(ctx, node.Observer{Event: f.steps.Show}, func(n *node.Node) error {
@@ -74,7 +73,7 @@ func (f *follower) resetHere(ctx context.Context) (result control.Result, err er
 // finishCutReset completes a reset that lost power after it had removed the
 // service, and so has no daemon to complete it.
 func (f *follower) finishCutReset(ctx context.Context) error {
-	store, err := state.Open(layout.StateFile)
+	store, err := state.OpenInstalled()
 	if err != nil || store.Get().Operation.Name != string(lifecycle.DoReset) {
 		return err
 	}

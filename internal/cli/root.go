@@ -67,6 +67,7 @@ func (a *app) commands() []*cobra.Command {
 		a.verbCommand(lifecycle.Start, "Run the hooks and start kubelet after a 'stop'"),
 		a.tokenCommand(), a.memberCommand(), a.leaveCommand(), a.recoverCommand(),
 		a.upgradeCommand(), a.rollbackCommand(), a.backupCommand(), a.addonsCommand(),
+		a.certsCommand(), a.maintenanceCommand(), a.clockCommand(), checkEtcdCommand(),
 		a.resetCommand(), a.bundleCommand(), a.debugCommand(),
 	}
 }

@@ -44,7 +44,7 @@ func (a *app) status(ctx context.Context, fresh bool) (control.Status, error) {
 		return status, err
 	}
 	// What is stored only adds detail, and only root can read it.
-	if store, err := state.Open(layout.StateFile); err == nil {
+	if store, err := state.OpenInstalled(); err == nil {
 		status = daemon.Describe(store.Get())
 	}
 	status.State, status.Problems = stateDown, problem.List{down}

@@ -19,7 +19,7 @@ const (
 	nameFix  = "use lower-case letters, digits, - and ., with a letter or digit at each end"
 )
 
-func (d *draft) checkNode(n *Node, checks []string) {
+func (d *draft) checkNode(n *Node) {
 	d.checkVersion(n.Version, n.Distribution)
 	d.checkDistribution(n)
 	// The name is also the value of the label kubernetes.io/hostname.
@@ -29,13 +29,16 @@ func (d *draft) checkNode(n *Node, checks []string) {
 	d.checkMetadata(n)
 	d.checkTaints(n.Taints)
 	d.checkRuntime(&n.Runtime)
-	for i, name := range n.Preflight.Waive {
-		if !slices.Contains(checks, name) {
-			d.fault(keys("preflight.waive").index(i), "unknown check "+quote(name), suggest(name, checks))
-		}
-	}
 	if n.Hooks.Timeout <= 0 {
 		d.fault(keys("hooks.timeout"), "must be longer than zero", "write a duration such as 90s")
+	}
+}
+
+func (d *draft) checkNames(key, kind string, given, known []string) {
+	for i, name := range given {
+		if !slices.Contains(known, name) {
+			d.fault(keys(key).index(i), "unknown "+kind+" "+quote(name), suggest(name, known))
+		}
 	}
 }
 

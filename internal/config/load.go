@@ -12,6 +12,8 @@ import (
 type Loader struct {
 	// Checks are the names that preflight.waive may use.
 	Checks []string
+	// Repairs are those that repairs.disabled may use.
+	Repairs []string
 	// Catalog has the add-ons that need no source.
 	Catalog []CatalogEntry
 }
@@ -60,7 +62,9 @@ func (l Loader) complete(d *draft) (Config, error) {
 	if err := errors.Join(errDistribution, d.unmarshal(nil, &c.Node), d.unmarshal(path{clusterKind}, &cluster)); err != nil {
 		return Config{}, err
 	}
-	d.checkNode(&c.Node, l.Checks)
+	d.checkNode(&c.Node)
+	d.checkNames("preflight.waive", "check", c.Preflight.Waive, l.Checks)
+	d.checkNames("repairs.disabled", "repair", c.Repairs.Disabled, l.Repairs)
 	d.checkJoin(&c.Node)
 	d.checkNetwork(&c.Node, cluster)
 	d.checkSources(&c.Node)

@@ -80,6 +80,8 @@ type Node struct {
 	Host Host `json:"host,omitzero"`
 	// The checks that run before the node starts.
 	Preflight Preflight `json:"preflight,omitzero"`
+	// What the node mends by itself.
+	Repairs Repairs `json:"repairs,omitzero"`
 	// The programs in hooks.d.
 	Hooks Hooks `json:"hooks,omitzero"`
 	// When a changed file takes effect.
@@ -312,6 +314,8 @@ type Backup struct {
 	Dir string `json:"dir,omitempty"`
 	// The age public keys to encrypt them for.
 	Recipients []string `json:"recipients,omitempty"`
+	// Restore the newest good backup when the cluster's only datastore is damaged. Later writes are lost.
+	AutoRestore bool `json:"autoRestore,omitempty"`
 	// S3-compatible storage that gets a copy of each.
 	S3 S3 `json:"s3,omitzero"`
 }
@@ -358,6 +362,8 @@ type Host struct {
 	DNS DNS `json:"dns,omitzero"`
 	// What must be there before any state is read.
 	WaitFor WaitFor `json:"waitFor,omitzero"`
+	// Set a clock that has gone back to the last time seen, for a host with no time source.
+	AdvanceClock bool `json:"advanceClock,omitempty"`
 	// More kernel modules to load.
 	Modules []string `json:"modules,omitempty"`
 	// More sysctls to set, by dotted name.
@@ -394,6 +400,12 @@ type WaitFor struct {
 type Preflight struct {
 	// Checks whose errors count as warnings, by name.
 	Waive []string `json:"waive,omitempty"`
+}
+
+// Repairs tunes what the node mends by itself.
+type Repairs struct {
+	// Repairs that are not made, by name. Their faults are still reported.
+	Disabled []string `json:"disabled,omitempty"`
 }
 
 // Hooks tunes the programs in hooks.d.

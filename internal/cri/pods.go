@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -39,6 +40,19 @@ func (c *Client) RemovePods(ctx context.Context) error {
 	}
 	wg.Wait()
 	return errors.Join(errs...)
+}
+
+// RemoveSystemPods removes the pods in kube-system whose names have a prefix, for kubelet to make anew.
+func (c *Client) RemoveSystemPods(ctx context.Context, prefix string) error {
+	resp, err := c.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{
+		Filter: &runtimeapi.PodSandboxFilter{LabelSelector: map[string]string{podNamespaceLabel: "kube-system"}},
+	})
+	for _, pod := range resp.GetItems() {
+		if strings.HasPrefix(pod.GetMetadata().GetName(), prefix) {
+			err = errors.Join(err, c.removePod(ctx, pod.GetId()))
+		}
+	}
+	return err
 }
 
 // EndPods gives the containers of some pods in kube-system time to exit, and then

@@ -23,6 +23,7 @@ type store interface {
 	Pull(ctx context.Context, name string, pull func(context.Context) error) error
 	Pin(ctx context.Context, name string) error
 	Release(ctx context.Context) error
+	Compare(ctx context.Context, name string, mend bool) (damaged []string, err error)
 }
 
 func (c *Client) openStore(ctx context.Context, live liveConfig) (store, error) {
@@ -51,6 +52,8 @@ type crioStore struct {
 func (*crioStore) Recover(context.Context) ([]string, error) { return nil, nil }
 func (*crioStore) Pin(context.Context, string) error         { return nil }
 func (*crioStore) Release(context.Context) error             { return nil }
+
+func (*crioStore) Compare(context.Context, string, bool) ([]string, error) { return nil, nil }
 
 func (s *crioStore) Has(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) (bool, error) {
 	parts, err := archive.Resolve(image)

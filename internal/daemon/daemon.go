@@ -83,6 +83,7 @@ func Run(ctx context.Context, stderr io.Writer) error {
 		wg.Go(func() { d.watchHangups(background, hangups) })
 		wg.Go(func() { d.monitor(background) })
 		wg.Go(func() { d.node.KeepBackups(background) })
+		wg.Go(func() { d.node.KeepUp(background) })
 		wg.Go(func() { d.reconcile(lifecycle.Boot) })
 		d.loop(ctx)
 		defer d.node.Close()

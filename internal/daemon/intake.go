@@ -45,7 +45,7 @@ func (d *daemon) accept(m *message, request control.Request) error {
 	switch request.Verb {
 	case lifecycle.Reconcile, lifecycle.Restore:
 		input = node.ReadInput()
-	case lifecycle.Leave, lifecycle.Upgrade, lifecycle.Rollback:
+	case lifecycle.Leave, lifecycle.Upgrade, lifecycle.Rollback, lifecycle.Maintain, lifecycle.Unmaintain:
 		if input.Config.Reload != config.ReloadManual {
 			input = node.ReadInput()
 		}
@@ -66,6 +66,8 @@ func Record(n *node.Node, request control.Request, input node.Input) error {
 		return n.Intend(node.Command{Fresh: request.Fresh, Force: request.Force}, input)
 	case lifecycle.Upgrade:
 		return n.Upgrade(request.Version, request.Bundle, request.Stage)
+	case lifecycle.Maintain, lifecycle.Unmaintain:
+		return n.Maintain(request.Verb == lifecycle.Maintain)
 	case lifecycle.Rollback:
 		return n.RollBack()
 	case lifecycle.Restore:

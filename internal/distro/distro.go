@@ -14,7 +14,9 @@ import (
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/pki"
 	"github.com/kubetend/kubetend/internal/preflight"
+	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/supervisor"
 	"github.com/kubetend/kubetend/internal/token"
 	"github.com/kubetend/kubetend/internal/upgrade"
@@ -41,6 +43,8 @@ type Site struct {
 	Cluster cluster.Membership
 	// Keys are what Enroll returned. They are set until the node has its own files.
 	Keys Keys
+	// Renew has the certificates made anew even if they are sound.
+	Renew bool
 }
 
 // Parts returns the releases of all parts.
@@ -88,6 +92,9 @@ type Driver interface {
 	// fails if rendering them again would not be safe.
 	Damaged(site Site, member bool) ([]string, error)
 
+	// Certificates lists all that the node uses.
+	Certificates(Site) []pki.Use
+
 	// Main names the process that restart and stop act on.
 	Main() string
 	// Processes returns the main process and those that must run before it.
@@ -98,6 +105,8 @@ type Driver interface {
 	ControlPlanePods(Site) []string
 	// OutdatedPods names those of them that have to end before the main process starts.
 	OutdatedPods(context.Context, Site, Running) ([]string, error)
+	// Deaths has the last words of the control plane's components that have failed and are not back.
+	Deaths(context.Context, Site, Running) (map[string]string, error)
 	// Access says how to reach the API: as its administrator on a node that votes,
 	// and as the kubelet on a worker.
 	Access(Site) kube.Access
@@ -143,8 +152,29 @@ type Store interface {
 	// stopped store. The seed sets it apart from former peers, and lift raises its revision.
 	Rebuild(ctx context.Context, snapshot, name, seed string, lift uint64) (revision int64, err error)
 	DropRebuilt() error
+	// Damage says what is wrong with its files, or "". It fails if it cannot tell.
+	Damage(context.Context) (string, error)
 	// UseRebuilt puts that in place, and the old data below aside.
 	UseRebuilt(aside string) error
+}
+
+// The problems of a driver that something can be done about.
+const (
+	// CodeAuthority and CodeEncryptionKey call for Keys from a backup, and CodeCredentials for those of Enroll.
+	CodeAuthority     problem.Code = "ca-damaged"
+	CodeEncryptionKey problem.Code = "encryption-key-damaged"
+	CodeCredentials   problem.Code = "credentials-lost"
+	// CodeDatastoreMissing keeps a node from founding an empty cluster.
+	CodeDatastoreMissing problem.Code = "datastore-missing"
+)
+
+// CredentialsLost is the problem of a worker that can no longer show who it is.
+func CredentialsLost(path string, cause error) error {
+	return &problem.Problem{
+		Code: CodeCredentials, Severity: problem.Error, Evidence: cause.Error(),
+		Message: path + " or its CA is missing, damaged or expired, and the node has no valid token",
+		Remedy:  "run 'kubetend up --join TOKEN', with a token from 'kubetend token create --role worker'",
+	}
 }
 
 // The probes of the local API server, and of the datastore, which follows those that it needs.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/host"
@@ -22,6 +23,21 @@ func Exists(path string) bool {
 // KubeletState lists what ties kubelet's folder to one node.
 func KubeletState() []string {
 	return []string{kubeletDir + "/cpu_manager_state", kubeletDir + "/memory_manager_state"}
+}
+
+// SetAsidePods detaches what an earlier kubelet has left mounted, without touching
+// the data behind it, and moves the rest of its pods' files into dir.
+func SetAsidePods(dir string) error {
+	paths := []string{kubeletDir + "/pods", kubeletDir + "/plugins", kubeletDir + "/plugins_registry"}
+	for _, path := range paths {
+		if err := host.Unmount(path); err != nil {
+			return err
+		}
+	}
+	return SetAside(slices.DeleteFunc(paths, func(path string) bool {
+		entries, _ := os.ReadDir(path) // One that is not there has none.
+		return len(entries) == 0
+	}), dir)
 }
 
 // SetAside moves files into dir. Each keeps its path below that.

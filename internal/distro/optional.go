@@ -32,3 +32,9 @@ type NameKeeper interface {
 	// FreeName lets another host have the name. The one that has it can take it again.
 	FreeName(ctx context.Context, api *kube.Connection, name string) error
 }
+
+// Seeder is a driver whose datastore has to be there before its first start.
+type Seeder interface {
+	// Seed does nothing if it is.
+	Seed(context.Context, Site) error
+}

@@ -1,8 +1,10 @@
 package etcd
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -71,4 +73,20 @@ func store(tx *bbolt.Tx, keys []Key) error {
 		}
 	}
 	return nil
+}
+
+// Seed gives a first member its files, so that etcd itself is never allowed to found a cluster.
+func (a Access) Seed(ctx context.Context, name, seed string) (err error) {
+	empty := filepath.Join(a.DataDir, ".empty.db")
+	defer func() { err = errors.Join(err, durable.Remove(empty)) }()
+	if err := durable.MkdirAll(a.DataDir, 0o700); err != nil {
+		return err
+	}
+	if err := Import(empty, func(func(Key) error) error { return nil }); err != nil {
+		return err
+	}
+	if _, err := a.Rebuild(ctx, empty, name, seed, 0); err != nil {
+		return err
+	}
+	return a.UseRebuilt(a.DataDir)
 }

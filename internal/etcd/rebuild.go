@@ -49,7 +49,7 @@ func (a Access) Rebuild(_ context.Context, database, name, seed string, lift uin
 	err = manager.Restore(snapshot.RestoreConfig{
 		SnapshotPath: database, SkipHashCheck: true, OutputDataDir: a.rebuiltDir(),
 		Name: name, PeerURLs: []string{a.PeerURL}, InitialCluster: name + "=" + a.PeerURL, InitialClusterToken: seed,
-		RevisionBump: lift, MarkCompacted: true,
+		RevisionBump: lift, MarkCompacted: lift > 0,
 	})
 	if err != nil {
 		return 0, fmt.Errorf("rebuild etcd from %s: %w", database, err)

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -12,16 +13,54 @@ import (
 // CodeAddress marks a host on which the node's address cannot be chosen.
 const CodeAddress problem.Code = "address"
 
+// Wish is what the node's address is chosen by.
+type Wish struct {
+	// Setting is an address, an interface, a CIDR or empty.
+	Setting  string
+	PodCIDRs []netip.Prefix
+	// Previous is kept for as long as the host has it and it fits the setting.
+	Previous netip.Addr
+	// Toward is a control plane's address. Without a setting, the link that leads there is chosen.
+	Toward netip.Addr
+}
+
 // Address chooses the node's address, in the family of the first pod network.
-// The setting is an address, an interface, a CIDR or empty. It keeps to
-// previous for as long as the host has it and it fits the setting.
-func Address(setting string, podCIDRs []netip.Prefix, previous netip.Addr) (netip.Addr, error) {
+func Address(w Wish) (netip.Addr, error) {
 	n, err := ReadNetwork()
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	ipv6 := len(podCIDRs) > 0 && podCIDRs[0].Addr().Is6()
-	return chooser{n, podCIDRs, ipv6}.choose(setting, previous)
+	return chooser{n, w.PodCIDRs, len(w.PodCIDRs) > 0 && w.PodCIDRs[0].Addr().Is6()}.chooseToward(w)
+}
+
+func (c chooser) chooseToward(w Wish) (netip.Addr, error) {
+	usual, err := c.choose(w.Setting, w.Previous)
+	if w.Setting != "" || err == nil && usual == w.Previous {
+		return usual, err
+	}
+	// The most specific route wins, and of equals the first.
+	best := Route{}
+	for _, r := range c.Routes {
+		if r.To.Contains(w.Toward) && r.To.Bits() > max(best.To.Bits(), 0) {
+			best = r
+		}
+	}
+	if !best.To.IsValid() {
+		return usual, err
+	}
+	near := keep(c.Addresses, func(a LinkAddress) bool { return c.objection(a) == "" && a.Link == best.Link })
+	near = steadiest(prefer(near, func(a LinkAddress) bool { return a.Prefix.Contains(cmp.Or(best.Gateway, w.Toward)) }))
+	if len(near) == 0 {
+		return usual, err
+	}
+	return near[0].Prefix.Addr(), nil
+}
+
+// Isolated reports whether the host has no IPv4 address at all that could be a node's.
+func Isolated(podCIDRs []netip.Prefix) bool {
+	n, err := ReadNetwork()
+	c := chooser{Network: n, podCIDRs: podCIDRs}
+	return err == nil && !slices.ContainsFunc(n.Addresses, func(a LinkAddress) bool { return c.objection(a) == "" && !a.Down && !guestLink(a.Link) })
 }
 
 // SecondAddress chooses a dual-stack node's address in the other family than
@@ -82,6 +121,8 @@ func (c chooser) objection(a LinkAddress) string {
 		return "link-local"
 	case addr.Is6() != c.ipv6:
 		return "not " + c.family()
+	case a.StandIn:
+		return "stands in"
 	case a.Tentative:
 		return "tentative"
 	case PodLink(a.Link):

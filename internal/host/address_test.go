@@ -24,9 +24,9 @@ func TestAddress(t *testing.T) {
 
 	// Each step builds on the host that the one before it left.
 	for _, step := range []struct {
-		name, change, setting, previous string
-		pods                            []netip.Prefix
-		want, complaint                 string
+		name, change, setting, previous, toward string
+		pods                                    []netip.Prefix
+		want, complaint                         string
 	}{
 		{name: "nothing sensible", pods: v4, complaint: "cni0 10.99.0.1/24 (on a pod network's link)"},
 		{name: "loopback by name", setting: "127.0.0.1", pods: v4, complaint: "lo 127.0.0.1/8 (loopback)"},
@@ -36,8 +36,12 @@ func TestAddress(t *testing.T) {
 		{name: "not a VIP or an alias", pods: v4, want: "192.0.2.10",
 			change: "for a in 192.0.2.99/32 192.0.2.10/24 192.0.2.11/24; do ip addr add $a dev eth0; done"},
 		{name: "two links", change: "ip addr add 198.51.100.10/24 dev eth1", pods: v4, complaint: "several IPv4 addresses"},
+		{name: "the link to the cluster", toward: "198.51.100.77", pods: v4, want: "198.51.100.10"},
 		{name: "lowest metric", pods: v4, want: "198.51.100.10",
 			change: "ip route add default via 192.0.2.1 metric 20; ip route add default via 198.51.100.1 metric 10"},
+		{name: "the cluster is off the default route", toward: "192.0.2.77", pods: v4, want: "192.0.2.10"},
+		{name: "the cluster is behind a router", change: "ip route add 10.9.0.0/16 via 192.0.2.1", toward: "10.9.0.1", pods: v4, want: "192.0.2.10"},
+		{name: "the cluster is far away", toward: "10.8.0.1", pods: v4, want: "198.51.100.10"},
 		{name: "keeps to previous", previous: "192.0.2.11", pods: v4, want: "192.0.2.11"},
 		{name: "previous is gone", previous: "192.0.2.77", pods: v4, want: "198.51.100.10"},
 		{name: "previous does not fit", setting: "eth0", previous: "198.51.100.10", pods: v4, want: "192.0.2.10"},
@@ -54,7 +58,8 @@ func TestAddress(t *testing.T) {
 		t.Run(step.name, func(t *testing.T) {
 			sh(t, step.change)
 			previous, _ := netip.ParseAddr(step.previous)
-			got, err := Address(step.setting, step.pods, previous)
+			toward, _ := netip.ParseAddr(step.toward)
+			got, err := Address(Wish{step.setting, step.pods, previous, toward})
 			if step.complaint != "" {
 				wantProblem(t, err, CodeAddress, step.complaint)
 			} else if got.String() != step.want {

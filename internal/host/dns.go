@@ -54,7 +54,20 @@ func podResolvConf() string {
 			return path
 		}
 	}
-	return resolvConf
+	return NoResolver
+}
+
+// NoResolver is the resolv.conf of pods on a host that has no server which they can
+// reach. Its server is a documentation address: CoreDNS does not start without one,
+// and stops at a loopback one, which would be itself.
+const NoResolver = layout.StateDir + "/host/no-resolver.conf"
+
+// WriteNoResolver makes that file if it is needed.
+func WriteNoResolver() error {
+	if podResolvConf() != NoResolver {
+		return nil
+	}
+	return durable.WriteFile(NoResolver, []byte("nameserver 192.0.2.53\n"), 0o644)
 }
 
 func configureDNS(dns config.DNS) error {

@@ -33,6 +33,8 @@ type LinkAddress struct {
 	// Secondary marks an address that tends to come and go: an alias, or an
 	// IPv6 address that is temporary or deprecated.
 	Secondary bool
+	// StandIn marks the one that [SetStandIn] has made.
+	StandIn bool
 }
 
 // Route is one route of the host. Gateway and Source may be invalid.
@@ -76,6 +78,7 @@ func readNetwork() (Network, error) {
 				MTU:       link.MTU,
 				Down:      link.Flags&net.FlagUp == 0,
 				Prefix:    toPrefix(a.IPNet),
+				StandIn:   a.Label == standInLabel,
 				Tentative: a.Flags&(unix.IFA_F_TENTATIVE|unix.IFA_F_DADFAILED) != 0,
 				Secondary: a.Flags&(unix.IFA_F_SECONDARY|unix.IFA_F_DEPRECATED) != 0,
 			})
@@ -95,12 +98,11 @@ func readNetwork() (Network, error) {
 
 // Holder finds the link that has addr.
 func (n Network) Holder(addr netip.Addr) (LinkAddress, bool) {
-	for _, a := range n.Addresses {
-		if a.Prefix.Addr() == addr {
-			return a, true
-		}
+	holders := keep(n.Addresses, func(a LinkAddress) bool { return a.Prefix.Addr() == addr })
+	if holders = prefer(holders, func(a LinkAddress) bool { return !a.StandIn }); len(holders) == 0 {
+		return LinkAddress{}, false
 	}
-	return LinkAddress{}, false
+	return holders[0], true
 }
 
 // PodLink reports whether a link's name is one that a pod network or kube-proxy uses.

@@ -50,7 +50,7 @@ func Prepare(ctx context.Context, cfg config.Config) error {
 	note(CodeMounts, "Run kubetend with CAP_SYS_ADMIN and outside a chroot, so that this works: mount --make-rshared /",
 		shareMounts())
 	note(CodeDNS, "Make "+resolvConf+" writable, or take host.dns out of the config.",
-		configureDNS(cfg.Host.DNS))
+		configureDNS(cfg.Host.DNS), WriteNoResolver())
 	if len(failures) == 0 {
 		return nil
 	}
@@ -61,7 +61,7 @@ func Prepare(ctx context.Context, cfg config.Config) error {
 // before the state folder goes. The management address stays: someone may be
 // connected through it.
 func Restore() error {
-	return errors.Join(restoreDNS(), SetAnchor(netip.Addr{}))
+	return errors.Join(restoreDNS(), SetAnchor(netip.Addr{}), SetStandIn(netip.Addr{}), removeServiceRoutes())
 }
 
 // Missing describes the awaited mounts and paths that are not there yet.

@@ -11,8 +11,10 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 
-	_ "modernc.org/sqlite" // The driver "sqlite", which needs no cgo.
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/host"
@@ -53,13 +55,33 @@ func (d Database) Snapshot(ctx context.Context, path string) (revision int64, er
 		return 0, err
 	}
 	err = use(path, "ro", func(db *sql.DB) error {
-		var verdict string
-		if err := db.QueryRowContext(ctx, "PRAGMA quick_check(1)").Scan(&verdict); err != nil || verdict != "ok" {
-			return cmp.Or(err, fmt.Errorf("it is damaged: %s", verdict))
+		if err := check(ctx, db); err != nil {
+			return err
 		}
 		return db.QueryRowContext(ctx, "SELECT MAX(id) FROM kine").Scan(&revision)
 	})
 	return revision, err
+}
+
+var errDamaged = errors.New("it is damaged")
+
+func check(ctx context.Context, db *sql.DB) error {
+	var verdict string
+	if err := db.QueryRowContext(ctx, "PRAGMA quick_check(1)").Scan(&verdict); err != nil || verdict == "ok" {
+		return err
+	}
+	return fmt.Errorf("%w: %s", errDamaged, verdict)
+}
+
+// Damage says what is wrong with the database, or "". kine may be running.
+func (d Database) Damage(ctx context.Context) (string, error) {
+	err := use(string(d), "ro", func(db *sql.DB) error { return check(ctx, db) })
+	refusal, ok := errors.AsType[*sqlite.Error](err)
+	// The low byte is the primary code.
+	if errors.Is(err, errDamaged) || ok && slices.Contains([]int{sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}, refusal.Code()&0xff) {
+		return err.Error(), nil
+	}
+	return "", err
 }
 
 // Rebuild prepares a database from a snapshot, or else from this one, and returns

@@ -4,13 +4,18 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/logfile"
 )
 
 // The workloads in kube-system without which Services do not work.
@@ -79,4 +84,32 @@ func RewriteSecrets(ctx context.Context, client kubernetes.Interface) error {
 			return nil
 		}
 	}
+}
+
+// ProxyTakesSettings passes once a pod of kube-proxy's newest template has stayed up.
+func ProxyTakesSettings(ctx context.Context, client kubernetes.Interface) error {
+	const steady = 5 * time.Second
+	proxy, err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, KubeProxy, metav1.GetOptions{})
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	pods, err := client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
+		LabelSelector: metav1.FormatLabelSelector(proxy.Spec.Selector) + ",pod-template-generation=" + proxy.Annotations[appsv1.DeprecatedTemplateGeneration],
+	})
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods.Items {
+		for _, c := range pod.Status.ContainerStatuses {
+			if death := c.LastTerminationState.Terminated; death != nil && c.RestartCount > 1 {
+				// The log only adds evidence.
+				output, _ := client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(20))}).DoRaw(ctx)
+				return health.CrashLoop(KubeProxy, fmt.Sprint("exit status ", death.ExitCode), logfile.Excerpt(string(output)), "correct the KubeProxyConfiguration")
+			}
+			if c.State.Running != nil && time.Since(c.State.Running.StartedAt.Time).Abs() > steady {
+				return nil
+			}
+		}
+	}
+	return health.Failing("kube-proxy has not run with the new settings yet", "", "see 'kubectl -n kube-system get pods'")
 }

@@ -16,6 +16,10 @@ const (
 	StateFile      = StateDir + "/state.json"
 	BreakpointFile = StateDir + "/breakpoints.json"
 	ArtifactDir    = StateDir + "/artifacts"
+	// StateCopy lies with the node's own files, so that it outlasts the loss of StateDir.
+	StateCopy = "/var/lib/kubelet/kubetend-state.json"
+	// TimeFile has the last time that the node has seen.
+	TimeFile = StateDir + "/last-time"
 	// AddonDir keeps the manifests that add-ons have downloaded.
 	AddonDir = StateDir + "/addons"
 	// RestoreDir holds a backup that has been checked and unpacked.

@@ -36,6 +36,8 @@ type Desired struct {
 	Reset, Recover, Stopped bool
 	Move                    Move
 	Restore                 bool
+	// Repair means that a check, or the operator, asks for one that takes an operation.
+	Repair bool
 	// Convert means that the node's data has to move to a store that takes more voters.
 	Convert bool
 	// Upgrade and RollBack mean that a stage of one may begin.
@@ -84,6 +86,7 @@ const (
 	DoReset       Action = "reset"
 	DoJoin        Action = "join"
 	DoLeave       Action = "leave"
+	DoRepair      Action = "repair"
 	DoConvert     Action = "convert"
 	DoRecover     Action = "recover-quorum"
 	DoUpgrade     Action = "upgrade" // one stage of it, in either direction
@@ -93,8 +96,12 @@ const (
 
 // Operations lists the actions that name one.
 func Operations() []Action {
-	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoConvert, DoRecover, DoUpgrade, DoRestore, DoWithdraw, DoReset}
+	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoConvert, DoRecover, DoUpgrade, DoRestore, DoRepair, DoWithdraw, DoReset}
 }
+
+// OnlyWaits reports whether an operation changes none of the node's files, and can
+// be begun anew. Such a one may be waiting for the very thing that a repair cures.
+func (a Action) OnlyWaits() bool { return a == DoStart || a == DoUpdate || a == DoRestart }
 
 // HookReason returns the reason with which the action runs the hooks, if it
 // runs them.
@@ -144,7 +151,7 @@ func Classify(want Desired, have Observed) Action {
 		return DoStop
 	case have.Ousted && !have.Settled && have.Pending != DoJoin:
 		return DoWithdraw
-	case have.Pending != Nothing && (have.PendingOutdated || want.Recover):
+	case have.Pending != Nothing && (have.PendingOutdated || want.Recover || want.Repair && have.Pending.OnlyWaits()):
 		return Abandon
 	case have.Pending != Nothing:
 		return Resume
@@ -163,6 +170,8 @@ func Classify(want Desired, have Observed) Action {
 	// The new version may be why nothing else works.
 	case want.RollBack:
 		return DoUpgrade
+	case want.Repair:
+		return DoRepair
 	// One restart serves both a changed config and the operator.
 	case want.Difference == NeedsRestart, want.Difference == Live && want.Restart:
 		return DoReconfigure

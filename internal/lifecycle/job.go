@@ -12,16 +12,19 @@ const (
 	Reset     Verb = "reset"
 	Leave     Verb = "leave"
 	Recover   Verb = "recover-quorum"
+	Renew     Verb = "renew-certificates"
 
 	// These only record what is wanted, and are then served by a Reconcile.
-	Upgrade  Verb = "upgrade"
-	Rollback Verb = "rollback"
-	Restore  Verb = "restore"
+	Upgrade    Verb = "upgrade"
+	Rollback   Verb = "rollback"
+	Restore    Verb = "restore"
+	Maintain   Verb = "maintenance-on"
+	Unmaintain Verb = "maintenance-off"
 )
 
 // Verbs lists them all.
 func Verbs() []Verb {
-	return []Verb{Reconcile, Restart, Stop, Start, Reset, Leave, Recover, Upgrade, Rollback, Restore}
+	return []Verb{Reconcile, Restart, Stop, Start, Reset, Leave, Recover, Renew, Upgrade, Rollback, Restore, Maintain, Unmaintain}
 }
 
 // Reason is why a job or a restart takes place. Hooks see it.

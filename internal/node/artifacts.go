@@ -75,14 +75,19 @@ func (w *work) fetchArtifacts(ctx context.Context, progress operation.Progress) 
 }
 
 func (w *work) loadImages(ctx context.Context, progress operation.Progress) error {
+	w.loading.Lock()
+	defer w.loading.Unlock()
 	for _, set := range w.site.Others {
 		if err := w.client.EnsureImages(ctx, cri.Images{Archive: set.Images, Archived: set.ImageNames, Progress: progress}); err != nil {
 			return err
 		}
 	}
-	return w.client.EnsureImages(ctx, cri.Images{
-		Required: w.images.Required, Archive: w.site.Programs.Images, Archived: w.site.Programs.ImageNames, Progress: progress,
-	})
+	images := cri.Images{Required: w.images.Required, Archive: w.site.Programs.Images, Archived: w.site.Programs.ImageNames}
+	if w.entry.Stage != upgrade.Prepare {
+		w.locked(func() { w.loaded = images })
+	}
+	images.Progress = progress
+	return w.client.EnsureImages(ctx, images)
 }
 
 func (w *work) installTools(context.Context, operation.Progress) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/kubetend/kubetend/internal/backup"
+	"github.com/kubetend/kubetend/internal/clock"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/operation"
@@ -55,7 +56,7 @@ func (n *Node) CreateBackup(ctx context.Context, reason backup.Reason) (backup.E
 	}
 	cfg := w.site.Config
 	all, err := ShelfOf(cfg).List()
-	if err != nil {
+	if err = errors.Join(err, clock.Host().Note()); err != nil {
 		return made, err
 	}
 	return made, ShelfOf(cfg).Remove(all.Of(cfg.Name, w.site.Cluster.ID).Expired(cfg.Backup.Keep, made.Created))

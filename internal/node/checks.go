@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
@@ -43,16 +44,22 @@ func (n *Node) Doctor(ctx context.Context, input Input) (problem.List, error) {
 	if w.site.Facts, err = host.Inspect(); err != nil {
 		return nil, err
 	}
-	return slices.Concat(found, w.check(ctx, n.mainRuns())), nil
+	return slices.Concat(found, w.check(ctx, n.mainRuns(), w.checkImages)), nil
 }
 
 func (w *work) preflight(ctx context.Context, _ operation.Progress) error {
-	found := w.check(ctx, true)
+	// The checks name an address that cannot be chosen.
+	if w.chooseAddresses() == nil {
+		if err := w.reachSelf(); err != nil {
+			return err
+		}
+	}
+	found := w.check(ctx, true, w.checkImages)
 	if found.Blocking() {
 		// An address that comes late after a boot is not the config's fault.
 		late := w.store.Get().Node.HasCluster() && !w.movesAddress() && slices.ContainsFunc(found, func(p problem.Problem) bool { return p.Code == host.CodeAddress })
 		if late {
-			return operation.Later(found)
+			return w.unlessRepairing(found)
 		}
 		return found
 	}
@@ -64,12 +71,12 @@ func (w *work) preflight(ctx context.Context, _ operation.Progress) error {
 	return w.chooseRuntime(ctx)
 }
 
-func (w *work) check(ctx context.Context, prepared bool) problem.List {
+func (w *work) check(ctx context.Context, prepared bool, images func(context.Context) error) problem.List {
 	// Until a joiner has given up its own cluster, that holds the ports.
 	running := w.store.Get().Node.HasCluster()
 	in := preflight.Input{
 		Config: w.site.Config, Facts: w.site.Facts, Prepared: prepared, Founded: running,
-		AddressErr: w.chooseAddresses(), Images: w.checkImages,
+		AddressErr: w.chooseAddresses(), Images: images, Open: w.openPorts(),
 	}
 	if w.site.Addresses != nil {
 		in.Address = w.site.Addresses[0]
@@ -89,6 +96,22 @@ func (w *work) check(ctx context.Context, prepared bool) problem.List {
 		found = append(found, w.runtime.Unapplied(w.site.Config)...)
 	}
 	return found
+}
+
+// openPorts lists those that other nodes have to reach.
+func (w *work) openPorts() []string {
+	cfg := w.site.Config
+	if !w.site.Cluster.Others && cfg.Join.Token == "" {
+		return nil
+	}
+	ports := []string{"10250/tcp"}
+	if cfg.Role.Votes() {
+		ports = append(ports, fmt.Sprint(cfg.API.Port, "/tcp"), "2379/tcp", "2380/tcp")
+	}
+	if cfg.Network.CNI == config.CNIFlannel {
+		ports = append(ports, "8472/udp")
+	}
+	return ports
 }
 
 func (w *work) checkRuntime(ctx context.Context) error {

@@ -10,7 +10,6 @@ import (
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -74,7 +73,7 @@ func (n *Node) AwaitGrowth(ctx context.Context, t token.Token, waiting func()) e
 	failed := false
 	return health.Waiter{Patience: conversionPatience, Waiting: func(string, problem.List) {}, Hopeless: func(error) bool { return failed }}.Until(ctx, func(context.Context) error {
 		// It is the daemon that changes the file.
-		store, err := state.Open(layout.StateFile)
+		store, err := state.OpenInstalled()
 		if failed = err != nil; failed {
 			return err
 		}

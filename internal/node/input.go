@@ -24,7 +24,7 @@ type Input struct {
 
 // Loader returns the loader for this build's configs.
 func Loader() config.Loader {
-	return config.Loader{Checks: preflight.Names(), Catalog: catalog.ForConfig()}
+	return config.Loader{Checks: preflight.Names(), Repairs: RepairNames(), Catalog: catalog.ForConfig()}
 }
 
 // ReadInput reads the installed config. Without a main file, the defaults and
@@ -58,7 +58,7 @@ func CheckStorage(wanted config.WaitFor) error {
 // InstalledWaitFor returns what to wait for before the state is read for good.
 // A member whose state is at hand goes by its last good config.
 func InstalledWaitFor() (config.WaitFor, error) {
-	if store, err := state.Open(layout.StateFile); err == nil && store.Get().Node.Stage != state.Untouched {
+	if store, err := state.OpenInstalled(); err == nil && store.Get().Node.Stage != state.Untouched {
 		return store.Get().Node.Config.Host.WaitFor, nil
 	}
 	wanted, err := Loader().WaitFor(layout.ConfigFile, layout.DropInDir)

@@ -49,6 +49,7 @@ func (w *work) podNetwork(ctx context.Context, progress operation.Progress) erro
 	if err := w.wait(ctx, append(w.components(), allotted), progress); err != nil {
 		return err
 	}
+	w.locked(func() { w.pods = network })
 	return podnet.Ensure(network)
 }
 

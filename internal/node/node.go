@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/addon"
@@ -20,6 +21,7 @@ import (
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/podnet"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/service"
 	"github.com/kubetend/kubetend/internal/state"
@@ -47,8 +49,10 @@ type Node struct {
 	lastMirror *cluster.Mirror
 	mirrored   string // the instance whose cluster lastMirror shows
 
-	operating sync.RWMutex // held by a journalled operation, and shared by repairs
-	absorbing sync.Mutex   // a job and the watch both keep the routes
+	repair    atomic.Pointer[repairRequest] // until a job takes it
+	loading   sync.Mutex                    // held while images are loaded
+	operating sync.RWMutex                  // held by a journalled operation, and shared by repairs
+	absorbing sync.Mutex                    // a job and the watch both keep the routes
 
 	mu           sync.Mutex
 	runtimes     map[cri.Runtime]*cri.Client
@@ -61,6 +65,10 @@ type Node struct {
 	toStage      staging
 	obstacle     *problem.Problem // what an upgrade waits for
 	backupDue    time.Time
+	unwellSince  time.Time
+	hanging      string         // the process last found hung
+	loaded       cri.Images     // as of the last start
+	pods         podnet.Network // likewise
 
 	probing sync.Mutex     // probes keep state between runs
 	probes  []health.Probe // nil unless this daemon has brought the node up
@@ -77,15 +85,16 @@ type Observer struct {
 
 // Open reads the node's state. It changes nothing.
 func Open(observer Observer) (*Node, error) {
-	store, err := state.Open(layout.StateFile)
+	store, err := state.OpenInstalled()
 	if err != nil {
 		return nil, err
 	}
 	n := &Node{
-		store:     store,
-		artifacts: artifact.NewStore(layout.ArtifactDir),
-		publish:   observer.Event,
-		runtimes:  map[cri.Runtime]*cri.Client{},
+		store:       store,
+		unwellSince: time.Now(),
+		artifacts:   artifact.NewStore(layout.ArtifactDir),
+		publish:     observer.Event,
+		runtimes:    map[cri.Runtime]*cri.Client{},
 	}
 	if n.publish == nil {
 		n.publish = func(event.Event) {}
@@ -94,7 +103,7 @@ func Open(observer Observer) (*Node, error) {
 		n.changed = func() {}
 	}
 	n.addons, n.books = n.newKeeper(), &books{store: store}
-	n.keeper = &upkeep.Keeper{Permit: n.permitRepair, Books: n.books, Publish: n.publish}
+	n.keeper = &upkeep.Keeper{Permit: n.permitRepair, Unwell: n.unwell, Books: n.books, Publish: n.publish}
 	n.alarm = time.AfterFunc(time.Hour, n.changed)
 	n.alarm.Stop()
 	n.children = supervisor.New(supervisor.Options{
@@ -146,7 +155,11 @@ func (n *Node) Probe(ctx context.Context) health.Report {
 	if n.probes == nil {
 		return nil
 	}
-	return health.Run(ctx, n.probes)
+	report := health.Run(ctx, n.probes)
+	if ctx.Err() == nil {
+		n.noteHealth(report.Healthy())
+	}
+	return report
 }
 
 // broughtUp reports whether the last operation has left the node ready.
@@ -160,6 +173,7 @@ func (n *Node) setProbes(probes []health.Probe) {
 	n.probing.Lock()
 	defer n.probing.Unlock()
 	n.probes = probes
+	n.noteHealth(probes != nil)
 }
 
 func (n *Node) dial(runtime cri.Runtime) (*cri.Client, error) {

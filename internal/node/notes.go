@@ -7,6 +7,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/podnet"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -51,19 +52,31 @@ func (n *Node) noted(about topic) (has bool) {
 
 // forgetCluster drops the notes about a cluster that the node is no longer in.
 func (n *Node) forgetCluster() {
-	n.locked(func() { clear(n.notes[aboutQuorum:]) })
+	n.locked(func() {
+		clear(n.notes[aboutQuorum:])
+		n.pods = podnet.Network{}
+	})
 }
 
 // Problems lists what a step has long been waiting for, and as warnings what is
 // amiss without keeping the node from working.
 func (n *Node) Problems() problem.List {
-	upgrade, addons := n.upgradeProblems(n.store.Get()), n.Addons().Problems()
+	st := n.store.Get()
+	upgrade, addons := n.upgradeProblems(st), n.Addons().Problems()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	list := slices.Concat(upgrade, slices.Concat(n.notes[:]...), overdue(n.backupDue), addons, n.keeper.Problems())
+	list := slices.Concat(upgrade, slices.Concat(n.notes[:]...), overdue(n.backupDue), addons, maintenance(st))
 	for i := range list {
 		list[i].Severity = problem.Warning
 	}
+	found := n.keeper.Problems()
+	for i := range found {
+		// An error is what keeps the node from being ready.
+		if n.unwellSince.IsZero() {
+			found[i].Severity = problem.Warning
+		}
+	}
+	list = slices.Concat(found, list)
 	if time.Since(n.waitingSince) > longWait {
 		return slices.Concat(n.waiting, list)
 	}

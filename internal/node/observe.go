@@ -36,6 +36,8 @@ func (n *Node) observe(st state.State, d desire) lifecycle.Observed {
 	switch have.Pending {
 	case lifecycle.DoUpgrade:
 		have.PendingOutdated = n.stageOutdated(st, d)
+	case lifecycle.DoRepair:
+		have.PendingOutdated = !op.Undoing && (have.Ousted || d.move != lifecycle.Stay)
 	case lifecycle.DoRestore:
 		have.PendingOutdated = op.Unpacked != st.Restore.Unpacked
 	}

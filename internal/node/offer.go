@@ -2,6 +2,8 @@ package node
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 
 	"github.com/kubetend/kubetend/internal/bundle"
@@ -16,7 +18,7 @@ func (n *Node) Accept(input Input, bundle string, token config.Secret) error {
 		return err
 	}
 	if token != "" {
-		if err := n.Intend(Command{Token: token}, input); err != nil {
+		if err := errors.Join(n.findClusterAgain(context.Background(), token), n.Intend(Command{Token: token}, input)); err != nil {
 			return err
 		}
 	}
@@ -82,5 +84,5 @@ func (n *Node) Goal(input Input) string {
 	}
 	return fmt.Sprint(input.Config.Digest(), input.FromFile, input.Err, n.pendingBundle(st),
 		st.Intent.Serial, len(st.Rejected), st.Setback.GaveUp, !st.Cluster.Belongs(), st.Cluster.Shared, st.Cluster.MustGrow(),
-		st.Restore.Unpacked, st.Upgrade.Serial, n.staging())
+		st.Restore.Unpacked, st.Upgrade.Serial, n.staging(), fmt.Sprintf("%p", n.repair.Load()))
 }

@@ -67,6 +67,7 @@ func (w *work) blocks(action lifecycle.Action) (blocks, error) {
 		serving: steps{{Name: "wait-api", Do: w.waitAPI, Volatile: true}},
 		settle: slices.Concat(
 			when(votes, steps{{Name: "publish-config", Do: w.publishConfig, Volatile: true}}),
+			when(votes && action == lifecycle.DoReconfigure, steps{{Name: "prove-proxy", Do: w.proveProxy, Volatile: true}}),
 			steps{
 				{Name: "configure-node", Do: w.configureNode, Volatile: true},
 				{Name: "wait-components", Do: w.waitComponents, Volatile: true},
@@ -107,7 +108,7 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 	switch action {
 	case lifecycle.DoInit:
 		op.Steps = slices.Concat(b.host, b.prepare, when(founder, enroll), b.render, b.claim, patiently(b.runtime),
-			steps{{Name: "found-cluster", Do: w.enterCluster, NoReturn: true}}, b.install, start,
+			steps{{Name: "found-cluster", Do: w.enterCluster, NoReturn: true}}, b.install, steps{{Name: "seed-datastore", Do: w.seedDatastore}}, start,
 			when(founder, steps{{Name: "issue-tokens", Do: w.issueTokens}}), b.commit, b.ready)
 		// An earlier try may have left data, which no undo may touch.
 		op.Steps[0].NoReturn = w.store.Get().Node.HasCluster()
@@ -139,6 +140,8 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 		op.Steps = slices.Concat(bringUp, b.backUp,
 			when(hadCompany, when(votes, steps{{Name: stepCheckQuorum, Do: w.checkQuorum}}, b.turn), steps{{Name: "drain", Do: w.drain}}),
 			depart, b.stop, when(hadCompany, deleteNode), b.hooks, removePods, dismantle, steps{{Name: "stand-alone", Do: w.standAlone}})
+	case lifecycle.DoRepair:
+		op.Steps = w.repairSteps(b)
 	case lifecycle.DoConvert:
 		op.Steps = w.convertSteps(b)
 	case lifecycle.DoRecover:

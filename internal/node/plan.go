@@ -92,9 +92,23 @@ func (n *Node) stepNames(action lifecycle.Action, target state.Settings) (names 
 	if action == lifecycle.DoUpgrade {
 		return n.upgradeSteps(target, true)
 	}
+	if action == lifecycle.DoRepair {
+		return n.repairStepNames(target)
+	}
 	target.Config.Join.Token = "any"
 	for _, from := range []state.Life{{}, {Node: state.Node{Stage: state.Member}, Cluster: cluster.Membership{Others: true}}} {
 		op, err := n.newWork(state.Operation{From: from, Target: target}).operation(action)
+		if err != nil {
+			return nil, err
+		}
+		names = slices.Concat(names, op.StepNames())
+	}
+	return names, nil
+}
+
+func (n *Node) repairStepNames(target state.Settings) (names []string, err error) {
+	for _, repair := range RepairNames() {
+		op, err := n.newWork(state.Operation{Target: target, Repair: repair, InTurn: true}).operation(lifecycle.DoRepair)
 		if err != nil {
 			return nil, err
 		}

@@ -74,11 +74,8 @@ func (w *work) superviseRuntime(ctx context.Context) error {
 			return err
 		}
 	}
-	if !w.children.Status(setup.Spec.Name).Running {
-		if err := errors.Join(setup.Install(), w.runtime.Scrub()); err != nil {
-			return err
-		}
-	}
+	runtime := w.runtime
+	setup.Spec.Clear = func() error { return errors.Join(setup.Install(), runtime.Scrub()) }
 	return w.children.Start(ctx, setup.Spec)
 }
 
@@ -122,7 +119,7 @@ func (w *work) startMain(ctx context.Context, _ operation.Progress) error {
 			return err
 		}
 	}
-	return w.children.Start(ctx, main)
+	return w.children.Start(ctx, w.clearKubeletState(main))
 }
 
 func (w *work) startHelpers(ctx context.Context) (main supervisor.Spec, err error) {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"context"
 	"strings"
 
@@ -66,6 +67,15 @@ func (w *work) publishAddons(ctx context.Context, api *kube.Connection, record c
 		return nil
 	}
 	return w.driver.PublishAddons(ctx, site, api)
+}
+
+// proveProxy keeps settings on which kube-proxy dies from becoming the cluster's.
+func (w *work) proveProxy(ctx context.Context, progress operation.Progress) error {
+	if bytes.Equal(w.site.Config.Shared()["KubeProxyConfiguration"], w.store.Get().Node.Config.Shared()["KubeProxyConfiguration"]) {
+		return nil
+	}
+	rolled := w.apiProbe(kube.KubeProxy, func(ctx context.Context, api *kube.Connection) error { return kube.ProxyTakesSettings(ctx, api) })
+	return w.wait(ctx, append(w.components(), rolled), progress)
 }
 
 // updateRecord tells the cluster where this control plane is and what its config

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubetend/kubetend/internal/addon"
+	"github.com/kubetend/kubetend/internal/clock"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
@@ -54,6 +55,10 @@ func (w *work) monitoring() []health.Probe { return w.readiness(w.driver.Control
 func (w *work) waitAPI(ctx context.Context, progress operation.Progress) error {
 	if err := w.wait(ctx, w.serving(), progress); err != nil {
 		return err
+	}
+	// A full disk must not keep the node from being ready, and its check names it.
+	if err := clock.Host().Note(); err != nil {
+		w.warn(err.Error())
 	}
 	return w.driver.Flush(w.site)
 }

@@ -39,15 +39,15 @@ type job struct {
 	giveWay context.Context
 	input   Input
 
-	reset, recover bool
-	settled        bool
-	result         Result
+	reset, recover, renew bool
+	settled               bool
+	result                Result
 }
 
 // Serve does what a job asks, one operation after another. It ends early when
 // ctx is done, and at the next safe point when giveWay is.
 func (n *Node) Serve(ctx, giveWay context.Context, asked lifecycle.Job, input Input) Result {
-	j := &job{Node: n, giveWay: giveWay, input: input, reset: asked.Verb == lifecycle.Reset, recover: asked.Verb == lifecycle.Recover}
+	j := &job{Node: n, giveWay: giveWay, input: input, reset: asked.Verb == lifecycle.Reset, recover: asked.Verb == lifecycle.Recover, renew: asked.Verb == lifecycle.Renew}
 	defer n.nudgeWatch()
 	journey := n.store.Get().Upgrade
 	err := errors.Join(j.recordVerb(asked.Verb), n.dropOutdatedIntent(input))
@@ -120,6 +120,7 @@ func (j *job) converge(ctx context.Context) error {
 		action := lifecycle.Classify(lifecycle.Desired{
 			Reset: j.reset, Recover: j.recover, Stopped: st.Stopped && !told, Restart: st.HooksOwed,
 			Unknown: !d.known, Move: d.move, Difference: d.difference,
+			Repair:  j.renew || j.repair.Load() != nil,
 			Restore: st.Restore.Name != "", Convert: st.Cluster.MustGrow() && st.Node.Config.Role.Votes() && !j.current().hasMember(),
 			Upgrade: stage.Name != "", RollBack: stage.Back,
 		}, have)
@@ -134,9 +135,17 @@ func (j *job) converge(ctx context.Context) error {
 			if st.Stopped {
 				j.result.Trigger = lifecycle.JobStopped
 			}
+			if j.renew {
+				j.result.Problems = problem.List{{Code: operation.StepFailed, Severity: problem.Error, Message: "the node is stopped", Remedy: "run 'kubetend start' first"}}
+			}
 			return nil
 		case lifecycle.Refuse:
 			return j.refusal(st, d, have)
+		case lifecycle.DoRepair:
+			if err := j.performRepair(ctx, st); err != nil {
+				return err
+			}
+			continue
 		case lifecycle.DoReset, lifecycle.DoRecover:
 			if err := j.current().permit(ctx, asked); err != nil {
 				j.reset, j.recover, j.result.Problems = false, false, problem.From(err, operation.StepFailed, "")
@@ -172,7 +181,9 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		// It leaves the node as it is.
 		return j.afterPreparing(entry, runner.Run(ctx, op, entry.Record))
 	}
-	if !op.Transient {
+	// A check holds the lock while it waits for its repair.
+	if !op.Transient && !name.OnlyWaits() && name != lifecycle.DoRepair {
+		j.declineRepair()
 		j.operating.Lock()
 		defer j.operating.Unlock()
 	}
@@ -199,7 +210,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		return err
 	}
 
-	j.settled = name != lifecycle.DoLeave
+	j.settled = name != lifecycle.DoLeave && name != lifecycle.DoRepair
 	switch name {
 	case lifecycle.DoReset:
 		j.result.Trigger = lifecycle.JobRemoved

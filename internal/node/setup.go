@@ -3,10 +3,11 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
-	"path/filepath"
-	"strings"
 
+	"github.com/kubetend/kubetend/internal/clock"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
@@ -17,6 +18,13 @@ import (
 // The steps in this file put files and records in place.
 
 func (w *work) prepareHost(ctx context.Context, _ operation.Progress) (err error) {
+	if w.site.Config.Host.AdvanceClock {
+		if moved, err := clock.Host().Advance(); err != nil {
+			return err
+		} else if moved {
+			w.notice("the clock had gone back, and is set to the last time seen")
+		}
+	}
 	if err := host.Prepare(ctx, w.site.Config); err != nil {
 		return err
 	}
@@ -26,15 +34,31 @@ func (w *work) prepareHost(ctx context.Context, _ operation.Progress) (err error
 }
 
 func (w *work) render(ctx context.Context, _ operation.Progress) (err error) {
-	if !w.runtime.Managed && !w.runtime.Embedded() {
-		// kubelet has to follow a runtime that kubetend does not configure.
-		driver, err := w.client.CgroupDriver(ctx)
-		if err != nil {
-			return err
-		}
-		w.site.Facts.CgroupDriver = cmp.Or(driver, w.site.Facts.CgroupDriver)
+	if err := clock.Host().Check(); err != nil {
+		return w.unlessRepairing(err)
+	}
+	if err := w.followRuntime(ctx); err != nil {
+		return err
 	}
 	w.files, err = w.driver.Render(ctx, w.site)
+	return err
+}
+
+// unlessRepairing marks a failure that time may cure. A repair that stayed pending would hold up all others.
+func (w *work) unlessRepairing(err error) error {
+	if w.action() == lifecycle.DoRepair {
+		return err
+	}
+	return operation.Later(err)
+}
+
+// followRuntime gives kubelet the cgroup driver of a runtime that kubetend does not configure.
+func (w *work) followRuntime(ctx context.Context) error {
+	if w.runtime.Managed || w.runtime.Embedded() {
+		return nil
+	}
+	driver, err := w.client.CgroupDriver(ctx)
+	w.site.Facts.CgroupDriver = cmp.Or(driver, w.site.Facts.CgroupDriver)
 	return err
 }
 
@@ -54,6 +78,9 @@ func (w *work) record(s *state.State, stage state.Stage) {
 // enterCluster clears the ground. From here on, what is found there is this cluster's.
 func (w *work) enterCluster(context.Context, operation.Progress) error {
 	if !w.site.Founded {
+		if err := distro.SetAsidePods(w.asideDir()); err != nil {
+			return err
+		}
 		if err := w.setAside("leftovers of an earlier cluster are in "); err != nil {
 			return err
 		}
@@ -81,7 +108,18 @@ func (w *work) installFiles(ctx context.Context, _ operation.Progress) error {
 	if err := w.stopMain(ctx, quiet); err != nil {
 		return err
 	}
-	return w.files.Install(w.site)
+	if err := errors.Join(clock.Host().Note(), w.files.Install(w.site)); err != nil {
+		return err
+	}
+	return w.store.Update(func(s *state.State) { s.Fitted = w.fit() })
+}
+
+// seedDatastore is only for a cluster that has never served.
+func (w *work) seedDatastore(ctx context.Context, _ operation.Progress) error {
+	if seeder, seeds := w.driver.(distro.Seeder); seeds && w.store.Get().Node.Stage != state.Member {
+		return seeder.Seed(ctx, w.site)
+	}
+	return nil
 }
 
 // restoreFiles renders the last good config again, which needs no saved copies.
@@ -91,24 +129,6 @@ func (w *work) restoreFiles(ctx context.Context) error {
 		return err
 	}
 	return old.do(ctx, old.render, old.installFiles, old.startRuntime)
-}
-
-func (w *work) verifyFiles(ctx context.Context, progress operation.Progress) error {
-	damaged, err := w.driver.Damaged(w.site, w.store.Get().Node.Stage == state.Member)
-	if err != nil || damaged == nil {
-		return err
-	}
-	if err := w.render(ctx, progress); err != nil {
-		return err
-	}
-	for _, path := range damaged {
-		if err := host.MoveAside(path, filepath.Join(w.asideDir(), path)); err != nil {
-			return err
-		}
-	}
-	w.warn("replacing what is missing or cannot be trusted, and keeping the old in " + w.asideDir() + ": " + strings.Join(damaged, ", "))
-	w.repaired = true
-	return w.files.Install(w.site)
 }
 
 // commit makes the operation's config the last good one.

@@ -2,76 +2,167 @@ package node
 
 import (
 	"context"
-	"maps"
-	"sync"
+	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/clock"
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
 	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
-// This file keeps repairs and operations out of each other's way.
+// This file lists the checks, and keeps repairs and operations out of each other's way.
 
-// Keep runs checks until ctx is done. Status shows what they find.
+// CodeMaintenance reminds the operator that nothing is being repaired.
+const CodeMaintenance problem.Code = "maintenance"
+
+// The checks whose repairs other code refers to.
+const (
+	checkFiles        = "files"
+	checkHostFit      = "host-fit"
+	checkAddress      = "address"
+	checkCertificates = "certificates"
+	checkDatastore    = "datastore"
+	checkBackOff      = "back-off"
+	checkKubeletState = "kubelet-state"
+)
+
+const day = 24 * time.Hour
+
+// checks returns those that every node has. Each looks only at a member that is to be running.
+func (n *Node) checks() []upkeep.Check {
+	data, layers, wait := &datastoreWatch{Node: n}, &layerWatch{Node: n}, 30*time.Second
+	list := []upkeep.Check{
+		{Name: "state", Detect: n.findDamagedState, Repair: n.rewriteState},
+		{Name: checkFiles, Every: wait, Grace: 3 * time.Second, Budget: 20, Detect: n.findDamagedFiles, Repair: n.byOperation(checkFiles, "replaced them, and kept the old in "+layout.AsideDir)},
+		{Name: checkHostFit, Every: wait, Grace: 5 * time.Second, Detect: n.findMisfit, Repair: n.byOperation(checkHostFit, "rendered the node's files for the host as it is")},
+		{Name: checkAddress, Every: 5 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: n.findNewAddress, Repair: n.followAddress},
+		{Name: "own-routes", Every: 5 * time.Second, Budget: 20, Detect: n.findMissingRoutes, Repair: n.restoreRoutes},
+		{Name: "pod-network", Every: 10 * time.Second, Detect: n.findLostRules, Repair: n.restoreRules},
+		{Name: checkCertificates, Budget: 60, Detect: n.findDueCertificates, Repair: n.byOperation(checkCertificates, "renewed all of the node's certificates")},
+		{Name: checkDatastore, Grace: 5 * time.Second, Window: day, Detect: data.find, Repair: data.repair},
+		{Name: "datastore-space", Budget: 10, Detect: n.findFullDatastore, Repair: n.reclaimSpace},
+		{Name: "hung", Every: 10 * time.Second, Grace: 10 * time.Second, Budget: 10, Detect: n.findHung, Repair: n.endHung},
+		{Name: checkBackOff, Grace: 15 * time.Second, Budget: 10, Detect: n.findBackOff, Repair: n.byOperation(checkBackOff, "restarted kubelet, which tries them at once")},
+		{Name: "images", Every: wait, Unhurried: true, Detect: n.findMissingImages, Repair: n.restoreImages},
+		{Name: "image-files", Budget: 20, Detect: layers.find, Repair: layers.mend},
+		{Name: "disk", Every: 5 * time.Second, Detect: n.findFullDisk},
+		{Name: "clock", Every: 5 * time.Second, Detect: func(context.Context) error { return clock.Host().Check() }},
+		{Name: "authorities", Every: time.Minute, Unhurried: true, Detect: n.findAgingAuthorities},
+		{Name: "network-policy", Every: time.Minute, Unhurried: true, Detect: n.findIdlePolicies},
+		{Name: "host", Every: wait, Unhurried: true, Detect: n.recheckHost},
+	}
+	for i, c := range list {
+		list[i].Detect = func(ctx context.Context) error {
+			if st := n.store.Get(); st.Node.Stage != state.Member || !st.Cluster.Belongs() || st.Stopped || !leavesRoom(st.Operation) {
+				return nil
+			}
+			return c.Detect(ctx)
+		}
+	}
+	return list
+}
+
+// RepairNames lists the repairs that can be switched off.
+func RepairNames() []string {
+	names := []string{checkKubeletState}
+	for _, c := range new(Node).checks() {
+		if c.Repair != nil {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
+// leavesRoom reports whether a repair may go ahead of what is in the journal.
+func leavesRoom(op state.Operation) bool {
+	action := lifecycle.Action(op.Name)
+	return op.Name == "" || action.OnlyWaits() && (action != lifecycle.DoRestart || op.Did(stepEndHooks))
+}
+
+// KeepUp runs the node's own checks until ctx is done.
+func (n *Node) KeepUp(ctx context.Context) { n.Keep(ctx, n.checks()...) }
+
+// Keep runs more checks until ctx is done. Status shows what they find.
 func (n *Node) Keep(ctx context.Context, checks ...upkeep.Check) { n.keeper.Keep(ctx, checks...) }
 
-// permitRepair holds journalled operations off until the repair has ended. A start
-// is none: it may be waiting for the very thing that the repair cures.
-func (n *Node) permitRepair(string) (release func(), err error) {
-	if !n.operating.TryRLock() {
-		return nil, upkeep.HeldError("an operation is under way")
+// Maintain holds all repairs back, or lets them go on.
+func (n *Node) Maintain(on bool) error {
+	if n.store.Get().Node.Stage == state.Untouched {
+		_, err := n.member(false)
+		return err
+	}
+	return n.store.Update(func(s *state.State) { s.Maintenance = on })
+}
+
+func maintenance(st state.State) problem.List {
+	if !st.Maintenance {
+		return nil
+	}
+	return problem.List{{Code: CodeMaintenance, Message: "maintenance is on, so nothing is repaired or renewed", Remedy: "run 'kubetend maintenance off'"}}
+}
+
+// allowRepair says why the operator does not want one made.
+func (n *Node) allowRepair(name string) error {
+	st := n.store.Get()
+	switch {
+	case st.Maintenance:
+		return upkeep.HeldError("maintenance is on")
+	case slices.Contains(st.Node.Config.Repairs.Disabled, name), slices.Contains(st.Operation.Target.Config.Repairs.Disabled, name):
+		return upkeep.HeldError("repairs.disabled has " + name)
+	}
+	return nil
+}
+
+// permitRepair holds operations off until the repair has ended.
+func (n *Node) permitRepair(name string) (release func(), err error) {
+	if err := n.allowRepair(name); err != nil {
+		return nil, err
+	}
+	if n.store.Get().Operation.Name == string(lifecycle.DoRepair) || !n.operating.TryRLock() {
+		return nil, errBusy
 	}
 	return n.operating.RUnlock, nil
 }
 
-// books implements [upkeep.Books].
-type books struct {
-	store *state.Store
-	mu    sync.Mutex
-	// unsaved is what a full disk would not take.
-	unsaved upkeep.Ledger
+const errBusy upkeep.HeldError = "an operation is under way"
+
+// tellRepair tells of a repair that a start has made by itself.
+func (n *Node) tellRepair(name, found, done string) {
+	n.publish(event.Event{Type: event.Repaired, Repair: name, Message: "found: " + found + "; done: " + done})
 }
 
-func (b *books) Ledger() upkeep.Ledger {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.ledger()
+// unwellFor returns how long the node has not been known to be ready.
+func (n *Node) unwellFor() (d time.Duration) {
+	n.locked(func() {
+		if !n.unwellSince.IsZero() {
+			d = time.Since(n.unwellSince)
+		}
+	})
+	return d
 }
 
-func (b *books) ledger() upkeep.Ledger {
-	ledger := upkeep.Ledger{}
-	maps.Copy(ledger, b.store.Get().Repairs)
-	maps.Copy(ledger, b.unsaved)
-	return ledger
+func (n *Node) unwell() bool { return n.unwellFor() > 0 }
+
+func (n *Node) noteHealth(well bool) {
+	n.locked(func() {
+		if well {
+			n.unwellSince = time.Time{}
+		} else if n.unwellSince.IsZero() {
+			n.unwellSince = time.Now()
+		}
+	})
 }
 
-func (b *books) Enter(name string, times []time.Time) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	ledger := b.ledger()
-	if ledger[name] = times; len(times) == 0 {
-		delete(ledger, name)
+// inspected returns work on the node as it is stored, with the host's facts and a client of its runtime.
+func (n *Node) inspected(ctx context.Context) (w *work, err error) {
+	w = n.current()
+	if w.site.Facts, err = host.Inspect(); err != nil {
+		return nil, err
 	}
-	return b.save(ledger)
-}
-
-// refill forgets all repairs.
-func (b *books) refill() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if len(b.ledger()) == 0 {
-		return nil
-	}
-	return b.save(nil)
-}
-
-func (b *books) save(ledger upkeep.Ledger) (err error) {
-	// A state file would mark a host as one on which kubetend is installed.
-	if b.unsaved = ledger; b.store.Get().Node.Stage == state.Untouched {
-		return nil
-	}
-	if err = b.store.Update(func(s *state.State) { s.Repairs = ledger }); err == nil {
-		b.unsaved = nil
-	}
-	return err
+	return w, w.chooseRuntime(ctx)
 }

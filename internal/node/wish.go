@@ -104,7 +104,7 @@ func (n *Node) Intend(c Command, input Input) error {
 
 func (n *Node) intend(s *state.State, c Command, input Input) {
 	now := n.desire(input, *s)
-	if now.known && now.objections == nil && s.Cluster.Belongs() {
+	if now.known && now.objections == nil && s.Cluster.Belongs() && (c.Token == "" || !n.lockedOut(*s)) {
 		if c.Token != "" && c.Token == now.Config.Join.Token || c.Token == "" && s.Node.HasCluster() && !hasCompany(*s) && now.move == lifecycle.Stay {
 			return
 		}

@@ -2,8 +2,6 @@ package node
 
 import (
 	"context"
-	"fmt"
-	"net/netip"
 	"path/filepath"
 	"slices"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
 	"github.com/kubetend/kubetend/internal/upgrade"
 )
@@ -39,6 +36,8 @@ type work struct {
 	prepared bool
 	// resetting means that a reset is waiting for this work to be undone.
 	resetting bool
+	// standIn means that no link has an address, so that the node's is on the loopback.
+	standIn bool
 	// peersOnly keeps anyAPI from the node's own API server.
 	peersOnly bool
 }
@@ -47,6 +46,7 @@ func (n *Node) newWork(entry state.Operation) *work {
 	st := n.store.Get()
 	w := &work{Node: n, entry: entry, driver: driverOf(entry.Target.Config), site: siteOf(st.Life)}
 	w.site.Config, w.site.Apart, w.site.Keys = entry.Target.Config, entry.Target.Apart, entry.Keys
+	w.site.Renew = entry.Repair == checkCertificates
 	switch w.action() {
 	case lifecycle.DoInit, lifecycle.DoJoin, lifecycle.DoRestore:
 		if st.Cluster.Instance != entry.Cluster.Instance {
@@ -137,9 +137,11 @@ func (w *work) running() distro.Running {
 
 func (w *work) api() (*kube.Connection, error) { return w.kube.Get(w.driver.Access(w.site)) }
 
+const asideLayout = "20060102-150405"
+
 // asideDir stays the same when the operation is resumed.
 func (w *work) asideDir() string {
-	return filepath.Join(layout.AsideDir, w.entry.Started.Format("20060102-150405")+"-"+w.entry.Name)
+	return filepath.Join(layout.AsideDir, w.entry.Started.Format(asideLayout)+"-"+w.entry.Name)
 }
 
 // chooseRuntime keeps to the runtime that was chosen when the host was claimed.
@@ -154,38 +156,4 @@ func (w *work) chooseRuntime(ctx context.Context) (err error) {
 	w.site.RuntimeEndpoint = w.runtime.Endpoint
 	w.client, err = w.dial(w.runtime)
 	return err
-}
-
-// chooseAddresses keeps to the addresses that the cluster knows, unless the
-// config asks for others.
-func (w *work) chooseAddresses() error {
-	node, cfg := w.store.Get().Node, w.site.Config
-	var previous [2]netip.Addr
-	copy(previous[:], node.Addresses)
-
-	w.site.Addresses = nil
-	first, err := host.Address(cfg.Network.Address, cfg.Network.PodCIDRs, previous[0])
-	if err != nil {
-		return err
-	}
-	second, err := host.SecondAddress(first, cfg.Network.PodCIDRs, previous[1])
-	if err != nil {
-		return err
-	}
-	w.site.Addresses = slices.DeleteFunc([]netip.Addr{first, second}, func(a netip.Addr) bool { return !a.IsValid() })
-
-	if w.site.Founded && !w.movesAddress() && !slices.Equal(w.site.Addresses, node.Addresses) {
-		return &problem.Problem{
-			Code: host.CodeAddress, Severity: problem.Error,
-			Message: fmt.Sprintf("the node's address is %v, and the host now has %v", node.Addresses, w.site.Addresses),
-			Remedy:  fmt.Sprintf("give the host its address back, or move the node by setting network.address: %s", first),
-		}
-	}
-	return nil
-}
-
-// movesAddress reports whether the config asks for another address than the last good one did.
-func (w *work) movesAddress() bool {
-	cfg, was := w.site.Config, w.store.Get().Node.Config
-	return cfg.Network.Address != was.Network.Address || cfg.Host.Interface != was.Host.Interface
 }

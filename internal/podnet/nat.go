@@ -29,6 +29,16 @@ func families() []family {
 	}
 }
 
+func (f family) chain() *nftables.Chain {
+	return &nftables.Chain{
+		Table:    &nftables.Table{Name: natTable, Family: f.table},
+		Name:     "postrouting",
+		Type:     nftables.ChainTypeNAT,
+		Hooknum:  nftables.ChainHookPostrouting,
+		Priority: nftables.ChainPriorityNATSource,
+	}
+}
+
 // ensureNAT replaces each table that is not right, in one transaction.
 func ensureNAT(n Network) error {
 	conn := new(nftables.Conn)
@@ -37,13 +47,7 @@ func ensureNAT(n Network) error {
 		return err
 	}
 	for _, f := range families() {
-		chain := &nftables.Chain{
-			Table:    &nftables.Table{Name: natTable, Family: f.table},
-			Name:     "postrouting",
-			Type:     nftables.ChainTypeNAT,
-			Hooknum:  nftables.ChainHookPostrouting,
-			Priority: nftables.ChainPriorityNATSource,
-		}
+		chain := f.chain()
 		rules := f.masquerade(chain, n)
 		if slices.ContainsFunc(existing, func(t *nftables.Table) bool { return t.Family == f.table }) {
 			if holds(conn, chain, rules) {

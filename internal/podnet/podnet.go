@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -75,6 +76,23 @@ func Ensure(n Network) error {
 		return err
 	}
 	return checkNotShadowed()
+}
+
+// CodeRulesLost is the problem of NAT rules that something else has removed.
+const CodeRulesLost problem.Code = "pod-network-rules-lost"
+
+// Check fails if the NAT of [Ensure] is gone, as after the reload of a firewall.
+func Check(n Network) error {
+	for _, f := range families() {
+		chain := f.chain()
+		if rules := f.masquerade(chain, n); len(rules) > 0 && !holds(new(nftables.Conn), chain, rules) {
+			return &problem.Problem{
+				Code: CodeRulesLost, Severity: problem.Error, Message: "the rules by which pods reach other networks are gone",
+				Evidence: "The nftables table " + natTable + " is missing or changed.", Remedy: "make the host's firewall leave that table alone when it reloads",
+			}
+		}
+	}
+	return nil
 }
 
 // Remove takes away what [InstallPlugins], [Ensure], [Route] and the plugins made.

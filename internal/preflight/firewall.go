@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,12 +28,15 @@ func (n node) checkFirewall(ctx context.Context) (problem.List, error) {
 		return nil, err
 	}
 	if slices.ContainsFunc(running, func(p process) bool { return p.name == "firewalld" }) {
-		return n.admitPods("firewalld", n.text("etc/firewalld/zones/trusted.xml"),
-			"firewall-cmd --permanent --zone=trusted --add-source=%s && firewall-cmd --reload"), nil
+		return slices.Concat(
+			n.admitPods("firewalld", n.text("etc/firewalld/zones/trusted.xml"), "firewall-cmd --permanent --zone=trusted --add-source=%s && firewall-cmd --reload"),
+			n.admitNodes("firewalld", n.texts("etc/firewalld/zones/*.xml"), "firewall-cmd --permanent --add-port=%s && firewall-cmd --reload")), nil
 	}
 	if slices.Contains(strings.Fields(n.text("etc/ufw/ufw.conf")), "ENABLED=yes") {
-		return n.admitPods("ufw", n.text("etc/ufw/user.rules")+n.text("etc/ufw/user6.rules"),
-			"ufw allow from %[1]s && ufw route allow from %[1]s && ufw route allow to %[1]s"), nil
+		rules := n.texts("etc/ufw/user*.rules")
+		return slices.Concat(
+			n.admitPods("ufw", rules, "ufw allow from %[1]s && ufw route allow from %[1]s && ufw route allow to %[1]s"),
+			n.admitNodes("ufw", rules, "ufw allow %s")), nil
 	}
 	// An add-on pod network opens the way for itself, and only root can read the rules.
 	if n.Config.Network.CNI == config.CNINone || !n.Facts.Root {
@@ -59,6 +63,19 @@ func (n node) admitPods(firewall, rules, command string) problem.List {
 		}
 	}
 	return findings
+}
+
+func (n node) admitNodes(firewall, rules, command string) problem.List {
+	var closed, commands []string
+	for _, port := range n.Open {
+		if number, _, _ := strings.Cut(port, "/"); !regexp.MustCompile(`\b` + number + `\b`).MatchString(rules) {
+			closed, commands = append(closed, port), append(commands, fmt.Sprintf(command, port))
+		}
+	}
+	if closed == nil {
+		return nil
+	}
+	return warning(firewall+" is active and may block the other nodes", "Its saved rules do not name "+strings.Join(closed, ", ")+".", "Run: "+strings.Join(commands, " && "))
 }
 
 // forwardDrop is a chain that drops forwarded packets by default.

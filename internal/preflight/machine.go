@@ -2,15 +2,11 @@ package preflight
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"net/netip"
 	"os"
-	"path/filepath"
+	"strings"
 	"time"
-
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/kubetend/kubetend/internal/host"
 )
@@ -27,7 +23,7 @@ type machine struct {
 	network       func() (host.Network, error)
 	routable      func(netip.Addr) bool
 	probeNFTables func() error
-	freeSpace     func(path string) (disk, error)
+	freeSpace     func(path string) (host.Disk, error)
 	listeners     func(ports []Port) (map[int]string, error)
 	processes     func() ([]process, error)
 	forwardDrops  func(context.Context) ([]forwardDrop, error)
@@ -42,9 +38,9 @@ func thisMachine() machine {
 		program:       host.Program,
 		nameservers:   host.Nameservers,
 		network:       host.ReadNetwork,
-		routable:      routable,
+		routable:      host.Routable,
 		probeNFTables: host.ProbeNFTables,
-		freeSpace:     freeSpace,
+		freeSpace:     host.DiskOf,
 		listeners:     listeners,
 		processes:     processes,
 		forwardDrops:  forwardDrops,
@@ -57,26 +53,12 @@ func (m machine) text(path string) string {
 	return string(data)
 }
 
-func routable(addr netip.Addr) bool {
-	_, err := netlink.RouteGet(addr.AsSlice())
-	return err == nil
-}
-
-type disk struct {
-	device, free uint64
-}
-
-// freeSpace measures the file system that holds path, or that will once it is made.
-func freeSpace(path string) (disk, error) {
-	var (
-		file  unix.Stat_t
-		usage unix.Statfs_t
-	)
-	switch err := errors.Join(unix.Stat(path, &file), unix.Statfs(path, &usage)); {
-	case errors.Is(err, fs.ErrNotExist):
-		return freeSpace(filepath.Dir(path))
-	case err != nil:
-		return disk{}, &fs.PathError{Op: "measure", Path: path, Err: err}
+// texts is text for all files that match a pattern.
+func (m machine) texts(pattern string) string {
+	paths, _ := fs.Glob(m.files, pattern) // The patterns are sound.
+	var all strings.Builder
+	for _, path := range paths {
+		all.WriteString(m.text(path) + "\n")
 	}
-	return disk{device: file.Dev, free: usage.Bavail * uint64(usage.Frsize)}, nil
+	return all.String()
 }

@@ -129,7 +129,7 @@ func overlaps(network host.Network, cidr netip.Prefix, own func(host.Route) bool
 }
 
 func (n node) checkServiceRoute(context.Context) (problem.List, error) {
-	if !n.Prepared && n.Config.Host.Interface.Gateway.IsValid() {
+	if !n.Prepared {
 		return nil, nil
 	}
 	network, err := n.network()
@@ -155,12 +155,15 @@ func (n node) checkServiceRoute(context.Context) (problem.List, error) {
 func (n node) checkResolver(context.Context) (problem.List, error) {
 	source, servers := "host.dns.servers", n.Config.Host.DNS.Servers
 	if len(servers) == 0 {
-		source, servers = n.Facts.ResolvConf, n.nameservers(n.Facts.ResolvConf)
+		if source = n.Facts.ResolvConf; source == host.NoResolver {
+			source = "/etc/resolv.conf"
+		}
+		servers = n.nameservers(source)
 	}
 	if slices.ContainsFunc(servers, host.ReachableFromPods) {
 		return nil, nil
 	}
-	return warning("the host has no name server that pods can reach, and cluster DNS fails without one",
+	return warning("the host has no name server that pods can reach, so they resolve only the cluster's own names",
 		fmt.Sprintf("%s lists %v.", source, servers),
 		"Set host.dns.servers to a server that is not a loopback address."), nil
 }

@@ -36,6 +36,8 @@ type Input struct {
 	AddressErr error
 	// Ports must be free. Leave out those of the node's own running components.
 	Ports []Port
+	// Open are the ports that other nodes have to reach, such as 6443/tcp.
+	Open []string
 	// StaticPods are the manifests found on a host that is about to join.
 	StaticPods StaticPods
 	// Prepared says that [host.Prepare] has run. Until then, what it would fix is no finding.
@@ -73,6 +75,8 @@ func checks() []check {
 		{"bridge-netfilter", hostTimeout, node.checkBridgeNetfilter},
 		{"packet-filter", hostTimeout, node.checkPacketFilter},
 		{"firewall", hostTimeout, node.checkFirewall},
+		{"selinux", hostTimeout, node.checkSELinux},
+		{"network-manager", hostTimeout, node.checkNetworkManager},
 		{"network-overlap", hostTimeout, node.checkOverlap},
 		{"service-route", hostTimeout, node.checkServiceRoute},
 		{"resolver", hostTimeout, node.checkResolver},

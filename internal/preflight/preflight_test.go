@@ -99,8 +99,8 @@ func (f *fixture) unprepare() {
 
 func returns[T any](value T) func() T { return func() T { return value } }
 
-func free(bytes uint64) func(string) (disk, error) {
-	return func(string) (disk, error) { return disk{free: bytes}, nil }
+func free(bytes uint64) func(string) (host.Disk, error) {
+	return func(string) (host.Disk, error) { return host.Disk{Free: bytes}, nil }
 }
 
 func servers(addr string) func(string) []netip.Addr {
@@ -185,6 +185,25 @@ func TestChecks(t *testing.T) {
 			f.file("etc/ufw/ufw.conf", "ENABLED=yes\n")
 			f.file("etc/ufw/user.rules", "-A ufw-user-forward -s 10.244.0.0/16 -j ACCEPT")
 		}, "", ""},
+		{"ufw shuts nodes out", func(f *fixture) {
+			f.Open = []string{"6443/tcp", "2380/tcp"}
+			f.file("etc/ufw/ufw.conf", "ENABLED=yes\n")
+			f.file("etc/ufw/user.rules", "-s 10.244.0.0/16\n--dport 6443\n--dport 23800")
+		}, "firewall:warning", "Run: ufw allow 2380/tcp"},
+		{"firewalld shuts nodes out", func(f *fixture) {
+			f.running[0].name, f.Open = "firewalld", []string{"8472/udp"}
+			f.file("etc/firewalld/zones/trusted.xml", "10.244.0.0/16")
+		}, "firewall:warning", "--add-port=8472/udp"},
+		{"SELinux", func(f *fixture) { f.file("sys/fs/selinux/enforce", "1") }, "selinux:warning", "semanage fcontext"},
+		{"SELinux with labels", func(f *fixture) {
+			f.file("sys/fs/selinux/enforce", "1")
+			f.file("etc/selinux/targeted/contexts/files/file_contexts.local", "/var/lib/kubetend/artifacts/.*/bin(/.*)? container_runtime_exec_t")
+		}, "", ""},
+		{"NetworkManager", func(f *fixture) { f.running[0].name = "NetworkManager" }, "network-manager:warning", "unmanaged-devices"},
+		{"NetworkManager told", func(f *fixture) {
+			f.running[0].name = "NetworkManager"
+			f.file("etc/NetworkManager/conf.d/k.conf", "unmanaged-devices+=interface-name:cni*")
+		}, "", ""},
 		{"an add-on's needs", func(f *fixture) {
 			f.Config.Addons = []config.Addon{{Name: "longhorn"}}
 			f.program = func(name string) (string, bool) { return name, name != "iscsiadm" }
@@ -198,7 +217,7 @@ func TestChecks(t *testing.T) {
 			}
 		}, "runtime:error images:warning", "their remedy"},
 		{"cannot look", func(f *fixture) {
-			f.freeSpace = func(string) (disk, error) { return disk{}, fs.ErrPermission }
+			f.freeSpace = func(string) (host.Disk, error) { return host.Disk{}, fs.ErrPermission }
 		}, "disk:warning", "permission denied"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -221,7 +240,7 @@ func TestSlowChecksAreBoundedAndRunTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, stuck := healthy(), make(chan struct{})
 		defer close(stuck)
-		f.freeSpace = func(string) (disk, error) { <-stuck; return disk{}, nil }
+		f.freeSpace = func(string) (host.Disk, error) { <-stuck; return host.Disk{}, nil }
 		f.Runtime = func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
 		f.Images = f.Runtime
 		start := time.Now()

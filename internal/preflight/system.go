@@ -96,13 +96,13 @@ func (n node) checkDisk(context.Context) (problem.List, error) {
 		if err != nil {
 			return findings, err
 		}
-		if d.free < minFreeSpace && !seen[d.device] {
+		if d.Free < minFreeSpace && !seen[d.Device] {
 			findings = append(findings, n.unsuitable(
 				fmt.Sprintf("the disk for %s has less than %d MiB free", path, minFreeSpace/mebibyte),
-				fmt.Sprintf("%d MiB are free.", d.free/mebibyte),
+				fmt.Sprintf("%d MiB are free.", d.Free/mebibyte),
 				"Free some space, or mount a larger disk there. To see what uses it, run: du -xhd2 /var")...)
 		}
-		seen[d.device] = true
+		seen[d.Device] = true
 	}
 	return findings, nil
 }

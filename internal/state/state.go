@@ -3,20 +3,13 @@
 package state
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
 	"net/netip"
-	"os"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
-	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/upgrade"
@@ -43,6 +36,8 @@ type State struct {
 	Bundle string `json:"bundle,omitempty"`
 	// Stopped holds from 'stop' until 'start'.
 	Stopped bool `json:"stopped,omitempty"`
+	// Maintenance holds all repairs back.
+	Maintenance bool `json:"maintenance,omitempty"`
 	// HooksOwed holds from when a restart is asked for until its last hook has
 	// passed, so that no change of plan gets around a required one.
 	HooksOwed bool        `json:"hooksOwed,omitempty"`
@@ -62,6 +57,15 @@ type Life struct {
 	Node    Node               `json:"node,omitzero"`
 	Cluster cluster.Membership `json:"cluster,omitzero"`
 	Upgrade upgrade.Journey    `json:"upgrade,omitzero"`
+	Fitted  Fit                `json:"fitted,omitzero"`
+}
+
+// Fit is what the node's files have taken from the host.
+type Fit struct {
+	CgroupDriver string `json:"cgroupDriver"`
+	ResolvConf   string `json:"resolvConf"`
+	// Link is the one with the node's address.
+	Link string `json:"link"`
 }
 
 // HoldsLastCopy reports whether the node is all that there is of a working cluster.
@@ -186,6 +190,10 @@ type Operation struct {
 	Journey string `json:"journey,omitempty"`
 	Back    bool   `json:"back,omitempty"`
 
+	// Repair names the check that has asked for this one. With InTurn, the node was working.
+	Repair string `json:"repair,omitempty"`
+	InTurn bool   `json:"inTurn,omitempty"`
+
 	// Unpacked is the folder of the backup to restore, and Lift is added to its revision.
 	Unpacked string `json:"unpacked,omitempty"`
 	Lift     uint64 `json:"lift,omitempty"`
@@ -206,77 +214,3 @@ func (o Operation) Began(step string) bool { return slices.Contains(o.Begun, o.S
 
 // Did reports whether a step has finished.
 func (o Operation) Did(step string) bool { return slices.Contains(o.Done, o.StepName(step)) }
-
-// Store is the file. Only the holder of the daemon's lock may change it.
-type Store struct {
-	path  string
-	mu    sync.Mutex
-	state State
-}
-
-// Open reads the file. If there is none, the state is that of an untouched host.
-func Open(path string) (*Store, error) {
-	s := &Store{path: path, state: State{Format: Format}}
-	data, err := os.ReadFile(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return s, nil
-	case err != nil:
-		return nil, fmt.Errorf("read the node's state: %w", err)
-	}
-	s.state.Format = 0
-	// A field of the wrong type does not keep the others, such as the format, from being read.
-	err = json.Unmarshal(data, &s.state)
-	switch {
-	case s.state.Format > Format:
-		return nil, &problem.Problem{
-			Code: CodeTooNew, Severity: problem.Error,
-			Message: fmt.Sprintf("%s has format %d, and this kubetend reads up to %d", path, s.state.Format, Format),
-			Remedy:  "run the newer kubetend that wrote it",
-		}
-	case err != nil || s.state.Format < 1:
-		return nil, &problem.Problem{
-			Code: CodeDamaged, Severity: problem.Error,
-			Message:  path + " is damaged",
-			Evidence: errors.Join(err, errors.New("no valid state was found in it")).Error(),
-			Remedy:   "put it back from a backup; the cluster's own files have not been touched",
-		}
-	}
-	return s, nil
-}
-
-// Get returns the state. The caller must not write through its maps or slices.
-func (s *Store) Get() State {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.state
-}
-
-// Update changes the state durably, or not at all. It writes nothing if the
-// file is right already.
-func (s *Store) Update(change func(*State)) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	next := s.state
-	change(&next)
-	data, err := json.MarshalIndent(next, "", "  ")
-	if err == nil {
-		err = durable.WriteFile(s.path, append(data, '\n'), 0o600)
-	}
-	if err != nil {
-		return fmt.Errorf("save the node's state: %w", err)
-	}
-	s.state = next
-	return nil
-}
-
-// Delete removes the file.
-func (s *Store) Delete() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := durable.Remove(s.path); err != nil {
-		return err
-	}
-	s.state = State{Format: Format}
-	return nil
-}

@@ -15,8 +15,8 @@ import (
 type procStat struct {
 	pid, parent, group, session int
 	// startTicks is the start time since boot. With pid, it names one process.
-	startTicks uint64
-	dead       bool
+	startTicks   uint64
+	dead, frozen bool
 }
 
 func procPath(pid int, name string) string {
@@ -34,7 +34,7 @@ func readStat(pid int) (procStat, error) {
 	if len(fields) < 20 {
 		return procStat{}, fmt.Errorf("the stat file of process %d is cut short", pid)
 	}
-	stat := procStat{pid: pid, dead: fields[0] == "Z" || fields[0] == "X"}
+	stat := procStat{pid: pid, dead: fields[0] == "Z" || fields[0] == "X", frozen: fields[0] == "T"}
 	wanted := strings.Join([]string{fields[1], fields[2], fields[3], fields[19]}, " ")
 	if _, err := fmt.Sscan(wanted, &stat.parent, &stat.group, &stat.session, &stat.startTicks); err != nil {
 		return procStat{}, fmt.Errorf("parse the stat file of process %d: %w", pid, err)

@@ -9,11 +9,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Spec says how to run a child.
@@ -154,6 +157,25 @@ func (s *Supervisor) Status(name string) Status {
 	c := cmp.Or(s.children[name], newChild(name, &s.opts))
 	s.mu.Unlock()
 	return c.status()
+}
+
+// Frozen reports whether a signal has stopped the child's process.
+func (s *Supervisor) Frozen(name string) bool {
+	stat, err := readStat(s.Status(name).PID)
+	return err == nil && stat.frozen
+}
+
+// Kill ends the child's run as a crash would, so it starts again if it is supervised.
+func (s *Supervisor) Kill(name string) error {
+	rec, err := readRecord(s.opts.RunDir, name)
+	if err != nil {
+		return fmt.Errorf("kill %s: %w", name, err)
+	}
+	stat, err := readStat(rec.PID)
+	if err != nil || !rec.alive() {
+		return fmt.Errorf("kill %s: %w", name, os.ErrProcessDone)
+	}
+	return stat.signal(unix.SIGKILL)
 }
 
 // All describes, in name order, the children that this daemon was asked to start

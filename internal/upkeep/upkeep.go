@@ -27,7 +27,11 @@ const (
 	defaultEvery  = 15 * time.Second
 	defaultBudget = 5
 	defaultWindow = time.Hour
-	detectTimeout = time.Minute
+	// hurry is the pause while the node is unwell, or a fault waits out its grace.
+	hurry = 2 * time.Second
+	// afterFailure is the least time between a repair that failed and the next.
+	afterFailure  = 30 * time.Second
+	detectTimeout = 10 * time.Minute
 )
 
 // Check looks for one kind of fault.
@@ -36,6 +40,8 @@ type Check struct {
 	Name string
 	// Every is the pause between two looks. The default is 15 seconds.
 	Every time.Duration
+	// Unhurried keeps to that while the node is unwell.
+	Unhurried bool
 	// Grace is how long a fault has to last before it counts.
 	Grace time.Duration
 	// Detect changes nothing. It returns nil, or the problems that it has found.
@@ -75,7 +81,9 @@ type Books interface {
 // Keeper runs checks. Its fields must be set.
 type Keeper struct {
 	// Permit lets a repair begin, or returns a [HeldError]. release is called when it has ended.
-	Permit  func(name string) (release func(), err error)
+	Permit func(name string) (release func(), err error)
+	// Unwell reports whether the checks should look more often.
+	Unwell  func() bool
 	Books   Books
 	Publish func(event.Event)
 
@@ -91,13 +99,8 @@ func (k *Keeper) Keep(ctx context.Context, checks ...Check) {
 		wg.Go(func() {
 			defer k.post(check.Name, nil)
 			w := watcher{Keeper: k, Check: check}
-			for {
+			for w.round(ctx); w.pause(ctx); {
 				w.round(ctx)
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(cmp.Or(check.Every, defaultEvery)):
-				}
 			}
 		})
 	}
@@ -128,7 +131,23 @@ type watcher struct {
 	Check
 	since   time.Time // when the fault was first seen
 	outcome string    // of the last repair
+	failed  time.Time // when that failed
 	gaveUp  bool
+}
+
+// pause reports false if ctx ends first.
+func (w *watcher) pause(ctx context.Context) bool {
+	for left := cmp.Or(w.Every, defaultEvery); left > 0; left -= hurry {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(min(left, hurry)):
+		}
+		if !w.Unhurried && (w.Unwell() || time.Since(w.since) < w.Grace+hurry) {
+			break
+		}
+	}
+	return true
 }
 
 func (w *watcher) round(ctx context.Context) {
@@ -158,6 +177,9 @@ func (w *watcher) repair(ctx context.Context, found problem.List) problem.List {
 	if len(spent) >= cmp.Or(w.Budget, defaultBudget) {
 		return append(found, w.giveUp(len(spent), window))
 	}
+	if time.Since(w.failed) < afterFailure {
+		return withNote(found, "Its repair has failed: "+w.outcome)
+	}
 	release, err := w.Permit(w.Name)
 	if err != nil {
 		return withNote(found, "Its repair is held back: "+err.Error()+".")
@@ -176,17 +198,15 @@ func (w *watcher) repair(ctx context.Context, found problem.List) problem.List {
 	}
 	kind := event.Repaired
 	if w.outcome = done; err != nil {
-		kind, w.outcome = event.RepairFailed, errors.Join(err, errBooks).Error()
+		kind, w.outcome, w.failed = event.RepairFailed, errors.Join(err, errBooks).Error(), time.Now()
 	}
 	w.Publish(event.Event{Type: kind, Repair: w.Name, Message: "found: " + strings.ReplaceAll(found.Error(), "\n", "; ") + "; " + verb(err) + ": " + w.outcome})
-	w.since = time.Time{}
 	if err != nil {
 		return withNote(found, "Its repair has failed: "+w.outcome)
 	}
-	if w.Grace > 0 {
-		return nil
-	}
-	return w.Find(ctx)
+	// The next round shows whether it has helped.
+	w.since = time.Now()
+	return nil
 }
 
 func verb(err error) string {

@@ -43,7 +43,7 @@ func (b *bench) Enter(name string, times []time.Time) error {
 
 func start(t *testing.T, c Check, held error, repair func(*bench) error) *bench {
 	b := &bench{ledger: Ledger{}, broken: true, held: held}
-	b.Books = b
+	b.Books, b.Unwell = b, func() bool { return false }
 	b.Publish = func(e event.Event) { b.locked(func() { b.events = append(b.events, string(e.Type)+" "+e.Message) }) }
 	b.Permit = func(string) (release func(), err error) {
 		b.locked(func() { err = b.held })

@@ -21,6 +21,7 @@ func TestLifeOfANode(t *testing.T) {
 		chapter{"power cut just after a pod started", powerCutAfterPodStart},
 		chapter{"labels, annotations and taints come and go", metadata},
 		chapter{"a config change restarts what it must", newName},
+		chapter{"a repair waits for the end of maintenance", repairsItself},
 		chapter{"add-ons come up in order", addonsComeUp},
 		chapter{"add-ons are repaired and pruned", addonsAreKept},
 		chapter{"reset and up again", resetAndUpAgain},

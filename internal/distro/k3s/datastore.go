@@ -75,7 +75,7 @@ func checkData(replicated, hasServed bool) error {
 	}
 	if info, err := os.Stat(path); hasServed && (err != nil || info.Size() == 0 && !info.IsDir()) {
 		return &problem.Problem{
-			Code: CodeDatastoreMissing, Severity: problem.Error, Remedy: restoreRemedy,
+			Code: distro.CodeDatastoreMissing, Severity: problem.Error, Remedy: restoreRemedy,
 			Message: path + " is gone or empty, and k3s would found an empty cluster",
 		}
 	}

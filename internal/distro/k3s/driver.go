@@ -17,11 +17,10 @@ import (
 
 // The driver's problem codes.
 const (
-	CodeTokenLost        problem.Code = "k3s-token-lost"
-	CodeDatastoreMissing problem.Code = "datastore-missing"
-	CodeConfigConflict   problem.Code = "k3s-config-conflict"
-	CodeTokenFixed       problem.Code = "k3s-token-fixed"
-	CodeEncryption       problem.Code = "k3s-encryption-fixed"
+	CodeTokenLost      problem.Code = "k3s-token-lost"
+	CodeConfigConflict problem.Code = "k3s-config-conflict"
+	CodeTokenFixed     problem.Code = "k3s-token-fixed"
+	CodeEncryption     problem.Code = "k3s-encryption-fixed"
 )
 
 // k3s's own places.

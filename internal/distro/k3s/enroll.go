@@ -66,6 +66,9 @@ func (Driver) Enroll(ctx context.Context, site distro.Site, t token.Token, api *
 		return distro.Keys{serverCA.cert(): t.CAPEM(), serverCA.key(): t.CAKeyPEM()}, nil
 	}
 	password := cmp.Or(read(joinPassword), rand.Text())
+	if site.Founded {
+		password = cmp.Or(storedPassword(), password)
+	}
 	if err := writeSecret(joinPassword, password); err != nil {
 		return nil, err
 	}
@@ -182,6 +185,10 @@ func restoreAgentCredentials() error {
 		return nil
 	}
 	return copyAgentCredentials(keptAgentDir, agentDir)
+}
+
+func agentLockedOut() bool {
+	return soundAgentCredentials(agentDir) == nil && soundAgentCredentials(keptAgentDir) == nil
 }
 
 func copyAgentCredentials(from, to string) (err error) {

@@ -17,8 +17,8 @@ import (
 	"github.com/kubetend/kubetend/internal/problem"
 )
 
-// files is what the driver has to know of the host to write its own.
-type files struct{ network host.Network }
+// files are worked out when they are installed, as k3s renders nothing ahead.
+type files struct{}
 
 // Render implements [distro.Driver].
 func (Driver) Render(_ context.Context, site distro.Site) (distro.Files, error) {
@@ -32,13 +32,15 @@ func (Driver) Render(_ context.Context, site distro.Site) (distro.Files, error) 
 			Message: "secrets.encryptAtRest cannot change once k3s has stored Secrets", Remedy: "change it back",
 		}
 	}
-	network, err := host.ReadNetwork()
-	return files{network}, err
+	if !cfg.Role.Votes() && site.Founded && site.Keys == nil && agentLockedOut() {
+		return nil, distro.CredentialsLost(kubeletClient.cert(), errors.New("no copy of it is sound"))
+	}
+	return files{}, nil
 }
 
 // Install implements [distro.Files].
-func (f files) Install(site distro.Site) error {
-	s := settingsOf(site, f.network)
+func (files) Install(site distro.Site) error {
+	s := settingsOf(site)
 	if peers := site.PeerAPIs(); site.Cluster.Learner && peers != nil {
 		// k3s tries only one.
 		s.Server = "https://" + cmp.Or(distro.Listening(context.Background(), peers), peers[0])
@@ -52,6 +54,9 @@ func (f files) Install(site distro.Site) error {
 	errs := []error{errOwn, errRegistries, unpack(site), installSecrets(site), installKeys(site.Keys)}
 	if site.Config.Role.Votes() {
 		errs = append(errs, durable.MkdirAll(databaseDir, 0o700))
+		if site.Renew {
+			errs = append(errs, removeLeaves())
+		}
 		if site.Cluster.Replicated && read(memberNameFile) == "" {
 			errs = append(errs, durable.MkdirAll(etcdDir, 0o700), durable.WriteFile(memberNameFile, memberName(site), 0o600))
 		}
@@ -78,6 +83,12 @@ func (Driver) Damaged(site distro.Site, member bool) (damaged []string, err erro
 		if member && storedToken() == "" {
 			return nil, tokenLost()
 		}
+		// Before its first start, k3s has made none of them.
+		if distro.Exists(servedFile) {
+			damaged = damagedCertificates()
+		}
+	} else if agentLockedOut() {
+		damaged = agentCredentials()
 	}
 	if have := tokenIn(tokenFile); have == "" || have != storedToken() {
 		damaged = append(damaged, tokenFile)
@@ -90,7 +101,7 @@ func (Driver) Damaged(site distro.Site, member bool) (damaged []string, err erro
 		}
 	}
 	// Without its drop-in, k3s would come up as another node.
-	if s, sound := installed(); !sound {
+	if s, sound := installed(); !sound || s.FlannelInterface != "" && s.FlannelInterface != linkOf(site, s.FlannelInterface) {
 		damaged = append(damaged, ownDropIn)
 	} else if s.Registries != "" && read(registriesFile) == "" {
 		damaged = append(damaged, registriesFile)
@@ -100,6 +111,13 @@ func (Driver) Damaged(site distro.Site, member bool) (damaged []string, err erro
 	}
 	slices.Sort(damaged)
 	return damaged, checkOtherFiles()
+}
+
+// linkOf returns the link with the node's address, or else fallback.
+func linkOf(site distro.Site, fallback string) string {
+	network, _ := host.ReadNetwork() // An empty one has no holder.
+	holder, _ := network.Holder(site.Addresses[0])
+	return cmp.Or(holder.Link, fallback)
 }
 
 func installed() (s settings, sound bool) {

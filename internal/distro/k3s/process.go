@@ -146,3 +146,11 @@ func (Driver) Ports(_ context.Context, site distro.Site, running distro.Running)
 	}
 	return list
 }
+
+// Deaths implements [distro.Driver]. When k3s fails, its datastore may be why.
+func (Driver) Deaths(_ context.Context, _ distro.Site, running distro.Running) (map[string]string, error) {
+	if child := running.Child(program); child.QuickExits > 0 {
+		return map[string]string{distro.Datastore: child.LastOutput}, nil
+	}
+	return nil, nil
+}

@@ -34,6 +34,7 @@ type settings struct {
 	FlannelInterface string   `json:"flannel-iface,omitempty"`
 	Runtime          string   `json:"container-runtime-endpoint,omitempty"`
 	Registries       string   `json:"private-registry,omitempty"`
+	ResolvConf       string   `json:"resolv-conf,omitempty"`
 	Labels           []string `json:"node-label+,omitempty"`
 	Kubelet          []string `json:"kubelet-arg+,omitempty"`
 	serverSettings
@@ -57,7 +58,7 @@ type serverSettings struct {
 	Etcd              []string `json:"etcd-arg+,omitempty"`
 }
 
-func settingsOf(site distro.Site, network host.Network) settings {
+func settingsOf(site distro.Site) settings {
 	cfg := site.Config
 	s := settings{
 		NodeName: cfg.Name, NodeIP: commas(site.Addresses), TokenFile: tokenFile,
@@ -68,10 +69,13 @@ func settingsOf(site distro.Site, network host.Network) settings {
 	} else {
 		s.Server = "https://" + proxy.Endpoint(cfg)
 	}
-	own := slices.IndexFunc(network.Addresses, func(a host.LinkAddress) bool { return a.Prefix.Addr() == site.Addresses[0] })
-	if cfg.Network.CNI != config.CNINone && own >= 0 {
+	if cfg.Network.CNI != config.CNINone {
 		// Without it, Flannel needs a default route.
-		s.FlannelInterface = network.Addresses[own].Link
+		s.FlannelInterface = linkOf(site, "")
+	}
+	// k3s would take a public name server.
+	if site.Facts.ResolvConf == host.NoResolver {
+		s.ResolvConf = host.NoResolver
 	}
 	if !cfg.Runtime.IsEmbedded() {
 		s.Runtime = site.RuntimeEndpoint

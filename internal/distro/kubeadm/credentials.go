@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/pki"
 	"github.com/kubetend/kubetend/internal/problem"
 )
@@ -52,36 +53,42 @@ func (t tree) kubeletPair() pki.Pair {
 	return pki.Pair{Cert: t[kubeletClientCert], Key: t[kubeletClientCert]}
 }
 
-// rootsOfTrust returns the CAs and the service account key that are sound. Once
-// a cluster depends on them, a damaged one is an error: making it anew would
-// lock out every client.
-func (t tree) rootsOfTrust(inUse bool) (tree, error) {
-	roots := tree{}
-	keep := func(public, private string, err error) error {
-		switch {
-		case err == nil:
-			roots[public], roots[private] = t[public], t[private]
-		case inUse:
-			return &problem.Problem{
-				Code: CodeAuthority, Severity: problem.Error,
-				Message:  fmt.Sprintf("%s or %s is missing or damaged", public, private),
-				Evidence: err.Error(),
-				Remedy:   "put both back from a backup; kubetend never replaces them",
-			}
-		}
-		return nil
-	}
+// root is a CA or the service account key, and what is wrong with it.
+type root struct {
+	public, private string
+	err             error
+}
+
+func (t tree) roots() (roots []root) {
 	for _, ca := range authorities() {
 		_, err := tls.X509KeyPair(t[ca.cert()], t[ca.key()])
-		if err := keep(ca.cert(), ca.key(), err); err != nil {
-			return nil, err
-		}
+		roots = append(roots, root{ca.cert(), ca.key(), err})
 	}
 	_, err := keyutil.ParsePrivateKeyPEM(t[serviceAccountKey])
 	if err == nil {
 		_, err = keyutil.ParsePublicKeysPEM(t[serviceAccountPublic])
 	}
-	return roots, keep(serviceAccountPublic, serviceAccountKey, err)
+	return append(roots, root{serviceAccountPublic, serviceAccountKey, err})
+}
+
+// rootsOfTrust returns those that are sound. Once a cluster depends on them, a
+// damaged one is an error: making it anew would lock out every client.
+func (t tree) rootsOfTrust(inUse bool) (tree, error) {
+	sound := tree{}
+	for _, r := range t.roots() {
+		switch {
+		case r.err == nil:
+			sound[r.public], sound[r.private] = t[r.public], t[r.private]
+		case inUse:
+			return nil, &problem.Problem{
+				Code: distro.CodeAuthority, Severity: problem.Error,
+				Message:  fmt.Sprintf("%s or %s is missing or damaged", r.public, r.private),
+				Evidence: r.err.Error(),
+				Remedy:   "copy both from another control plane, or put a backup that is not encrypted in the folder of backups; kubetend never makes them anew",
+			}
+		}
+	}
+	return sound, nil
 }
 
 // keepCredentials puts live certificates in the place of new ones that say

@@ -22,14 +22,8 @@ import (
 	"github.com/kubetend/kubetend/internal/problem"
 )
 
-// The driver's problem codes.
-const (
-	CodeKubeadm           problem.Code = "kubeadm-failed"
-	CodeAuthority         problem.Code = "ca-damaged"
-	CodeDatastoreMissing  problem.Code = "datastore-missing"
-	CodeEncryptionKey     problem.Code = "encryption-key-damaged"
-	CodeWorkerCredentials problem.Code = "credentials-lost"
-)
+// CodeKubeadm is the problem of a phase that fails.
+const CodeKubeadm problem.Code = "kubeadm-failed"
 
 // Driver implements [distro.Driver].
 type Driver struct{}

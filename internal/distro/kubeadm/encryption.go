@@ -69,7 +69,7 @@ func (t tree) encryptionKeys() (*secretbox, error) {
 		}
 	}
 	return nil, &problem.Problem{
-		Code: CodeEncryptionKey, Severity: problem.Error,
+		Code: distro.CodeEncryptionKey, Severity: problem.Error,
 		Message: encryptionFile + " is missing or damaged",
 		Remedy:  "put it back from a backup; without its key the stored Secrets cannot be read",
 	}

@@ -2,6 +2,7 @@ package kubeadm
 
 import (
 	"cmp"
+	"context"
 	"net"
 	"net/url"
 
@@ -31,3 +32,11 @@ func (Driver) Datastore(site distro.Site) datastore.Access {
 
 // Store implements [distro.Driver].
 func (d Driver) Store(site distro.Site) distro.Store { return d.Datastore(site) }
+
+// Seed implements [distro.Seeder].
+func (d Driver) Seed(ctx context.Context, site distro.Site) error {
+	if distro.Exists(etcdMemberDir(site.Config)) {
+		return nil
+	}
+	return d.Datastore(site).Seed(ctx, site.Config.Name, site.Cluster.Instance)
+}

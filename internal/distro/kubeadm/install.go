@@ -5,14 +5,12 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // Install implements [distro.Files]. The order matters if it is cut: roots of
@@ -30,7 +28,24 @@ func (t tree) Install(site distro.Site) error {
 			return err
 		}
 	}
-	return nil
+	return errors.Join(t.keepCopies(), removeUnwanted(site))
+}
+
+func removeUnwanted(site distro.Site) (err error) {
+	var paths []string
+	if site.Cluster.Learner {
+		for _, pod := range staticPods()[1:] {
+			paths = append(paths, pod.manifest())
+		}
+	}
+	if site.Renew {
+		// kubelet makes these when they are missing, and never renews them.
+		paths = append(paths, kubeletServerPair.cert(), kubeletServerPair.key())
+	}
+	for _, path := range paths {
+		err = errors.Join(err, durable.Remove(path))
+	}
+	return err
 }
 
 func rank(path string) int {
@@ -58,34 +73,4 @@ func install(path string, data []byte) error {
 		return err
 	}
 	return durable.Symlink(first, path)
-}
-
-// Damaged implements [distro.Driver].
-func (Driver) Damaged(site distro.Site, member bool) ([]string, error) {
-	// Given an empty folder, etcd would found a new cluster under the old name.
-	data := etcdMemberDir(site.Config)
-	if member && site.Config.Role.Votes() && !distro.Exists(data) {
-		return nil, &problem.Problem{
-			Code: CodeDatastoreMissing, Severity: problem.Error,
-			Message: "etcd's data is gone from " + data,
-			Remedy:  "mount or restore it (host.waitFor.mounts waits for a late disk), or start afresh with 'kubetend reset'",
-		}
-	}
-	damaged := readLive().untrusted(site.Config.Role.Votes())
-	for _, pod := range podsOf(site) {
-		if _, err := parseManifest(readTree(pod.manifest())[pod.manifest()]); err != nil {
-			damaged = append(damaged, pod.manifest())
-		}
-	}
-	if info, err := os.Stat(kubeletConfig); err != nil || info.Size() == 0 {
-		damaged = append(damaged, kubeletConfig)
-	}
-	// kubelet makes its serving pair without syncing it, and does not start on empty files.
-	const serving keyPair = kubeletPKI + "/kubelet"
-	for _, path := range []string{serving.cert(), serving.key()} {
-		if info, err := os.Stat(path); err == nil && info.Size() == 0 {
-			return append(damaged, serving.cert(), serving.key()), nil
-		}
-	}
-	return damaged, nil
 }

@@ -142,3 +142,20 @@ func (Driver) OutdatedPods(ctx context.Context, site distro.Site, running distro
 	}
 	return names, err
 }
+
+// Deaths implements [distro.Driver].
+func (Driver) Deaths(ctx context.Context, site distro.Site, running distro.Running) (map[string]string, error) {
+	containers, err := running.Runtime.Containers(ctx, systemNamespace)
+	deaths := map[string]string{}
+	for _, pod := range podsOf(site) {
+		newest := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Name == pod.name && c.PodName == pod.name+"-"+site.Config.Name })
+		if newest < 0 || !containers[newest].Exited {
+			continue
+		}
+		// One that has just been removed, or that an earlier kubelet started, says nothing.
+		if death, err := running.Runtime.Death(ctx, containers[newest].ID); err == nil && death.Finished.After(running.Child(kubelet).Since) {
+			deaths[pod.name] = logfile.Excerpt(death.Output + "\n" + death.Message)
+		}
+	}
+	return deaths, err
+}

@@ -2,10 +2,13 @@ package kubeadm
 
 import (
 	"context"
+	"net"
+	"strconv"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/pki"
 	"github.com/kubetend/kubetend/internal/token"
 )
 
@@ -31,4 +34,30 @@ func (Driver) Enroll(ctx context.Context, site distro.Site, t token.Token, api *
 	}
 	pair, err := requestKubeletCert(ctx, api, site.Config.Name)
 	return distro.Keys{clusterCA.cert(): t.CAPEM(), kubeletClientCert: pair}, err
+}
+
+// Certificates implements [distro.Driver].
+func (d Driver) Certificates(site distro.Site) []pki.Use {
+	uses := []pki.Use{
+		{Path: clusterCA.cert()}, {Path: kubeletClientCert, Rotates: true},
+	}
+	// With serverTLSBootstrap, kubelet has its serving certificate signed.
+	serving := pki.Use{Path: kubeletPKI + "/kubelet-server-current.pem", Rotates: true}
+	if !distro.Exists(serving.Path) {
+		serving = pki.Use{Path: kubeletServerPair.cert()}
+	}
+	serving.Address = net.JoinHostPort(site.Addresses[0].String(), strconv.Itoa(kubeletListeners(site.Config).Port))
+	if uses = append(uses, serving); !site.Config.Role.Votes() {
+		return uses
+	}
+	member := d.Datastore(site)
+	served := map[keyPair]string{apiServerPair: site.LocalAPI(), etcdServerPair: firstURL(member.Local).Host, etcdPeerPair: firstURL(member.PeerURL).Host}
+	uses = append(uses, pki.Use{Path: frontProxyCA.cert()}, pki.Use{Path: etcdCA.cert()})
+	for _, l := range leaves() {
+		uses = append(uses, pki.Use{Path: l.cert(), Address: served[l.keyPair]})
+	}
+	for _, path := range kubeconfigs() {
+		uses = append(uses, pki.Use{Path: path})
+	}
+	return uses
 }

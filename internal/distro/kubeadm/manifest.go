@@ -101,8 +101,11 @@ func (t tree) finishManifests(site distro.Site) error {
 			return fmt.Errorf("read kubeadm's %s: %w", pod.manifest(), err)
 		}
 		m.fitProbes()
-		if pod.name == etcd && (site.Cluster.Learner || site.Cluster.Peers != nil) {
+		// Given an empty folder, etcd would otherwise found a new cluster under the old name.
+		if pod.name == etcd {
 			m.setFlag("initial-cluster-state", "existing")
+		}
+		if pod.name == etcd && (site.Cluster.Learner || site.Cluster.Peers != nil) {
 			m.setFlag("initial-cluster", strings.Join(site.Cluster.Peers, ","))
 		}
 		sum := sha256.New()

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/layout"
 )
 
 // The standard places of a kubeadm node.
@@ -31,6 +32,8 @@ const (
 const (
 	// The API server mounts pkiDir already, and tools that save a cluster save it.
 	encryptionFile = pkiDir + "/secrets-encryption.json"
+	// copyDir has the settings as they were installed.
+	copyDir = layout.StateDir + "/installed"
 )
 
 // keyPair is the path of a certificate and its key, without the extension.
@@ -46,6 +49,8 @@ const (
 
 	apiServerPair     keyPair = pkiDir + "/apiserver"
 	kubeletClientPair keyPair = pkiDir + "/apiserver-kubelet-client"
+	kubeletServerPair keyPair = kubeletPKI + "/kubelet"
+	etcdPeerPair      keyPair = pkiDir + "/etcd/peer"
 	etcdServerPair    keyPair = pkiDir + "/etcd/server"
 	etcdClientPair    keyPair = pkiDir + "/etcd/healthcheck-client"
 )
@@ -65,7 +70,7 @@ func leaves() []leaf {
 		{pkiDir + "/front-proxy-client", frontProxyCA},
 		{pkiDir + "/apiserver-etcd-client", etcdCA},
 		{etcdServerPair, etcdCA},
-		{pkiDir + "/etcd/peer", etcdCA},
+		{etcdPeerPair, etcdCA},
 		{etcdClientPair, etcdCA},
 	}
 }

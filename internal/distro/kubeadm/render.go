@@ -58,13 +58,17 @@ func renderControlPlane(ctx context.Context, site distro.Site, live tree) (tree,
 	}
 	if _, err := files.pair(apiServerPair).Verify(files[clusterCA.cert()]); err != nil {
 		return nil, &problem.Problem{
-			Code: CodeAuthority, Severity: problem.Error,
+			Code: distro.CodeAuthority, Severity: problem.Error,
 			Message:  "the cluster's CA cannot issue a valid certificate",
 			Evidence: err.Error(),
 			Remedy:   "check the host's clock, and the dates of " + clusterCA.cert(),
 		}
 	}
-	return files, errors.Join(files.keepCredentials(live), files.addEncryption(site, live, inUse))
+	keep := files.keepCredentials
+	if site.Renew {
+		keep = files.handOverKubeletCert
+	}
+	return files, errors.Join(keep(live), files.addEncryption(site, live, inUse))
 }
 
 // phase is one of kubeadm's, for the release that its files belong to.

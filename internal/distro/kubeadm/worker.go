@@ -1,9 +1,11 @@
 package kubeadm
 
 import (
+	"bytes"
 	"context"
 	"crypto/x509/pkix"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -16,7 +18,6 @@ import (
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/pki"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // signingTimeout covers the election of a controller manager.
@@ -48,21 +49,36 @@ func requestKubeletCert(ctx context.Context, api kubernetes.Interface, name stri
 	return slices.Concat(certPEM, keyPEM), nil
 }
 
-func renderWorker(ctx context.Context, site distro.Site, live tree) (tree, error) {
-	if _, err := live.kubeletPair().Verify(live[clusterCA.cert()]); err != nil {
-		return nil, &problem.Problem{
-			Code: CodeWorkerCredentials, Severity: problem.Error,
-			Message:  fmt.Sprintf("%s or %s is missing, damaged or expired", kubeletClientCert, clusterCA.cert()),
-			Evidence: err.Error(),
-			Remedy:   "a worker cannot make them itself: run 'kubetend reset', then 'kubetend up --join TOKEN'",
+// salvage replaces a worker's credentials with their other copies on the host.
+func (t tree) salvage() {
+	for _, path := range []string{kubeletConf, copyOf(kubeletConf)} {
+		if k, err := pki.ParseKubeconfig(readTree(path)[path]); err == nil && !parses(t[clusterCA.cert()]) {
+			t[clusterCA.cert()] = k.Cluster.CertificateAuthorityData
 		}
+	}
+	// kubelet keeps each certificate that it has had.
+	earlier, _ := filepath.Glob(kubeletPKI + "/kubelet-client-*.pem") // The pattern is sound.
+	for _, path := range slices.Backward(earlier) {
+		if _, err := t.kubeletPair().Verify(t[clusterCA.cert()]); err != nil {
+			t[kubeletClientCert] = readTree(path)[path]
+		}
+	}
+}
+
+func renderWorker(ctx context.Context, site distro.Site, live tree) (tree, error) {
+	was := live[kubeletClientCert]
+	if site.Founded {
+		live.salvage()
+	}
+	if _, err := live.kubeletPair().Verify(live[clusterCA.cert()]); err != nil {
+		return nil, distro.CredentialsLost(kubeletClientCert, err)
 	}
 	files, err := runPhases(ctx, tree{}, phase{"kubelet-start", site})
 	if err != nil {
 		return nil, err
 	}
 	files[clusterCA.cert()] = live[clusterCA.cert()]
-	if site.Keys != nil {
+	if site.Keys != nil || !bytes.Equal(was, live[kubeletClientCert]) {
 		files[kubeletClientCert] = live[kubeletClientCert]
 	}
 	files[kubeletConf], err = pki.NewKubeconfig("https://"+proxy.Endpoint(site.Config), live[clusterCA.cert()],

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/pki"
+)
+
+func (a *app) certsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "certs",
+		Short: "List the certificates in use, and compare them with what is served",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return readingNode(func(n *node.Node) error {
+				list, err := n.Certificates(cmd.Context())
+				if err != nil {
+					return err
+				}
+				return a.print(struct {
+					Certificates []pki.Certificate `json:"certificates"`
+				}{list}, func(w io.Writer) { writeCertificates(w, list) })
+			})
+		},
+	}
+	renew := &cobra.Command{Use: "renew", Short: "Renew them all but the CAs, and restart what uses them"}
+	cmd.AddCommand(a.workCommand(renew, func(ctx context.Context, f *follower) error {
+		result, err := f.follow(ctx, control.Request{Verb: lifecycle.Renew})
+		if err != nil {
+			return err
+		}
+		return f.finish(result, "The certificates are renewed, and the node is "+string(result.State)+".")
+	}))
+	return cmd
+}
+
+func writeCertificates(w io.Writer, list []pki.Certificate) {
+	const layout = "2006-01-02 15:04"
+	fmt.Fprintln(w, "WHERE\tENDS (UTC)\tRENEWAL\tSERVED")
+	for _, c := range list {
+		ends, renewal := c.NotAfter.UTC().Format(layout), c.Due.UTC().Format(layout)
+		switch {
+		case c.NotAfter.IsZero():
+			ends, renewal = "unreadable", "-"
+		case time.Now().After(c.NotAfter):
+			ends += " (ended)"
+		}
+		if c.Authority {
+			renewal = "never: a CA"
+		} else if c.Rotates {
+			renewal = "by its component"
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", cmp.Or(c.Path, c.Address), ends, renewal, cmp.Or(c.Served, "-"))
+	}
+}

@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubetend/kubetend/internal/clock"
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/daemon"
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+func (a *app) maintenanceCommand() *cobra.Command {
+	return group("maintenance", "Hold back all repairs, while you work on the node",
+		a.maintenanceSwitch("on", "Report faults, and repair none; this holds across reboots", lifecycle.Maintain),
+		a.maintenanceSwitch("off", "Let repairs go on", lifecycle.Unmaintain))
+}
+
+func (a *app) maintenanceSwitch(name, short string, verb lifecycle.Verb) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := requireRoot(); err != nil {
+				return err
+			}
+			store, err := state.OpenInstalled()
+			if err != nil {
+				return err
+			}
+			request := control.Request{Verb: verb}
+			if err = a.daemon.Submit(cmd.Context(), request); errors.Is(err, control.ErrNoDaemon) {
+				err = withNode(cmd.Context(), node.Observer{}, func(n *node.Node) error { return daemon.Record(n, request, node.Input{}) })
+			}
+			return a.printChange(store.Get().Maintenance != (verb == lifecycle.Maintain), err)
+		},
+	}
+}
+
+func (a *app) clockCommand() *cobra.Command {
+	return group("clock", "Correct what the node remembers of the time", &cobra.Command{
+		Use:   "forget",
+		Short: "Forget a time in the future that the clock has once shown by mistake",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if err := requireRoot(); err != nil {
+				return err
+			}
+			return a.printChange(clock.Host().Forget())
+		},
+	})
+}
+
+// checkEtcdCommand is run by the daemon, which a damaged page must not end.
+func checkEtcdCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: etcd.CheckCommand + " FOLDER", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error { return etcd.CheckFiles(args[0]) },
+	}
+}

@@ -1,0 +1,87 @@
+package k3s
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"k8s.io/client-go/util/cert"
+
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/pki"
+)
+
+// certificatesIn lists the pairs in some folders, of which a few have no key.
+func certificatesIn(dirs ...string) (pairs []keyPair) {
+	for _, dir := range dirs {
+		paths, _ := filepath.Glob(dir + "/*.crt") // The pattern is sound.
+		for _, path := range paths {
+			pairs = append(pairs, keyPair(strings.TrimSuffix(path, ".crt")))
+		}
+	}
+	return pairs
+}
+
+func serverCertificates() []keyPair {
+	return certificatesIn(tlsDir, tlsDir+"/etcd", tlsDir+"/kube-controller-manager", tlsDir+"/kube-scheduler")
+}
+
+// Certificates implements [distro.Driver].
+func (Driver) Certificates(site distro.Site) (uses []pki.Use) {
+	at := func(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
+	own, cfg := site.Addresses[0].String(), site.Config
+	served := map[keyPair]string{
+		agentDir + "/serving-kubelet":      at(own, portOf(cfg.Components.Kubelet, "port", 10250)),
+		tlsDir + "/serving-kube-apiserver": at(loopback(cfg), cfg.API.Port+1),
+	}
+	if site.Cluster.Replicated {
+		served[tlsDir+"/etcd/server-client"], served[tlsDir+"/etcd/peer-server-client"] = at(own, etcdClientPort), at(own, etcdPeerPort)
+	}
+	for _, pair := range append(serverCertificates(), certificatesIn(agentDir)...) {
+		uses = append(uses, pki.Use{Path: pair.cert(), Address: served[pair]})
+	}
+	if !cfg.Role.Votes() {
+		return uses
+	}
+	// The one that clients see is kept in a Secret.
+	return append(uses, pki.Use{Path: adminConfig}, pki.Use{Address: site.LocalAPI(), Rotates: true})
+}
+
+// removeLeaves has the next start issue them again, as 'k3s certificate rotate'
+// does, but leaves no copy of the CAs' keys. An agent's are issued at each start.
+func removeLeaves() (err error) {
+	for _, pair := range serverCertificates() {
+		if chain, unreadable := cert.CertsFromFile(pair.cert()); unreadable == nil && !chain[0].IsCA {
+			err = errors.Join(err, durable.Remove(pair.cert()), durable.Remove(pair.key()))
+		}
+	}
+	return errors.Join(err, durable.WriteFile(tlsDir+"/dynamic-cert-regenerate", nil, 0o600))
+}
+
+// damagedCertificates lists a server's files that k3s would stumble on, or has not written again.
+// It makes them anew once they are gone, its CAs from the datastore.
+func damagedCertificates() (paths []string) {
+	for _, pair := range serverCertificates() {
+		_, err := tls.LoadX509KeyPair(pair.cert(), pair.key())
+		if !distro.Exists(pair.key()) {
+			_, err = cert.CertsFromFile(pair.cert())
+		}
+		if err != nil {
+			paths = append(paths, pair.cert(), pair.key())
+		}
+	}
+	data, _ := os.ReadFile(adminConfig) // One that is missing does not parse.
+	k, err := pki.ParseKubeconfig(data)
+	if err == nil {
+		_, err = tls.X509KeyPair(k.Pair().Cert, k.Pair().Key)
+	}
+	if err != nil {
+		paths = append(paths, adminConfig)
+	}
+	return paths
+}

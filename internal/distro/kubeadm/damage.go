@@ -1,0 +1,93 @@
+package kubeadm
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/util/cert"
+
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// Damaged implements [distro.Driver].
+func (Driver) Damaged(site distro.Site, member bool) ([]string, error) {
+	votes := site.Config.Role.Votes()
+	if data := etcdMemberDir(site.Config); member && votes && !site.Cluster.Learner && !distro.Exists(data) {
+		return nil, &problem.Problem{
+			Code: distro.CodeDatastoreMissing, Severity: problem.Error,
+			Message: "etcd's data is gone from " + data,
+			Remedy:  "mount or restore it (host.waitFor.mounts waits for a late disk), or start afresh with 'kubetend reset'",
+		}
+	}
+	live := readLive()
+	damaged := live.damagedRoots(votes)
+	// Without its CA, no certificate can be judged.
+	if !slices.ContainsFunc(authorities(), func(ca keyPair) bool { return slices.Contains(damaged, ca.cert()) && !parses(live[ca.cert()]) }) {
+		damaged = append(damaged, live.untrusted(votes)...)
+	}
+	for _, pod := range podsOf(site) {
+		if _, err := parseManifest(readTree(pod.manifest())[pod.manifest()]); err != nil || cutShort(pod.manifest()) {
+			damaged = append(damaged, pod.manifest())
+		}
+	}
+	for _, path := range []string{kubeletConfig, kubeletConf} {
+		if cutShort(path) && !slices.Contains(damaged, path) {
+			damaged = append(damaged, path)
+		}
+	}
+	// kubelet makes its serving pair without syncing it, and does not start on a bad one.
+	files := readTree(kubeletServerPair.cert(), kubeletServerPair.key())
+	if pair, err := tls.X509KeyPair(files[kubeletServerPair.cert()], files[kubeletServerPair.key()]); len(files) == 2 && (err != nil || time.Now().After(pair.Leaf.NotAfter)) {
+		damaged = append(damaged, kubeletServerPair.cert(), kubeletServerPair.key())
+	}
+	return damaged, nil
+}
+
+func parses(certificates []byte) bool {
+	_, err := cert.ParseCertsPEM(certificates)
+	return err == nil
+}
+
+// damagedRoots lists what cannot be made anew, and has to come from a backup.
+func (t tree) damagedRoots(controlPlane bool) (paths []string) {
+	if !controlPlane {
+		if !parses(t[clusterCA.cert()]) {
+			paths = append(paths, clusterCA.cert())
+		}
+		return paths
+	}
+	for _, r := range t.roots() {
+		if r.err != nil {
+			paths = append(paths, r.public, r.private)
+		}
+	}
+	if _, err := t.encryptionKeys(); err != nil {
+		paths = append(paths, encryptionFile)
+	}
+	return paths
+}
+
+func copyOf(path string) string { return filepath.Join(copyDir, filepath.Base(path)) }
+
+// keepCopies is for the files that may still parse when their end is gone.
+func (t tree) keepCopies() (err error) {
+	for path, data := range t {
+		if filepath.Dir(path) == manifestDir || path == kubeletConfig || path == kubeletConf {
+			err = errors.Join(err, durable.WriteFile(copyOf(path), data, 0o600))
+		}
+	}
+	return err
+}
+
+// cutShort tells a file that has lost its end from one that an operator has edited.
+func cutShort(path string) bool {
+	files := readTree(path, copyOf(path))
+	have, whole := bytes.TrimRight(files[path], "\x00\n"), bytes.TrimRight(files[copyOf(path)], "\n")
+	return len(have) == 0 || len(have) < len(whole) && bytes.HasPrefix(whole, have)
+}

@@ -1,0 +1,107 @@
+package etcd
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/zap"
+
+	"github.com/kubetend/kubetend/internal/logfile"
+)
+
+// CheckCommand is the hidden one of this program that calls [CheckFiles].
+const CheckCommand = "check-etcd"
+
+// ErrInUse means that a member has its files open, so they cannot be judged.
+var ErrInUse = errors.New("etcd's files are in use")
+
+// Damage says what is wrong with the files of a member that is not running, or "".
+// Another process reads them, as a bad page ends the one that does.
+func (a Access) Damage(ctx context.Context) (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	output, err := exec.CommandContext(ctx, self, CheckCommand, a.MemberDir()).CombinedOutput()
+	exit, failed := errors.AsType[*exec.ExitError](err)
+	switch {
+	case bytes.Contains(output, []byte(ErrInUse.Error())):
+		return "", ErrInUse
+	// One that was killed, as for lack of memory, has shown nothing.
+	case failed && exit.Exited():
+		return logfile.Excerpt(string(output)), nil
+	}
+	return "", err
+}
+
+// CheckFiles reads all of a member's database and log.
+func CheckFiles(memberDir string) error {
+	database := filepath.Join(memberDir, "snap", "db")
+	if info, err := os.Stat(database); err != nil || info.Size() == 0 {
+		return fmt.Errorf("%s is gone or empty", database)
+	}
+	// While this is open, the member cannot start.
+	held, err := bbolt.Open(database, 0o400, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return ErrInUse
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", database, err)
+	}
+	defer held.Close()
+	if _, err := snapshot.NewV3(zap.NewNop()).Status(database); err != nil {
+		return fmt.Errorf("%s: %w", database, err)
+	}
+	// etcd itself cuts off the torn end of a last write.
+	log := filepath.Join(memberDir, "wal")
+	if _, err := wal.ValidSnapshotEntries(zap.NewNop(), log); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("%s: %w", log, err)
+	}
+	return nil
+}
+
+// Strays reports whether a member's keys differ from those on which a majority agrees.
+func (c *Client) Strays(ctx context.Context, s Survey, own Member) (strays bool, err error) {
+	const hashTimeout = 5 * time.Minute
+	var ours *clientv3.HashKVResponse
+	theirs := map[uint32]int{}
+	peers := slices.DeleteFunc(slices.Clone(s.Members), func(m Member) bool { return m.ID == own.ID || !m.Up || m.Learner || m.Version != own.Version })
+	for _, m := range append([]Member{own}, peers...) {
+		err := c.call(ctx, m.URL, hashTimeout, func(ctx context.Context, member *clientv3.Client) error {
+			// A read that a quorum confirms lets the member catch up.
+			now, err := member.Get(ctx, epochKey)
+			if err != nil {
+				return err
+			}
+			if ours == nil {
+				ours, err = member.HashKV(ctx, m.URL, now.Header.Revision)
+				if err == nil {
+					ours.Header.Revision = now.Header.Revision
+				}
+				return err
+			}
+			hash, err := member.HashKV(ctx, m.URL, ours.Header.Revision)
+			if err == nil && hash.CompactRevision == ours.CompactRevision && hash.Hash != ours.Hash {
+				theirs[hash.Hash]++
+				strays = strays || theirs[hash.Hash] >= s.Quorum().Needed()
+			}
+			return err
+		})
+		if err != nil {
+			return false, err
+		}
+	}
+	return strays, nil
+}

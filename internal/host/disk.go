@@ -1,0 +1,27 @@
+package host
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Disk is a file system, and the bytes that are free on it.
+type Disk struct{ Device, Free uint64 }
+
+// DiskOf measures the file system that holds path, or that will once it is made.
+func DiskOf(path string) (Disk, error) {
+	var (
+		file  unix.Stat_t
+		usage unix.Statfs_t
+	)
+	switch err := errors.Join(unix.Stat(path, &file), unix.Statfs(path, &usage)); {
+	case errors.Is(err, fs.ErrNotExist):
+		return DiskOf(filepath.Dir(path))
+	case err != nil:
+		return Disk{}, &fs.PathError{Op: "measure", Path: path, Err: err}
+	}
+	return Disk{Device: file.Dev, Free: usage.Bavail * uint64(usage.Frsize)}, nil
+}

@@ -1,0 +1,111 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// The problems of components that do not come back by themselves.
+const (
+	CodeHung    problem.Code = "component-hung"
+	CodeBackOff problem.Code = "component-backing-off"
+)
+
+const (
+	// A node under load is slow, and killing its components would not help it.
+	hungAfter   = 30 * time.Second
+	hungTimeout = 15 * time.Second
+)
+
+// hung names the process that is, or returns "". A runtime of the host's is no child.
+func (n *Node) hung(ctx context.Context) (name, why string, err error) {
+	for _, child := range n.children.All() {
+		if n.children.Frozen(child.Name) {
+			return child.Name, "a signal has stopped it", nil
+		}
+	}
+	if n.unwellFor() < hungAfter {
+		return "", "", nil
+	}
+	w, err := n.inspected(ctx)
+	if err != nil {
+		return "", "", err
+	}
+	owners := map[string]string{string(w.runtime.Kind): string(w.runtime.Kind), "kubelet": w.driver.Main()}
+	if w.runtime.Embedded() {
+		owners[string(w.runtime.Kind)] = w.driver.Main()
+	}
+	probes := w.components()
+	// kubelet waits for its runtime, so that comes first.
+	for _, probed := range []string{string(w.runtime.Kind), "kubelet"} {
+		at := slices.IndexFunc(probes, func(p health.Probe) bool { return p.Name == probed })
+		if at >= 0 && time.Since(n.children.Status(owners[probed]).Since) > hungAfter && silent(ctx, probes[at]) {
+			return owners[probed], fmt.Sprintf("%s gives no answer within %s", probed, hungTimeout), nil
+		}
+	}
+	return "", "", nil
+}
+
+// silent tells a component that does not answer from one that says it is unwell, or is not there.
+func silent(ctx context.Context, probe health.Probe) bool {
+	bounded, cancel := context.WithTimeout(ctx, hungTimeout)
+	defer cancel()
+	began := time.Now()
+	return probe.Check(bounded) != nil && ctx.Err() == nil && time.Since(began) > hungTimeout/2
+}
+
+func (n *Node) findHung(ctx context.Context) error {
+	name, why, err := n.hung(ctx)
+	if n.locked(func() { n.hanging = name }); name == "" {
+		return err
+	}
+	return &problem.Problem{
+		Code: CodeHung, Severity: problem.Error, Message: name + " hangs: " + why,
+		Remedy: "kubetend ends a child of its own, which then starts again; restart a runtime that the host runs",
+	}
+}
+
+func (n *Node) endHung(context.Context) (string, error) {
+	var name string
+	n.locked(func() { name = n.hanging })
+	if runtime := n.store.Get().Node.Runtime; name == string(runtime.Kind) && !runtime.Managed {
+		// Nothing may be there to start it again.
+		return "sent it the signal to go on", runtime.Wake()
+	}
+	return "killed it, so that it starts again", n.children.Kill(name)
+}
+
+// findBackOff finds a control plane that kubelet leaves down, for up to five minutes, after the cause has gone.
+func (n *Node) findBackOff(ctx context.Context) error {
+	if !n.unwell() {
+		return nil
+	}
+	w, err := n.inspected(ctx)
+	if err != nil || w.driver.ControlPlanePods(w.site) == nil || !w.site.Config.Role.Votes() || n.findFullDisk(ctx) != nil {
+		return err
+	}
+	// A runtime that is down knows of none.
+	deaths, _ := w.driver.Deaths(ctx, w.site, w.running())
+	if len(deaths) == 0 {
+		return nil
+	}
+	d := w.datastore()
+	defer d.Close()
+	// Without a quorum, the others would only fail again.
+	if _, died := deaths[distro.Datastore]; !died && !d.survey(ctx).Agreed {
+		return nil
+	}
+	names := slices.Sorted(maps.Keys(deaths))
+	return &problem.Problem{
+		Code: CodeBackOff, Severity: problem.Error, Message: "kubelet is backing off from " + strings.Join(names, ", "),
+		Evidence: deaths[names[0]], Remedy: "put right what it reports; 'kubetend logs " + names[0] + "' has its whole log",
+	}
+}

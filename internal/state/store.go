@@ -1,0 +1,139 @@
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// Store is the file. Only the holder of the daemon's lock may change it.
+type Store struct {
+	path   string
+	copies []string
+	mu     sync.Mutex
+	state  State
+}
+
+// OpenInstalled opens this host's state.
+func OpenInstalled() (*Store, error) { return Open(layout.StateFile, layout.StateCopy) }
+
+// Open reads the file, or if that is damaged or gone a copy. If there is none, the
+// state is that of an untouched host. The copies are kept while there is a cluster.
+func Open(path string, copies ...string) (*Store, error) {
+	s := &Store{path: path, copies: copies}
+	var err error
+	s.state, err = read(path)
+	if p, ok := errors.AsType[*problem.Problem](err); err == nil || ok && p.Code == CodeTooNew {
+		return s, err
+	}
+	for _, path := range copies {
+		if copied, err := read(path); err == nil {
+			s.state = copied
+			return s, nil
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		s.state = State{Format: Format}
+		return s, nil
+	}
+	return nil, err
+}
+
+func read(path string) (s State, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return s, fmt.Errorf("read the node's state: %w", err)
+	}
+	// A field of the wrong type does not keep the others, such as the format, from being read.
+	err = json.Unmarshal(data, &s)
+	switch {
+	case s.Format > Format:
+		return s, &problem.Problem{
+			Code: CodeTooNew, Severity: problem.Error,
+			Message: fmt.Sprintf("%s has format %d, and this kubetend reads up to %d", path, s.Format, Format),
+			Remedy:  "run the newer kubetend that wrote it",
+		}
+	case err != nil || s.Format < 1:
+		return s, &problem.Problem{
+			Code: CodeDamaged, Severity: problem.Error,
+			Message:  path + " is damaged",
+			Evidence: errors.Join(err, errors.New("no valid state was found in it")).Error(),
+			Remedy:   "delete it, and run 'kubetend backup restore' or join the host again; the cluster's own files have not been touched",
+		}
+	}
+	return s, nil
+}
+
+// Get returns the state. The caller must not write through its maps or slices.
+func (s *Store) Get() State {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state
+}
+
+// Damaged lists those of a cluster's files that cannot be opened.
+func (s *Store) Damaged() (paths []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, path := range append([]string{s.path}, s.copies...) {
+		if _, err := read(path); err != nil && s.state.Node.HasCluster() {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// Update changes the state durably, or not at all. It writes nothing if the
+// files are right already.
+func (s *Store) Update(change func(*State)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := s.state
+	change(&next)
+	data, err := json.MarshalIndent(next, "", "  ")
+	if data = append(data, '\n'); err == nil {
+		err = durable.WriteFile(s.path, data, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("save the node's state: %w", err)
+	}
+	s.state = next
+	for _, path := range s.copies {
+		// An outdated copy is worse than none. Damaged reports one that is missing.
+		if !next.Node.HasCluster() || durable.WriteFile(path, data, 0o600) != nil {
+			err = errors.Join(err, removeCopy(path))
+		}
+	}
+	return err
+}
+
+func removeCopy(path string) error {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return errors.Join(durable.Remove(path), durable.RemoveIfEmpty(filepath.Dir(path)))
+}
+
+// Delete removes the files.
+func (s *Store) Delete() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, path := range s.copies {
+		if err := removeCopy(path); err != nil {
+			return err
+		}
+	}
+	if err := durable.Remove(s.path); err != nil {
+		return err
+	}
+	s.state = State{Format: Format}
+	return nil
+}
