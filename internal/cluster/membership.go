@@ -26,6 +26,8 @@ type Membership struct {
 	// Peers lists the datastore's members when this one joined, as name=URL.
 	Peers   []string `json:"peers,omitempty"`
 	Learner bool     `json:"learner,omitempty"`
+	// Moving means that the member may have another address than the record.
+	Moving bool `json:"moving,omitempty"`
 	// Replicated means that the data is in etcd, where a distribution has the choice.
 	Replicated bool `json:"replicated,omitempty"`
 	// Declined is the last Grow that has failed.
@@ -77,7 +79,7 @@ func (m Membership) JudgeByDatastore(s etcd.Survey) *problem.Problem {
 	switch {
 	case s.Epoch > m.Epoch:
 		return ousted(CodeSuperseded, fmt.Sprintf("the cluster has gone on without this node: it is in epoch %d, and this node in %d", s.Epoch, m.Epoch))
-	case s.Agreed && s.Epoch == m.Epoch && m.Member != 0 && !listed:
+	case s.Agreed && s.Epoch == m.Epoch && m.Member != 0 && !m.Learner && !listed:
 		return Expelled()
 	}
 	return nil

@@ -24,7 +24,7 @@ type Rotator interface {
 	// Rotates reports whether going from one config to the other calls for that.
 	Rotates(from, to config.Config) bool
 	// Rotate needs the site's API to serve. A restart has to follow.
-	Rotate(ctx context.Context, site Site, to config.Config) error
+	Rotate(ctx context.Context, site Site, to config.Config) (changed bool, err error)
 }
 
 // NameKeeper is a driver whose clusters tie each node's name to its host.

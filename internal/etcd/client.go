@@ -32,6 +32,8 @@ type Access struct {
 	DataDir    string
 	// Scratch is where a rebuild is prepared, if not within DataDir.
 	Scratch string
+	// Election is the longest that the voters need to choose a leader, if they can.
+	Election time.Duration
 	// Tagged means that each member's name is its node's, a hyphen and a tag.
 	Tagged bool
 }

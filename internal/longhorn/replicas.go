@@ -20,6 +20,8 @@ import (
 	"github.com/kubetend/kubetend/internal/host"
 )
 
+const asideDir = "kubetend-aside"
+
 // object has what is of use here of a Node or a Replica of Longhorn's.
 type object struct {
 	Metadata struct {
@@ -50,6 +52,7 @@ func list(ctx context.Context, api dynamic.Interface, resource string) ([]object
 // SetAsideUnknown moves the replicas that the cluster has no object for to
 // kubetend-aside/LABEL on their own disk, and returns where they are. It looks at
 // the given disks, the default one, and those that the cluster has for the node.
+// Those that it has set aside earlier, and that the cluster knows again, come back.
 func SetAsideUnknown(ctx context.Context, api dynamic.Interface, node string, disks []string, label string) (moved []string, err error) {
 	nodes, err := list(ctx, api, "nodes")
 	if err != nil {
@@ -84,11 +87,30 @@ func SetAsideUnknown(ctx context.Context, api dynamic.Interface, node string, di
 		if slices.ContainsFunc(replicas, func(r object) bool { return r.Spec.Directory == name }) {
 			continue
 		}
-		aside := filepath.Join(folder, "../../kubetend-aside", label, name)
+		aside := filepath.Join(folder, "../..", asideDir, label, name)
 		if err := host.MoveAside(folder, aside); err != nil {
 			return moved, err
 		}
 		moved = append(moved, aside)
 	}
-	return moved, nil
+	return moved, bringBack(disks, replicas)
+}
+
+func bringBack(disks []string, replicas []object) error {
+	for _, disk := range disks {
+		// A disk with nothing aside has no such folder. The labels sort by time.
+		labels, _ := os.ReadDir(filepath.Join(disk, asideDir))
+		for _, label := range slices.Backward(labels) {
+			for _, r := range replicas {
+				place := filepath.Join(disk, "replicas", r.Spec.Directory)
+				if _, err := os.Lstat(place); !errors.Is(err, fs.ErrNotExist) || filepath.Base(place) != r.Spec.Directory {
+					continue
+				}
+				if err := host.MoveAside(filepath.Join(disk, asideDir, label.Name(), r.Spec.Directory), place); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/supervisor"
 	"github.com/kubetend/kubetend/internal/token"
 )
 
@@ -40,6 +41,7 @@ func (w *work) convertSteps(b blocks) steps {
 		if err := converter.UndoConversion(w.asideDir()); err != nil {
 			return err
 		}
+		w.notice("going back to the old store; what etcd has is kept in " + w.asideDir())
 		if err := w.remember(func(m *cluster.Membership) { m.Replicated = false }); err != nil {
 			return err
 		}
@@ -50,8 +52,13 @@ func (w *work) convertSteps(b blocks) steps {
 		return converter.FinishConversion(w.asideDir())
 	}
 	return slices.Concat(patiently(slices.Concat(b.host, b.prepare, b.keep)), b.backUp, b.stop, b.hooks,
-		steps{{Name: "copy-datastore", Do: copyData, Undo: goBack}}, b.render, b.install, slices.Concat(b.runtime, b.launch, b.serving),
+		steps{{Name: "copy-datastore", Do: copyData, Undo: goBack}}, patientlyUnless(cannotRun, slices.Concat(b.render, b.install, b.runtime, b.launch, b.serving)),
 		steps{{Name: "retire-store", Do: retire, NoReturn: true}}, b.settle, b.ready)
+}
+
+// cannotRun picks out the failures of a process that has taken no writes, which an undo would drop.
+func cannotRun(err error) bool {
+	return crashing(err) || problem.From(err, "", "")[0].Code == supervisor.CodePortHeld
 }
 
 // askToGrow has the daemon convert a store that takes no voters.

@@ -179,6 +179,15 @@ func (w *work) issueTokens(ctx context.Context, _ operation.Progress) error {
 }
 
 func (w *work) registerNode(ctx context.Context, progress operation.Progress) error {
+	return w.withAPI(ctx, w.patience(), progress, func(api *kube.Connection) error {
+		if err := w.claimNode(ctx, api, progress); err != nil || !w.site.Config.Role.Votes() {
+			return err
+		}
+		return w.freeName(ctx, api, w.site.Config.Name)
+	})
+}
+
+func (w *work) claimNode(ctx context.Context, api *kube.Connection, progress operation.Progress) error {
 	var machine unix.Sysinfo_t
 	if err := unix.Sysinfo(&machine); err != nil {
 		return fmt.Errorf("read the size of the memory: %w", err)
@@ -196,12 +205,7 @@ func (w *work) registerNode(ctx context.Context, progress operation.Progress) er
 	if !cfg.Role.Votes() {
 		claimant.Metadata = claimant.Metadata.ForKubelet()
 	}
-	return w.withAPI(ctx, w.patience(), progress, func(api *kube.Connection) error {
-		if err := cluster.Claim(ctx, api, claimant, progress); err != nil || !cfg.Role.Votes() {
-			return err
-		}
-		return w.freeName(ctx, api, cfg.Name)
-	})
+	return cluster.Claim(ctx, api, claimant, progress)
 }
 
 // unregisterNode takes the Node back out. A cluster that cannot be reached must

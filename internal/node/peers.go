@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/lifecycle"
@@ -95,9 +96,23 @@ func (w *work) checkMembership(ctx context.Context, _ operation.Progress) error 
 		if err := w.oust(w.askPeers(ctx)); err != nil {
 			return err
 		}
+		w.registerAgain(ctx)
 	}
 	w.startWatch(w.site)
 	return nil
+}
+
+// registerAgain is for a worker whose Node has been deleted, where its certificate counts only with that.
+func (w *work) registerAgain(ctx context.Context) {
+	if _, keeps := w.driver.(distro.NameKeeper); !keeps || w.site.Config.Role.Votes() {
+		return
+	}
+	// A cluster that does not answer is for the wait to name.
+	if api, err := w.anyAPI(ctx); err == nil {
+		if _, found, err := cluster.GetNode(ctx, api, w.site.Config.Name); err == nil && !found {
+			w.noteError(aboutMetadata, w.claimNode(ctx, api, quiet))
+		}
+	}
 }
 
 // askPeers says why the node no longer belongs. Silence is no reason.

@@ -103,7 +103,7 @@ func (w *work) updateRecord(ctx context.Context, progress operation.Progress) er
 			return err
 		}
 		return w.remember(func(m *cluster.Membership) {
-			m.Member = member
+			m.Member, m.Moving = member, false
 			m.Learn(record)
 		})
 	})

@@ -24,9 +24,6 @@ import (
 // CodeHasQuorum refuses a recovery that would split a working cluster.
 const CodeHasQuorum problem.Code = "has-quorum"
 
-// election is longer than the voters need to choose a leader, if they can.
-const election = 5 * time.Second
-
 func (w *work) checkLost(s etcd.Survey) error {
 	if ousted := w.site.Cluster.JudgeByDatastore(s); ousted != nil {
 		return ousted
@@ -53,12 +50,12 @@ func (w *work) checkQuorumLost(ctx context.Context, progress operation.Progress)
 		if refusal = w.checkLost(d.survey(ctx)); refusal != nil {
 			return nil
 		}
-		bounded, cancel := context.WithTimeout(ctx, election)
+		bounded, cancel := context.WithTimeout(ctx, peerTimeout)
 		defer cancel()
 		if applied, err := d.Applied(bounded, client); err != nil || applied != last {
 			steady, last = time.Now(), applied
 		}
-		if time.Since(steady) > election || time.Since(start) > briefly {
+		if time.Since(steady) > d.Election || time.Since(start) > briefly {
 			return nil
 		}
 		return health.Failing("the voters may yet elect a leader", "", "")

@@ -32,7 +32,9 @@ func (w *work) setAsideReplicas(ctx context.Context, progress operation.Progress
 		return err
 	})
 	if err != nil {
-		return err
+		// It is tried again at the next start, and is no reason to keep the node down.
+		w.warn("Longhorn's replicas have not been compared with the cluster: " + err.Error())
+		return ctx.Err()
 	}
 	return w.store.Update(func(s *state.State) { s.Rewound = false })
 }

@@ -66,6 +66,12 @@ func (w *work) setAsideData(context.Context, operation.Progress) error {
 	if !w.site.Founded {
 		return nil
 	}
+	// An operation that was cut may have left a copy, of either kind.
+	other := w.site
+	other.Cluster.Replicated = true
+	if err := errors.Join(w.driver.Store(w.site).DropRebuilt(), w.driver.Store(other).DropRebuilt()); err != nil {
+		return err
+	}
 	return w.setAside("the cluster's data and keys are kept in ")
 }
 

@@ -204,6 +204,7 @@ func (w *work) resetRecord(ctx context.Context, progress operation.Progress) err
 			r.Turn, r.Target, r.Grow, r.Addons = cluster.Turn{}, cluster.Target{}, "", w.site.Config.Version
 			return nil
 		})
-		return err
+		// The backup may be another node's.
+		return errors.Join(err, w.freeName(ctx, api, w.site.Config.Name))
 	})
 }

@@ -2,8 +2,10 @@ package node
 
 import (
 	"context"
+	"errors"
 
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/lifecycle"
@@ -17,9 +19,8 @@ func (w *work) rotateSteps() steps {
 	if !rotates {
 		return nil
 	}
-	return steps{{Name: "rotate-token", Do: func(ctx context.Context, progress operation.Progress) error {
-		to := w.entry.Target.Config
-		if !rotator.Rotates(w.store.Get().Node.Config, to) {
+	rotate := func(ctx context.Context, from, to config.Config) error {
+		if !rotator.Rotates(from, to) {
 			return nil
 		}
 		old, err := w.lastGood(ctx, lifecycle.DoStart)
@@ -29,12 +30,27 @@ func (w *work) rotateSteps() steps {
 		if err := old.do(ctx, old.startRuntime, old.startMain, old.waitAPI); err != nil {
 			return err
 		}
-		if err := rotator.Rotate(ctx, old.site, to); err != nil {
+		changed, err := rotator.Rotate(ctx, old.site, to)
+		if err != nil || !changed {
 			return err
 		}
 		// They hold the old secret.
-		return old.retrying(ctx, progress, func(api *kube.Connection) error { return revokeAll(ctx, api, token.ControlPlane) })
-	}}}
+		err = old.retrying(ctx, quiet, func(api *kube.Connection) error { return revokeAll(ctx, api, token.ControlPlane) })
+		return errors.Join(err, old.stopMain(ctx, quiet))
+	}
+	return steps{{
+		Name: "rotate-token",
+		Do: func(ctx context.Context, _ operation.Progress) error {
+			return rotate(ctx, w.store.Get().Node.Config, w.entry.Target.Config)
+		},
+		// The node works with either token, so a failure must not keep it from going back.
+		Undo: func(ctx context.Context) error {
+			if err := rotate(ctx, w.entry.Target.Config, w.store.Get().Node.Config); err != nil {
+				w.warn("the token may still be the rejected config's: " + err.Error())
+			}
+			return ctx.Err()
+		},
+	}}
 }
 
 func revokeAll(ctx context.Context, api *kube.Connection, kind token.Kind) error {

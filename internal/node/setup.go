@@ -89,6 +89,8 @@ func (w *work) enterCluster(context.Context, operation.Progress) error {
 	return w.store.Update(func(s *state.State) {
 		w.record(s, state.Founded)
 		s.Life, s.Stopped = state.Life{Node: s.Node, Cluster: w.site.Cluster}, false
+		// The cluster has gone on without the node, perhaps from a backup.
+		s.Rewound = w.action() == lifecycle.DoJoin && w.entry.From.Cluster.ID == w.site.Cluster.ID
 	})
 }
 

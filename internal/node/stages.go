@@ -73,7 +73,8 @@ func (w *work) stageSteps(b blocks) (list steps) {
 			start = patientlyUnless(crashing, start)
 		}
 		list = slices.Concat(begin, when(w.entry.Target.Config.Role.Votes(), backUp), steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks,
-			when(w.entry.Snapshot, steps{{Name: "snapshot", Do: w.rebuildDatastore, Undo: w.dropRebuilt}}), b.install, start, prove(w.proveWhole), end)
+			when(w.entry.Snapshot, steps{{Name: "snapshot", Do: w.rebuildDatastore, Undo: w.dropRebuilt}}), b.install,
+			judged(slices.Concat(start, prove(w.proveWhole)), w.stayIfMoved), end)
 	case upgrade.Addons:
 		// It needs no undo: the next start publishes what the record names.
 		list = slices.Concat(turn, patiently(slices.Concat(b.host, b.prepare, start, steps{{Name: "wait-node", Do: w.proveNode, Volatile: true}})),
@@ -260,7 +261,11 @@ func (w *work) proveDatastore(ctx context.Context, progress operation.Progress) 
 	if err := w.wait(ctx, probes[:at], progress); err != nil {
 		return operation.Later(err)
 	}
-	err := w.wait(ctx, probes[at:at+1], progress)
+	return w.stayIfMoved(ctx, w.wait(ctx, probes[at:at+1], progress))
+}
+
+// stayIfMoved keeps a failure from undoing the stage once the cluster's data may be in the new format.
+func (w *work) stayIfMoved(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() != nil || !w.entry.OneWay || w.entry.Snapshot {
 		return err
 	}

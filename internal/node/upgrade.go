@@ -193,6 +193,9 @@ func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operat
 	s := j.current().situation(ctx)
 	move := journey.Next(s)
 	j.locked(func() { j.obstacle = move.Obstacle })
+	if back && move.Obstacle != nil {
+		return entry, j.store.Update(func(s *state.State) { s.Upgrade.Fail(problem.List{*move.Obstacle}, false) })
+	}
 	// After a boot, only a start can show whether other nodes need the new control plane.
 	if move.Stage == upgrade.ControlPlane && st.Cluster.Others && s.View.Nodes == nil && !j.mainRuns() {
 		return entry, nil

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/etcd"
@@ -60,7 +59,8 @@ func (d datastore) agreed(ctx context.Context) (etcd.Survey, error) {
 // own finds the node's member, also before it knows its ID.
 func (d datastore) own(s etcd.Survey, m cluster.Membership) (etcd.Member, bool) {
 	return s.Find(func(e etcd.Member) bool {
-		return e.ID == m.Member || m.Member == 0 && e.PeerURL == d.PeerURL && e.Learner
+		// A distribution may add its member again, if the learner has been evicted.
+		return e.ID == m.Member || e.PeerURL == d.PeerURL && (m.Member == 0 && e.Learner || m.Member != 0 && m.Learner)
 	})
 }
 
@@ -129,6 +129,7 @@ func (w *work) promote(ctx context.Context, progress operation.Progress) error {
 	d := w.datastore()
 	defer d.Close()
 	probes := w.serving()
+	var own etcd.Member
 	err := w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
 		if err := health.Crashes(health.Run(ctx, probes).Problems()); err != nil {
 			return err
@@ -138,8 +139,11 @@ func (w *work) promote(ctx context.Context, progress operation.Progress) error {
 			return err
 		}
 		const remedy = "see 'kubetend logs etcd', and check that the control planes reach each other's peer port"
-		switch own, ok := d.own(s, w.site.Cluster); {
-		case !ok:
+		var listed bool
+		switch own, listed = d.own(s, w.site.Cluster); {
+		case !listed && w.driver.Traits().Whole:
+			return health.Failing("the learner has been evicted, and has not joined again", "", remedy)
+		case !listed:
 			return health.CrashLoop("etcd", "its member has been removed", "", remedy)
 		case !own.Learner:
 			return nil
@@ -154,7 +158,7 @@ func (w *work) promote(ctx context.Context, progress operation.Progress) error {
 	if err != nil {
 		return err
 	}
-	if err := w.remember(func(m *cluster.Membership) { m.Learner = false }); err != nil {
+	if err := w.remember(func(m *cluster.Membership) { m.Member, m.Learner = own.ID, false }); err != nil {
 		return err
 	}
 	return w.files.Install(w.site)
@@ -165,8 +169,12 @@ func (w *work) moveMember(ctx context.Context, progress operation.Progress) erro
 	d := w.datastore()
 	defer d.Close()
 	m := w.site.Cluster
-	if known := m.Servers[w.site.Config.Name].Datastore; m.Member == 0 || m.Learner || known == "" || known == d.URL {
+	if known := m.Servers[w.site.Config.Name].Datastore; m.Member == 0 || m.Learner || !m.Moving && (known == "" || known == d.URL) {
 		return nil
+	}
+	// If the move is undone, the record still has the old address, and the member the new.
+	if err := w.remember(func(m *cluster.Membership) { m.Moving = true }); err != nil {
+		return err
 	}
 	probes := w.serving()
 	return w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
@@ -189,7 +197,8 @@ func (w *work) dropMember(ctx context.Context) error {
 		return err
 	}
 	// As one of two voters, it has to be up to agree to its own removal.
-	mayVote := slices.Contains(w.entry.Begun, stepPromote)
+	// A distribution that is one program promotes its learners by itself.
+	mayVote := w.entry.Began(stepPromote) || w.driver.Traits().Whole && w.entry.Began("start-"+w.driver.Main())
 	// One whose files do not let it start has no vote to give, or has given it up.
 	if _, unfit := now.driver.Damaged(now.site, true); mayVote && unfit == nil {
 		if err := now.do(ctx, now.startRuntime, now.startMain); err != nil {

@@ -110,14 +110,20 @@ func quiet(string) {}
 func patiently(list steps) steps { return patientlyUnless(func(error) bool { return false }, list) }
 
 func patientlyUnless(final func(error) bool, list steps) steps {
+	return judged(list, func(_ context.Context, err error) error {
+		if err != nil && final(err) {
+			return err
+		}
+		return operation.Later(err)
+	})
+}
+
+// judged passes the steps' results through judge.
+func judged(list steps, judge func(context.Context, error) error) steps {
 	list = slices.Clone(list)
 	for i, step := range list {
 		list[i].Do = func(ctx context.Context, progress operation.Progress) error {
-			err := step.Do(ctx, progress)
-			if err != nil && final(err) {
-				return err
-			}
-			return operation.Later(err)
+			return judge(ctx, step.Do(ctx, progress))
 		}
 	}
 	return list

@@ -250,11 +250,12 @@ func TestAHeldPortNamesItsHolder(t *testing.T) {
 	l, port := listen()
 	s := spec("idle")
 	s.Ports = []int{port}
-	for _, err := range []error{r.Start(t.Context(), s), r.Stop(t.Context(), "kid")} {
-		if p, ok := errors.AsType[*problem.Problem](err); !ok || p.Code != CodePortHeld || !strings.Contains(p.Message, describe(os.Getpid())) {
-			t.Errorf("got %v", err)
-		}
+	err := r.Start(t.Context(), s)
+	if p, ok := errors.AsType[*problem.Problem](err); !ok || p.Code != CodePortHeld || !strings.Contains(p.Message, describe(os.Getpid())) {
+		t.Errorf("got %v", err)
 	}
+	// An undo has to be able to stop what could not start.
+	must(0, r.Stop(t.Context(), "kid"))
 	must(0, l.Close())
 	eventually(t, "a start", func() bool { return r.Start(t.Context(), s) == nil })
 }

@@ -143,6 +143,9 @@ func (s Situation) OneWay(from, to string) bool {
 func (j Journey) back(s Situation) Move {
 	m := Move{Parts: s.Parts}
 	switch {
+	// The last control plane may have moved while this one waited for its turn.
+	case s.View.Nodes != nil && s.OneWay(j.From, s.Parts.Kubelet):
+		return Move{Obstacle: refusal(CodePath, j.From+" cannot run on the data of "+s.Parts.Kubelet, "'kubetend rollback --data' also restores the backup from before the upgrade")}
 	case s.Whole && s.Parts.Kubelet != j.From:
 		m = Move{Stage: Whole, Parts: Parts{}.With(j.From)}
 	case s.Parts.Kubelet != j.From:

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/distro"
@@ -43,7 +44,7 @@ func member(site distro.Site) etcd.Access {
 	}
 	own, loopback := site.Addresses[0].String(), loopback(site.Config)
 	return etcd.Access{
-		CA: etcdCA.cert(), Cert: etcdClient.cert(), Key: etcdClient.key(), Tagged: true,
+		CA: etcdCA.cert(), Cert: etcdClient.cert(), Key: etcdClient.key(), Tagged: true, Election: 15 * time.Second,
 		Local: url("https", loopback, etcdClientPort), URL: url("https", own, etcdClientPort),
 		PeerURL: url("https", own, etcdPeerPort), MetricsURL: url("http", loopback, etcdMetricsPort),
 		// A restore moves the whole folder of databases aside.
@@ -86,7 +87,7 @@ func checkData(replicated, hasServed bool) error {
 // go on if that is cut. It would also begin the revisions anew, which strands every
 // watch, and keep the old address of its API server for ever.
 func (Driver) Convert(ctx context.Context, site distro.Site, aside string) (err error) {
-	const snapshot = serverDir + "/.imported.db"
+	const snapshot = ownDir + "/imported.db"
 	defer func() { err = errors.Join(err, durable.Remove(snapshot)) }()
 	if err := etcd.Import(snapshot, func(add func(etcd.Key) error) error { return sqlite.Export(ctx, add) }); err != nil {
 		return err

@@ -68,10 +68,22 @@ func clearWay(cfg config.Config) error {
 	} else if err := checkData(s.Datastore == "", s.Server == "" && distro.Exists(servedFile)); err != nil {
 		return err
 	}
+	if s.ClusterInit {
+		errs = append(errs, keepFoldersFilled())
+	}
 	if cfg.Network.CNI == config.CNIFlannel {
 		errs = append(errs, podnet.RemoveFlannelLinks())
 	}
 	return errors.Join(append(errs, tryOtherToken())...)
+}
+
+// keepFoldersFilled makes k3s take missing keys from its etcd. Up to v1.34.3, it
+// makes new ones instead if one of these folders is empty.
+func keepFoldersFilled() (err error) {
+	for _, dir := range []string{credDir, tlsDir, tlsDir + "/etcd"} {
+		err = errors.Join(err, durable.MkdirAll(dir, 0o700), durable.WriteFile(dir+"/.kubetend", []byte("This keeps the folder from being empty.\n"), 0o600))
+	}
+	return err
 }
 
 // Flush implements [distro.Driver].

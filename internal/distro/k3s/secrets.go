@@ -76,19 +76,19 @@ func (Driver) Rotates(from, to config.Config) bool {
 }
 
 // Rotate implements [distro.Rotator].
-func (Driver) Rotate(ctx context.Context, site distro.Site, to config.Config) error {
+func (Driver) Rotate(ctx context.Context, site distro.Site, to config.Config) (bool, error) {
 	old, next := tokenIn(tokenFile), string(to.K3s.Token)
 	if old == next {
-		return nil
+		return false, nil
 	}
 	if site.PeerAPIs() != nil {
-		return &problem.Problem{
+		return false, &problem.Problem{
 			Code: CodeTokenFixed, Severity: problem.Error,
 			Message: "k3s.token cannot change while the cluster has other servers, which would not start again", Remedy: "change it back",
 		}
 	}
 	if err := writeSecret(rotationFile, old+"\n"+next); err != nil {
-		return err
+		return false, err
 	}
 	// k3s refuses until its own controllers are up, which is after the API.
 	err := health.Waiter{Patience: time.Minute, Waiting: func(string, problem.List) {}}.Until(ctx, func(ctx context.Context) error {
@@ -98,12 +98,12 @@ func (Driver) Rotate(ctx context.Context, site distro.Site, to config.Config) er
 		return nil
 	})
 	if err != nil {
-		return err
+		return false, err
 	}
 	if err := errors.Join(durable.SyncFS(serverDir), writeSecret(tokenFile, next)); err != nil {
-		return err
+		return false, err
 	}
-	return durable.Remove(rotationFile)
+	return true, durable.Remove(rotationFile)
 }
 
 // putToken does what 'k3s token rotate' does, which takes the new token only as an argument.

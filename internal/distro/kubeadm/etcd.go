@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"net/url"
+	"time"
 
 	"github.com/kubetend/kubetend/internal/distro"
 	datastore "github.com/kubetend/kubetend/internal/etcd"
@@ -22,7 +23,7 @@ func (Driver) Datastore(site distro.Site) datastore.Access {
 		return (&url.URL{Scheme: u.Scheme, Host: net.JoinHostPort(reachable(u.Hostname()), u.Port())}).String()
 	}
 	return datastore.Access{
-		CA: etcdCA.cert(), Cert: etcdClientPair.cert(), Key: etcdClientPair.key(), DataDir: local.DataDir,
+		CA: etcdCA.cert(), Cert: etcdClientPair.cert(), Key: etcdClientPair.key(), DataDir: local.DataDir, Election: 5 * time.Second,
 		Local:      flag("listen-client-urls", "https", loopback, "2379"),
 		URL:        flag("advertise-client-urls", "https", own, "2379"),
 		PeerURL:    flag("initial-advertise-peer-urls", "https", own, "2380"),

@@ -47,7 +47,7 @@ func (c Critical) Differences(other Critical) (keys []string) {
 // Cluster is what a server tells its agents.
 type Cluster struct {
 	Critical
-	DisableKubeProxy bool   `json:"disable-kube-proxy"`
+	DisableKubeProxy bool
 	Version          string `json:"version"`
 }
 

@@ -65,13 +65,19 @@ func ReadBootstrap(data layout.Data) (Bootstrap, error) {
 	return files, nil
 }
 
+// Bare reports whether a folder of the shared files is missing or empty.
+func Bare(data layout.Data) bool {
+	return slices.ContainsFunc([]string{data.Cred(), data.TLS(), data.TLS("etcd")}, func(dir string) bool {
+		files, _ := os.ReadDir(dir)
+		return len(files) == 0
+	})
+}
+
 // Reconcile puts the files on disk, unless one there differs and is newer.
 func (b Bootstrap) Reconcile(data layout.Data) error {
 	const skew = 3
-	for _, dir := range []string{data.Cred(), data.TLS(), data.TLS("etcd")} {
-		if files, _ := os.ReadDir(dir); len(files) == 0 {
-			return b.Write(data)
-		}
+	if Bare(data) {
+		return b.Write(data)
 	}
 	disk, err := ReadBootstrap(data)
 	if err != nil {

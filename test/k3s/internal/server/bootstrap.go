@@ -81,6 +81,10 @@ func (s *server) fetchBootstrap(ctx context.Context) (files datastore.Bootstrap,
 			}
 			logrus.Warnf("Unable to reconcile with remote datastore: %v", err)
 		}
+		// k3s then takes what is on disk for the datastore's, and makes up the rest.
+		if datastore.Bare(s.Data) {
+			return nil, nil
+		}
 		return etcd.LoadOffline(ctx, s.token)
 	case joins:
 		if s.peer, files, err = s.askPeer(ctx, 20*time.Second); err != nil {
