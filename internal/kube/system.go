@@ -102,9 +102,10 @@ func ProxyTakesSettings(ctx context.Context, client kubernetes.Interface) error 
 	for _, pod := range pods.Items {
 		for _, c := range pod.Status.ContainerStatuses {
 			if death := c.LastTerminationState.Terminated; death != nil && c.RestartCount > 1 {
-				// The log only adds evidence.
-				output, _ := client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(20))}).DoRaw(ctx)
-				return health.CrashLoop(KubeProxy, fmt.Sprint("exit status ", death.ExitCode), logfile.Excerpt(string(output)), "correct the KubeProxyConfiguration")
+				// Between two containers, kubelet has no log to give.
+				if output := lastWords(ctx, client, &pod); output != "" || c.RestartCount > 3 {
+					return health.CrashLoop(KubeProxy, fmt.Sprint("exit status ", death.ExitCode), output, "correct the KubeProxyConfiguration")
+				}
 			}
 			if c.State.Running != nil && time.Since(c.State.Running.StartedAt.Time).Abs() > steady {
 				return nil
@@ -112,4 +113,12 @@ func ProxyTakesSettings(ctx context.Context, client kubernetes.Interface) error 
 		}
 	}
 	return health.Failing("kube-proxy has not run with the new settings yet", "", "see 'kubectl -n kube-system get pods'")
+}
+
+func lastWords(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) string {
+	output, err := client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(20))}).DoRaw(ctx)
+	if err != nil {
+		return ""
+	}
+	return logfile.Excerpt(string(output))
 }

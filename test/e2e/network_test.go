@@ -53,8 +53,6 @@ registries:
 	h.want(h.Run("sh", "-c", "{ kubetend status -o json; kubetend events; ps axww; cat /var/log/kubetend/*; } | grep 'open[-]sesame'"), 1)
 
 	// Once it has everything, it boots without a network.
-	// containerd 1.6 does not sync the images that kubelet pulls, as docs/runtime.md warns.
-	h.sh("sync -f /var/lib/containerd")
 	server.PowerCut()
 	h.reboot()
 	h.awaitReady()
