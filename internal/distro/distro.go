@@ -146,6 +146,8 @@ type Traits struct {
 
 // Store can be copied, and replaced by a copy.
 type Store interface {
+	// Folder holds its files.
+	Folder() string
 	// Snapshot writes a consistent copy while the store is in use, and returns its revision.
 	Snapshot(ctx context.Context, path string) (revision int64, err error)
 	// Rebuild prepares a lone node's store from a snapshot, or without one from the

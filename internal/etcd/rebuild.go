@@ -27,6 +27,9 @@ const EpochLift = 1_000_000_000
 // SmallLift begins no epoch, and stays well below what a later restore adds.
 const SmallLift = EpochLift / 1000
 
+// Folder is DataDir.
+func (a Access) Folder() string { return a.DataDir }
+
 // MemberDir holds all of the member's data.
 func (a Access) MemberDir() string { return filepath.Join(a.DataDir, "member") }
 

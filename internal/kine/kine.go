@@ -23,10 +23,11 @@ import (
 // Database is the path of one. Its folder holds nothing that is of use without it.
 type Database string
 
-func (d Database) dir() string { return filepath.Dir(string(d)) }
+// Folder holds the database.
+func (d Database) Folder() string { return filepath.Dir(string(d)) }
 
 // rebuilt lies beside the folder, which is moved aside whole.
-func (d Database) rebuilt() string { return filepath.Join(filepath.Dir(d.dir()), ".rebuilt.db") }
+func (d Database) rebuilt() string { return filepath.Join(filepath.Dir(d.Folder()), ".rebuilt.db") }
 
 // use opens a file that exists already.
 func use(path, mode string, do func(*sql.DB) error) error {
@@ -117,10 +118,10 @@ func (d Database) UseRebuilt(aside string) error {
 	if _, err := os.Stat(d.rebuilt()); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := host.MoveAside(d.dir(), filepath.Join(aside, d.dir())); err != nil {
+	if err := host.MoveAside(d.Folder(), filepath.Join(aside, d.Folder())); err != nil {
 		return err
 	}
-	if err := durable.MkdirAll(d.dir(), 0o700); err != nil {
+	if err := durable.MkdirAll(d.Folder(), 0o700); err != nil {
 		return err
 	}
 	// The folder may be a file system of its own.

@@ -22,7 +22,7 @@ func must(t *testing.T, err error) {
 func open(t *testing.T) Database {
 	t.Helper()
 	d := Database(filepath.Join(t.TempDir(), "a db?", "state.db"))
-	must(t, os.Mkdir(d.dir(), 0o700))
+	must(t, os.Mkdir(d.Folder(), 0o700))
 	db, err := sql.Open("sqlite", "file:"+strings.ReplaceAll(string(d), "?", "%3F")+"?_pragma=journal_mode(WAL)")
 	must(t, err)
 	t.Cleanup(func() { db.Close() })
@@ -39,7 +39,7 @@ func TestRebuildLeavesNoSidecarAndLosesNothing(t *testing.T) {
 	for range 2 {
 		must(t, d.UseRebuilt(aside))
 	}
-	files, _ := os.ReadDir(d.dir())
+	files, _ := os.ReadDir(d.Folder())
 	if _, err := os.Stat(filepath.Join(aside, string(d)+"-wal")); revision != 2 || len(files) != 1 || err != nil {
 		t.Fatalf("revision %d, files %v, the old WAL: %v", revision, files, err)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
@@ -24,6 +25,9 @@ import (
 
 // CodeNoRoute is the problem of a host that lacks the address or the route that kubetend would add.
 const CodeNoRoute problem.Code = "own-routes-missing"
+
+// lateLease is how long a link is given to get an address again.
+const lateLease = 5 * time.Minute
 
 // pickAddresses returns the best that the host has now. With standIn, it has none
 // and the node needs no other, so the first is to be kept on the loopback.
@@ -143,6 +147,8 @@ func (n *Node) followAddress(ctx context.Context) (string, error) {
 	switch peers := w.site.PeerAPIs(); {
 	case addresses[0] != st.Node.Addresses[0] && holder.Prefix.IsSingleIP():
 		return "", upkeep.HeldError("an address without a subnet may be a VIP")
+	case holder.Link != st.Fitted.Link && st.Fitted.Link != "lo" && n.unwellFor() < lateLease:
+		return "", upkeep.HeldError("the new address is on another link, and " + st.Fitted.Link + " may yet get its own back")
 	case st.Cluster.Others && holder.Link != st.Fitted.Link && distro.Listening(ctx, peers) == "":
 		return "", upkeep.HeldError("the new address is on another link, and no control plane answers there")
 	}

@@ -66,6 +66,7 @@ type Node struct {
 	obstacle     *problem.Problem // what an upgrade waits for
 	backupDue    time.Time
 	unwellSince  time.Time
+	mended       time.Time      // when files were last replaced, until the node is ready
 	hanging      string         // the process last found hung
 	loaded       cri.Images     // as of the last start
 	pods         podnet.Network // likewise

@@ -38,8 +38,6 @@ func (n *Node) observe(st state.State, d desire) lifecycle.Observed {
 		have.PendingOutdated = n.stageOutdated(st, d)
 	case lifecycle.DoConvert:
 		have.PendingOutdated = have.PendingOutdated && !op.Began("start-"+driverOf(op.Target.Config).Main())
-	case lifecycle.DoRepair:
-		have.PendingOutdated = !op.Undoing && (have.Ousted || d.move != lifecycle.Stay)
 	case lifecycle.DoRestore:
 		have.PendingOutdated = op.Unpacked != st.Restore.Unpacked
 	}

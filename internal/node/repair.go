@@ -16,15 +16,19 @@ import (
 )
 
 // This file has the repairs that take an operation. Each only puts the node's files
-// right and stops what has to restart; the start that follows does the rest.
+// right and stops what has to restart; the start that follows does the rest. None
+// has an undo or stays pending: what one leaves half done, its check finds again.
 
 // pickUp is how long a request waits for a job to take it.
 const pickUp = 20 * time.Second
 
+// comeUp is how long a node has to make its own files after a repair, before they are missed again.
+const comeUp = 2 * time.Minute
+
 // repairRequest is a check's wish for an operation.
 type repairRequest struct {
 	name string
-	// inTurn means that the node works, so that the cluster has something to lose.
+	// inTurn means that the cluster has something to lose by a restart.
 	inTurn bool
 	// outcome has room for one.
 	outcome chan error
@@ -32,25 +36,28 @@ type repairRequest struct {
 
 func (w *work) repairSteps(b blocks) steps {
 	var (
-		votes = w.entry.Target.Config.Role.Votes()
-		begin = slices.Concat(b.host, b.prepare)
-		turn  = when(votes && w.entry.InTurn, steps{{Name: "take-turn", Do: w.takeTurnNow}})
+		votes   = w.entry.Target.Config.Role.Votes()
+		begin   = slices.Concat(b.host, b.prepare)
+		replace = steps{{Name: "replace-files", Do: w.replaceDamaged, Volatile: true}}
+		turn    = when(votes && w.entry.InTurn, steps{{Name: "take-turn", Do: w.takeTurnNow}})
 	)
 	switch w.entry.Repair {
 	case checkFiles:
-		return slices.Concat(begin, turn, steps{{Name: "replace-files", Do: w.replaceDamaged}}, b.stop)
+		return slices.Concat(begin, turn, replace, b.stop)
 	case checkCertificates:
 		return slices.Concat(begin, b.render, turn, b.stop, b.install)
 	case checkHostFit:
 		return slices.Concat(begin, b.render, turn, b.stop, b.install, b.runtime, b.launch, steps{{Name: "restart-dns", Do: w.restartDNS}})
 	case checkAddress:
 		// What has lost its address is down already.
-		return slices.Concat(begin, b.render, b.stop, b.install, steps{{Name: "note-address", Do: w.noteAddress, NoReturn: true}})
+		// After a power cut, the address may be yet another.
+		b.install[0].Volatile = true
+		return slices.Concat(begin, replace, b.render, b.stop, b.install, steps{{Name: "note-address", Do: w.noteAddress}})
 	case checkDatastore:
 		return slices.Concat(begin, b.runtime, steps{{Name: "ask-peers", Do: w.checkReplaceable}}, b.render, turn, b.stop,
 			steps{
 				{Name: stepStopControlPlane, Do: w.stopControlPlane},
-				{Name: "set-aside-member", Do: w.setAsideMember, NoReturn: true},
+				{Name: "set-aside-member", Do: w.setAsideMember},
 				{Name: "add-learner", Do: w.addLearner},
 			}, b.launch, steps{{Name: stepPromote, Do: w.promote}})
 	default:
@@ -64,7 +71,12 @@ func (n *Node) byOperation(name, done string) func(context.Context) (string, err
 }
 
 func (n *Node) askForRepair(ctx context.Context, name string) error {
-	request := &repairRequest{name, !n.unwell(), make(chan error, 1)}
+	var mended time.Time
+	n.locked(func() { mended = n.mended })
+	if (name == checkFiles || name == checkCertificates) && time.Since(mended) < comeUp {
+		return upkeep.HeldError("the node is coming up from the last one")
+	}
+	request := &repairRequest{name, name != checkAddress && name != checkBackOff && n.counts(ctx), make(chan error, 1)}
 	if err := n.checkTurn(); request.inTurn && err != nil {
 		return err
 	}
@@ -85,6 +97,24 @@ func (n *Node) askForRepair(ctx context.Context, name string) error {
 			}
 		}
 	}
+}
+
+// counts reports whether the node's member is part of a quorum, in a cluster that can be asked for the turn.
+func (n *Node) counts(ctx context.Context) bool {
+	w := n.current()
+	if !w.hasMember() || w.servers() == nil {
+		return false
+	}
+	_, err := w.anyAPI(ctx)
+	return err == nil && w.memberAnswers(ctx)
+}
+
+func (w *work) memberAnswers(ctx context.Context) bool {
+	d := w.datastore()
+	defer d.Close()
+	s := d.survey(ctx)
+	own, _ := d.own(s, w.site.Cluster)
+	return s.Agreed && own.Up
 }
 
 // checkTurn spares the node an operation that could not get the turn.
@@ -112,10 +142,10 @@ func (w *work) takeTurnNow(ctx context.Context, progress operation.Progress) err
 }
 
 // repairEntry takes the request that waits, or makes one of the operator's.
-func (j *job) repairEntry(st state.State) (state.Operation, *repairRequest) {
+func (j *job) repairEntry(ctx context.Context, st state.State) (state.Operation, *repairRequest) {
 	entry := entryFor(lifecycle.DoRepair, st, desire{})
 	if j.renew {
-		j.renew, entry.Repair, entry.InTurn = false, checkCertificates, !j.unwell()
+		j.renew, entry.Repair, entry.InTurn = false, checkCertificates, j.counts(ctx)
 		return entry, nil
 	}
 	request := j.repair.Swap(nil)
@@ -127,7 +157,7 @@ func (j *job) repairEntry(st state.State) (state.Operation, *repairRequest) {
 
 // performRepair tells a check how its operation has ended. That it has failed is not the job's failure.
 func (j *job) performRepair(ctx context.Context, st state.State) error {
-	entry, request := j.repairEntry(st)
+	entry, request := j.repairEntry(ctx, st)
 	if entry.Repair == "" {
 		return nil
 	}

@@ -36,6 +36,8 @@ const (
 type datastoreWatch struct {
 	*Node
 	read, compared time.Time
+	// of is the copy that the verdicts are about.
+	of string
 	// damage is the last verdict on the files, and strays that on the keys.
 	damage string
 	strays bool
@@ -64,6 +66,9 @@ func (d *datastoreWatch) find(ctx context.Context) error {
 
 // look returns the evidence of damage, or "".
 func (d *datastoreWatch) look(ctx context.Context, w *work) string {
+	if of := fmt.Sprint(w.site.Cluster.Instance, w.site.Cluster.Member); of != d.of {
+		d.of, d.damage, d.strays = of, "", false
+	}
 	_, unfit := w.driver.Damaged(w.site, true)
 	switch p, _ := errors.AsType[*problem.Problem](unfit); {
 	case p != nil && p.Code == distro.CodeDatastoreMissing:
@@ -90,7 +95,10 @@ func (d *datastoreWatch) readFiles(ctx context.Context, w *work) {
 	}
 	damage, err := w.driver.Store(w.site).Damage(ctx)
 	if err != nil {
-		// It runs again, or could not be read. The last verdict stands.
+		// It runs again, perhaps only to die. The last verdict stands unless it serves.
+		if w.hasMember() && w.memberAnswers(ctx) {
+			d.damage = ""
+		}
 		return
 	}
 	// These are sound files that do not belong together.
@@ -146,8 +154,11 @@ func (d *datastoreWatch) repair(ctx context.Context) (done string, err error) {
 	if d.findFullDisk(ctx) != nil {
 		return "", upkeep.HeldError("the disk is full")
 	}
+	if d.store.Get().Fitted.DataApart && !w.fit().DataApart {
+		return "", upkeep.HeldError(w.driver.Store(w.site).Folder() + " has had a disk of its own, which is not mounted")
+	}
 	if w.servers() == nil {
-		done, err = d.restore()
+		done, err = d.restore(ctx)
 	} else if obstacle := w.checkReplaceable(ctx, quiet); obstacle != nil {
 		return "", upkeep.HeldError(obstacle.Error())
 	} else {
@@ -159,7 +170,7 @@ func (d *datastoreWatch) repair(ctx context.Context) (done string, err error) {
 	return done, err
 }
 
-func (d *datastoreWatch) restore() (string, error) {
+func (d *datastoreWatch) restore(ctx context.Context) (string, error) {
 	st := d.store.Get()
 	e, found := d.newestGood()
 	switch {
@@ -169,6 +180,10 @@ func (d *datastoreWatch) restore() (string, error) {
 		return "", upkeep.HeldError("the node has no backup that it can open")
 	case st.Restore.Name != "":
 		return "", errBusy
+	}
+	// This drops writes, so it goes by no earlier verdict.
+	if d.read = (time.Time{}); d.find(ctx) == nil {
+		return "", upkeep.HeldError("the damage is gone")
 	}
 	file, err := os.Open(ShelfOf(st.Node.Config).Path(e.Name))
 	if err != nil {
@@ -217,7 +232,7 @@ func (n *Node) findFullDatastore(ctx context.Context) error {
 	}
 	return &problem.Problem{
 		Code: CodeDatastoreFull, Severity: problem.Error, Message: "etcd has reached its quota, and takes no writes",
-		Remedy: "kubetend frees what is history; if the objects themselves fill it, raise quota-backend-bytes in components.etcd.args",
+		Remedy: "kubetend frees what is history; if the objects themselves fill it, delete some, and then raise quota-backend-bytes in components.etcd.args",
 	}
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
@@ -59,12 +58,12 @@ func (n *Node) findDamagedFiles(context.Context) error {
 // to the check, which has a budget and can be switched off.
 func (w *work) verifyFiles(ctx context.Context, progress operation.Progress) error {
 	damaged, err := w.driver.Damaged(w.site, w.store.Get().Node.Stage == state.Member)
-	if err != nil || damaged == nil || w.action() == lifecycle.DoStart && w.mainRuns() {
+	if err != nil || damaged == nil || w.action().OnlyWaits() && w.mainRuns() && !w.lockedOut(w.store.Get()) {
 		return err
 	}
 	err = w.replace(ctx, damaged, progress)
 	// Much of the node works without the key of a CA.
-	if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == distro.CodeAuthority && w.action() == lifecycle.DoStart {
+	if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == distro.CodeAuthority && w.action().OnlyWaits() {
 		w.warn(p.Message)
 		return nil
 	} else if err != nil {
@@ -76,11 +75,12 @@ func (w *work) verifyFiles(ctx context.Context, progress operation.Progress) err
 }
 
 func (w *work) replaceDamaged(ctx context.Context, progress operation.Progress) error {
-	damaged, err := w.driver.Damaged(w.site, true)
-	if err != nil || damaged == nil {
-		return err
+	// A datastore that is gone has its own check.
+	damaged, _ := w.driver.Damaged(w.site, true)
+	if damaged == nil {
+		return nil
 	}
-	if err = w.replace(ctx, damaged, progress); err != nil {
+	if err := w.replace(ctx, damaged, progress); err != nil {
 		p := problem.From(err, operation.StepFailed, "")[0]
 		p.Evidence = strings.TrimSpace(p.Evidence + "\n" + p.Remedy)
 		return &p
@@ -113,6 +113,7 @@ func (w *work) replace(ctx context.Context, damaged []string, progress operation
 			return err
 		}
 	}
+	w.locked(func() { w.mended = time.Now() })
 	return w.files.Install(w.site)
 }
 

@@ -1,12 +1,12 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -32,9 +32,12 @@ const fullDisk = 64 << 20
 
 // fit returns what the files take from the host. It needs the addresses.
 func (w *work) fit() state.Fit {
-	network, _ := host.ReadNetwork() // An empty one has no holder.
+	// What cannot be read has no link, and is on no disk.
+	network, _ := host.ReadNetwork()
 	holder, _ := network.Holder(w.site.Addresses[0])
-	return state.Fit{CgroupDriver: w.site.Facts.CgroupDriver, ResolvConf: w.site.Facts.ResolvConf, Link: holder.Link}
+	data, _ := host.DiskOf(w.driver.Store(w.site).Folder())
+	own, _ := host.DiskOf(layout.StateDir)
+	return state.Fit{CgroupDriver: w.site.Facts.CgroupDriver, ResolvConf: w.site.Facts.ResolvConf, Link: holder.Link, DataApart: data.Device != own.Device}
 }
 
 func (n *Node) findMisfit(ctx context.Context) error {
@@ -51,7 +54,8 @@ func (n *Node) findMisfit(ctx context.Context) error {
 	if now := w.site.Facts.CgroupDriver; now != was.CgroupDriver {
 		changes = append(changes, fmt.Sprintf("the cgroup driver is %s, and kubelet has %s", now, was.CgroupDriver))
 	}
-	if now := w.site.Facts.ResolvConf; now != was.ResolvConf {
+	// A lease that is late or flaps does no harm until CoreDNS has to start.
+	if now := w.site.Facts.ResolvConf; now != was.ResolvConf && (now != host.NoResolver || n.unwellFor() > 20*time.Second) {
 		changes = append(changes, fmt.Sprintf("pods need the name servers in %s, and have those in %s", now, was.ResolvConf))
 	}
 	if changes == nil {
@@ -78,7 +82,7 @@ func (n *Node) recheckHost(ctx context.Context) error {
 
 func (n *Node) findFullDisk(context.Context) error {
 	w := n.current()
-	for _, path := range []string{layout.StateDir, layout.LogDir, filepath.Dir(layout.StateCopy), cmp.Or(w.driver.Datastore(w.site).DataDir, layout.StateDir)} {
+	for _, path := range []string{layout.StateDir, layout.LogDir, filepath.Dir(layout.StateCopy), w.driver.Store(w.site).Folder()} {
 		if disk, err := host.DiskOf(path); err != nil || disk.Free >= fullDisk {
 			continue
 		}
@@ -97,8 +101,16 @@ func (n *Node) podNet() (network podnet.Network) {
 
 func (n *Node) findLostRules(context.Context) error { return podnet.Check(n.podNet()) }
 
-func (n *Node) restoreRules(context.Context) (string, error) {
-	return "added them again", podnet.Ensure(n.podNet())
+func (n *Node) restoreRules(ctx context.Context) (string, error) {
+	if err := podnet.Ensure(n.podNet()); err != nil || podnet.HasProxyTable() {
+		return "added them again", err
+	}
+	// kube-proxy would notice only at its next full sync, which may be an hour away.
+	client, err := n.dial(n.store.Get().Node.Runtime)
+	if err != nil {
+		return "", err
+	}
+	return "added them again, and restarted kube-proxy for its own", client.RemoveSystemPods(ctx, kube.KubeProxy+"-")
 }
 
 func (n *Node) findIdlePolicies(ctx context.Context) error {

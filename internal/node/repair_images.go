@@ -90,11 +90,14 @@ func (l *layerWatch) find(ctx context.Context) error {
 	if own := l.neededImages(); l.unwellFor() > time.Minute {
 		suspects = slices.Concat(suspects, own.Required, own.Archived)
 	}
+	// They may have been pulled anew.
+	suspects = slices.AppendSeq(suspects, maps.Keys(l.damaged))
 	maps.DeleteFunc(l.pauses, func(_ string, p pause) bool { return time.Since(p.until) > day })
 	for _, image := range suspects {
 		if last := l.pauses[image]; time.Now().After(last.until) {
 			length := min(max(2*last.length, time.Minute), day)
 			l.pauses[image] = pause{time.Now().Add(length), length}
+			delete(l.damaged, image)
 			// What cannot be compared is not known to be damaged.
 			if files, _ := client.CompareImage(ctx, image, false); files != nil {
 				l.damaged[image] = files

@@ -216,6 +216,11 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		j.result.Trigger = lifecycle.JobRemoved
 	case lifecycle.DoWithdraw:
 		j.withdrawn = true
+	case lifecycle.DoRepair:
+		// No check is waiting to tell of it.
+		if action == lifecycle.Resume {
+			j.tellRepair(entry.Repair, "a repair that was cut short", "finished it")
+		}
 	case lifecycle.DoRecover, lifecycle.DoRestore:
 		j.result.Revision, j.result.Epoch = w.entry.Revision, w.site.Cluster.Epoch
 		fallthrough

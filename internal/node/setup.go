@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"github.com/kubetend/kubetend/internal/clock"
 	"github.com/kubetend/kubetend/internal/distro"
@@ -109,6 +110,9 @@ func (w *work) setAside(notice string) error {
 func (w *work) installFiles(ctx context.Context, _ operation.Progress) error {
 	if err := w.stopMain(ctx, quiet); err != nil {
 		return err
+	}
+	if w.site.Renew {
+		w.locked(func() { w.mended = time.Now() })
 	}
 	if err := errors.Join(clock.Host().Note(), w.files.Install(w.site)); err != nil {
 		return err

@@ -39,7 +39,7 @@ func (n *Node) checks() []upkeep.Check {
 	list := []upkeep.Check{
 		{Name: "state", Detect: n.findDamagedState, Repair: n.rewriteState},
 		{Name: checkFiles, Every: wait, Grace: 3 * time.Second, Budget: 20, Detect: n.findDamagedFiles, Repair: n.byOperation(checkFiles, "replaced them, and kept the old in "+layout.AsideDir)},
-		{Name: checkHostFit, Every: wait, Grace: 5 * time.Second, Detect: n.findMisfit, Repair: n.byOperation(checkHostFit, "rendered the node's files for the host as it is")},
+		{Name: checkHostFit, Every: wait, Grace: 5 * time.Second, Budget: 10, Detect: n.findMisfit, Repair: n.byOperation(checkHostFit, "rendered the node's files for the host as it is")},
 		{Name: checkAddress, Every: 5 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: n.findNewAddress, Repair: n.followAddress},
 		{Name: "own-routes", Every: 5 * time.Second, Budget: 20, Detect: n.findMissingRoutes, Repair: n.restoreRoutes},
 		{Name: "pod-network", Every: 10 * time.Second, Detect: n.findLostRules, Repair: n.restoreRules},
@@ -58,7 +58,7 @@ func (n *Node) checks() []upkeep.Check {
 	}
 	for i, c := range list {
 		list[i].Detect = func(ctx context.Context) error {
-			if st := n.store.Get(); st.Node.Stage != state.Member || !st.Cluster.Belongs() || st.Stopped || !leavesRoom(st.Operation) {
+			if st := n.store.Get(); st.Node.Stage != state.Member || !st.Cluster.Belongs() || st.Stopped || c.Repair != nil && !leavesRoom(st.Operation) {
 				return nil
 			}
 			return c.Detect(ctx)
@@ -80,8 +80,8 @@ func RepairNames() []string {
 
 // leavesRoom reports whether a repair may go ahead of what is in the journal.
 func leavesRoom(op state.Operation) bool {
-	action := lifecycle.Action(op.Name)
-	return op.Name == "" || action.OnlyWaits() && (action != lifecycle.DoRestart || op.Did(stepEndHooks))
+	inHooks := op.Began("stop-"+driverOf(op.Target.Config).Main()) && !op.Did(stepEndHooks)
+	return op.Name == "" || lifecycle.Action(op.Name).OnlyWaits() && !inHooks
 }
 
 // KeepUp runs the node's own checks until ctx is done.
@@ -151,7 +151,7 @@ func (n *Node) unwell() bool { return n.unwellFor() > 0 }
 func (n *Node) noteHealth(well bool) {
 	n.locked(func() {
 		if well {
-			n.unwellSince = time.Time{}
+			n.unwellSince, n.mended = time.Time{}, time.Time{}
 		} else if n.unwellSince.IsZero() {
 			n.unwellSince = time.Now()
 		}

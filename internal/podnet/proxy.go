@@ -59,3 +59,9 @@ func removeLegacyChains(ctx context.Context, program, tableList string, named fu
 	}
 	return nil
 }
+
+// HasProxyTable reports whether kube-proxy has its rules in nftables.
+func HasProxyTable() bool {
+	tables, _ := tablesNamed("kube-proxy") // A kernel that cannot list them has none.
+	return len(tables) > 0
+}

@@ -66,6 +66,8 @@ type Fit struct {
 	ResolvConf   string `json:"resolvConf"`
 	// Link is the one with the node's address.
 	Link string `json:"link"`
+	// DataApart means that the cluster's data is on another disk than this file.
+	DataApart bool `json:"dataApart,omitempty"`
 }
 
 // HoldsLastCopy reports whether the node is all that there is of a working cluster.

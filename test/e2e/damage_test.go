@@ -104,7 +104,14 @@ func agingCertificates(h host) {
 		leaf, ca = k3sDir+"/server/tls/serving-kube-apiserver.crt", k3sDir+"/server/tls/server-ca"
 	}
 	web := h.sh(webServer)
-	h.heals("certificates", func() { h.age(leaf, h.authority(ca), 300*day, 65*day) }, leaf)
+	h.heals("certificates", func() {
+		if h.d == k3s {
+			// k3s issues this one late in its start.
+			h.age(k3sDir+"/agent/serving-kubelet.crt", h.authority(ca), 300*day, 66*day)
+		}
+		h.age(leaf, h.authority(ca), 300*day, 65*day)
+	})
+	h.equal("renewals", fmt.Sprint(len(h.repairs("certificates"))), "1")
 	h.wantFresh()
 	h.equal("the web server's process", h.sh(webServer), web)
 	if h.d == k3s {

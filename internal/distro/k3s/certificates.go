@@ -2,6 +2,7 @@ package k3s
 
 import (
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"net"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
 
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/durable"
@@ -74,6 +76,14 @@ func damagedCertificates() (paths []string) {
 		if err != nil {
 			paths = append(paths, pair.cert(), pair.key())
 		}
+	}
+	for _, path := range []string{tlsDir + "/service.key", tlsDir + "/service.current.key"} {
+		if _, err := keyutil.PrivateKeyFromFile(path); err != nil && distro.Exists(path) {
+			paths = append(paths, path)
+		}
+	}
+	if path := credDir + "/encryption-config.json"; distro.Exists(path) && !json.Valid([]byte(read(path))) {
+		paths = append(paths, path)
 	}
 	data, _ := os.ReadFile(adminConfig) // One that is missing does not parse.
 	k, err := pki.ParseKubeconfig(data)

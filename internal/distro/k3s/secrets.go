@@ -48,10 +48,18 @@ func storedToken() string {
 	if distro.Exists(rotationFile) || !strings.Contains(read(serverToken), "::server:") {
 		return tokenIn(tokenFile)
 	}
-	return cmp.Or(tokenIn(serverToken), tokenIn(tokenFile))
+	return whole(tokenIn(serverToken), tokenIn(tokenFile))
 }
 
-func storedPassword() string { return cmp.Or(read(keptPassword), read(passwordFile)) }
+func storedPassword() string { return whole(read(keptPassword), read(passwordFile)) }
+
+// whole returns the first copy of a secret, unless that is the second cut short.
+func whole(first, second string) string {
+	if strings.HasPrefix(second, first) {
+		return second
+	}
+	return first
+}
 
 // installSecrets puts both on disk before k3s first runs. It would not sync its
 // own, and neither can be replaced.

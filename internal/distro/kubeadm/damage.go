@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/problem"
 )
 
@@ -80,6 +81,18 @@ func (t tree) keepCopies() (err error) {
 	for path, data := range t {
 		if filepath.Dir(path) == manifestDir || path == kubeletConfig || path == kubeletConf {
 			err = errors.Join(err, durable.WriteFile(copyOf(path), data, 0o600))
+		}
+	}
+	return err
+}
+
+// keepEdits puts aside what an operator has changed by hand in a file that is about to be replaced.
+func (t tree) keepEdits() (err error) {
+	dir := filepath.Join(layout.AsideDir, time.Now().UTC().Format("20060102-150405")+"-edits")
+	for path, data := range t {
+		files := readTree(path, copyOf(path))
+		if have, was := files[path], files[copyOf(path)]; have != nil && was != nil && !bytes.Equal(have, was) && !bytes.Equal(have, data) {
+			err = errors.Join(err, durable.MkdirAll(dir, 0o700), durable.WriteFile(filepath.Join(dir, path), have, 0o600))
 		}
 	}
 	return err

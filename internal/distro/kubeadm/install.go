@@ -17,7 +17,7 @@ import (
 // trust come before what they sign, and manifests after all that they name.
 func (t tree) Install(site distro.Site) error {
 	t = maps.Clone(t)
-	if err := errors.Join(t.finishManifests(site), dropOutdatedAccounts(site.Config)); err != nil {
+	if err := errors.Join(t.finishManifests(site), dropOutdatedAccounts(site.Config), t.keepEdits()); err != nil {
 		return err
 	}
 	paths := slices.SortedFunc(maps.Keys(t), func(a, b string) int {
