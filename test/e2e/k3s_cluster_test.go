@@ -132,6 +132,7 @@ func bootOlderTogether(h host) {
 	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
 	h.WriteFile(configFile+".d/token.yaml", "k3s: {token: other}", 0o600)
 	h.awaitProblem("config-rejected")
+	h.awaitReady()
 	h.want(h.Run("kubetend", "status"), 0, "k3s.token cannot change")
 	h.sh("rm " + configFile + ".d/token.yaml")
 }
