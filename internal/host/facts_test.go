@@ -21,7 +21,7 @@ func TestInspect(t *testing.T) {
 	f := inspect()
 	expect(t, "uname -nr; cat /proc/sys/kernel/random/boot_id", f.Hostname+" "+f.Kernel+"\n"+f.BootID)
 	if f.Systemd || f.CgroupDriver != "cgroupfs" || !f.CgroupV2 || f.Hugetlb || !f.Root ||
-		!slices.Equal(f.Controllers, []string{"cpu", "memory"}) || f.ResolvConf != "/etc/resolv.conf" {
+		!slices.Equal(f.Controllers, []string{"cpu", "memory"}) || f.ResolvConf != NoResolver {
 		t.Errorf("without systemd: %+v", f)
 	}
 
