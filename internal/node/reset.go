@@ -80,7 +80,7 @@ func (w *work) removeFiles(ctx context.Context, _ operation.Progress) error {
 		return nil
 	}
 	w.forgetCluster()
-	return errors.Join(w.driver.Remove(ctx, w.site), podnet.SetAsideAddons(w.asideDir()), podnet.Remove())
+	return errors.Join(w.driver.Remove(ctx, w.site), podnet.SetAsideAddons(w.driver.Traits().Network.ConfDir, w.asideDir()), podnet.Remove())
 }
 
 func (w *work) removeNetworkAndTools(context.Context, operation.Progress) error {

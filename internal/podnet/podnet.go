@@ -3,6 +3,7 @@
 package podnet
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -177,9 +178,10 @@ func isConfig(entry os.DirEntry) bool {
 
 // SetAsideAddons moves the configs of the catalogue's pod networks into dir. They
 // would outlast their cluster, and keep the pods of the next one from starting.
-func SetAsideAddons(dir string) (err error) {
+// From is the distribution's folder of configs, or "" for the usual one.
+func SetAsideAddons(from, dir string) (err error) {
 	for _, name := range []string{"00-multus.conf", "00-multus.conflist", "multus.d", "10-flannel.conflist"} {
-		path := filepath.Join(ConfDir, name)
+		path := filepath.Join(cmp.Or(from, ConfDir), name)
 		err = errors.Join(err, host.MoveAside(path, filepath.Join(dir, path)))
 	}
 	return err
