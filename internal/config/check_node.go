@@ -29,6 +29,9 @@ func (d *draft) checkNode(n *Node) {
 	d.checkMetadata(n)
 	d.checkTaints(n.Taints)
 	d.checkRuntime(&n.Runtime)
+	for i, dir := range n.Hooks.Dirs {
+		d.checkPath(keys("hooks.dirs").index(i), dir)
+	}
 	if n.Hooks.Timeout <= 0 {
 		d.fault(keys("hooks.timeout"), "must be longer than zero", "write a duration such as 90s")
 	}

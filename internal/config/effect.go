@@ -35,6 +35,7 @@ func rule(key string) (Effect, string) {
 		"backup.schedule", "backup.keep", "backup.dir", "backup.recipients", "backup.s3.url", "backup.s3.region",
 		"backup.s3.accessKey", "backup.s3.secretKey", "backup.s3.secretKeyFile", "backup.s3.caFile", "backup.s3.allowUnencrypted",
 		"backup.autoRestore", "repairs.disabled", "host.advanceClock", "upgrade.window.start", "upgrade.window.duration",
+		"hooks.dirs", "eve.without",
 		"host.hostname", "host.interface.gateway",
 		"host.dns.servers", "host.dns.search", "host.waitFor.mounts", "host.waitFor.paths", "host.modules", "host.sysctls":
 		return Live, ""
@@ -59,6 +60,8 @@ func refusal(key string) string {
 	switch key {
 	case "distribution":
 		return "one distribution cannot take over another's data"
+	case "eve.enabled":
+		return "it decides on which volume the node's state lies"
 	case "name":
 		return "the Node, its certificates and its etcd member carry the first name"
 	case "role":

@@ -16,6 +16,8 @@ type Loader struct {
 	Repairs []string
 	// Catalog has the add-ons that need no source.
 	Catalog []CatalogEntry
+	// Overlay returns what goes over files that set eve.enabled, as a last drop-in would.
+	Overlay func(files Node) (Node, error)
 }
 
 // Load reads file and the drop-ins in dropInDir, which may be missing or "".
@@ -55,6 +57,9 @@ func (l Loader) WaitFor(file, dropInDir string) (WaitFor, error) {
 
 func (l Loader) complete(d *draft) (Config, error) {
 	d.foldCluster()
+	if err := d.mergeOverlay(l); err != nil {
+		return Config{}, err
+	}
 	var distribution Distribution
 	errDistribution := d.unmarshal(path{"distribution"}, &distribution)
 	c := distribution.Default()

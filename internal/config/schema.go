@@ -20,6 +20,8 @@ var (
 	typesSource string
 	//go:embed types_addon.go
 	addonTypesSource string
+	//go:embed types_eve.go
+	eveTypesSource string
 )
 
 // Schema returns the JSON Schema of the NodeConfig document.
@@ -86,7 +88,7 @@ func annotate(schema *jsonschema.Schema, t reflect.Type, defaults map[string]any
 // fieldComments returns the comment of each struct field by Type.Field.
 func fieldComments() (map[string]string, error) {
 	comments := map[string]string{}
-	for _, source := range []string{typesSource, addonTypesSource} {
+	for _, source := range []string{typesSource, addonTypesSource, eveTypesSource} {
 		file, err := parser.ParseFile(token.NewFileSet(), "", source, parser.ParseComments|parser.SkipObjectResolution)
 		if err != nil {
 			return nil, fmt.Errorf("read the keys' descriptions: %w", err)

@@ -84,6 +84,8 @@ type Node struct {
 	Repairs Repairs `json:"repairs,omitzero"`
 	// The programs in hooks.d.
 	Hooks Hooks `json:"hooks,omitzero"`
+	// Running on the EVE operating system.
+	EVE EVE `json:"eve,omitzero"`
 	// When a changed file takes effect.
 	Reload Reload `json:"reload,omitempty" enum:"auto,manual"`
 }
@@ -412,6 +414,8 @@ type Repairs struct {
 type Hooks struct {
 	// How long each hook may run, such as 90s.
 	Timeout Duration `json:"timeout,omitempty"`
+	// More folders that are laid out as hooks.d is.
+	Dirs []string `json:"dirs,omitempty"`
 }
 
 // Secret is text that must stay out of logs and messages. Printing one shows a

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"syscall"
 )
 
@@ -18,7 +19,8 @@ var leftover = regexp.MustCompile(`^\.|^#.*#$|~$|\.(bak|old|orig|rej|save|sw[a-p
 
 // Hook is one program.
 type Hook struct {
-	// Name is the path within the hooks folder, such as required/10-db.
+	// Name is the path within the hooks folder, such as required/10-db. One
+	// of another folder goes by its whole path.
 	Name string
 	Path string
 	// Required means that the start must wait until the hook has passed.
@@ -26,20 +28,26 @@ type Hook struct {
 }
 
 // List returns the hooks in the order in which they run: the files in
-// dir/required by name, then the executables in dir by name. It includes those
-// that cannot or must not run, so that Run reports them.
-func List(dir string) ([]Hook, error) {
+// dir/required by name, then the executables in dir by name. Those of more
+// folders follow dir's of the same kind. It includes those that cannot or must
+// not run, so that Run reports them.
+func List(dir string, more ...string) ([]Hook, error) {
 	var hooks []Hook
 	for _, sub := range []string{requiredDir, ""} {
-		entries, err := os.ReadDir(filepath.Join(dir, sub))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("list hooks: %w", err)
-		}
-		for _, entry := range entries {
-			name := filepath.Join(sub, entry.Name())
-			h := Hook{Name: name, Path: filepath.Join(dir, name), Required: sub == requiredDir}
-			if !leftover.MatchString(entry.Name()) && h.meantToRun() {
-				hooks = append(hooks, h)
+		for i, folder := range append([]string{dir}, more...) {
+			entries, err := os.ReadDir(filepath.Join(folder, sub))
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return nil, fmt.Errorf("list hooks: %w", err)
+			}
+			for _, entry := range entries {
+				h := Hook{Path: filepath.Join(folder, sub, entry.Name()), Required: sub == requiredDir}
+				if h.Name = h.Path; i == 0 {
+					h.Name = filepath.Join(sub, entry.Name())
+				}
+				listed := slices.ContainsFunc(hooks, func(other Hook) bool { return other.Path == h.Path })
+				if !listed && !leftover.MatchString(entry.Name()) && h.meantToRun() {
+					hooks = append(hooks, h)
+				}
 			}
 		}
 	}

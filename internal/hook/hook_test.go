@@ -95,6 +95,22 @@ func TestList(t *testing.T) {
 	}
 }
 
+func TestListOfSeveralFolders(t *testing.T) {
+	own, other := t.TempDir(), t.TempDir()
+	for _, dir := range []string{own, other} {
+		check(t, os.Mkdir(dir+"/required", 0o755))
+		check(t, os.WriteFile(dir+"/required/b", nil, 0o755))
+		check(t, os.WriteFile(dir+"/a", nil, 0o755))
+	}
+	want := []Hook{
+		{"required/b", own + "/required/b", true}, {other + "/required/b", other + "/required/b", true},
+		{"a", own + "/a", false}, {other + "/a", other + "/a", false},
+	}
+	if got, err := List(own, other, own); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 func TestEnvironment(t *testing.T) {
 	t.Setenv("SECRET", "leaked")
 	var log strings.Builder

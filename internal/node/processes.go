@@ -170,7 +170,7 @@ func (w *work) hookSteps(action lifecycle.Action) (steps, error) {
 	if !runs {
 		return nil, nil
 	}
-	hooks, err := hook.List(layout.HooksDir)
+	hooks, err := hook.List(layout.HooksDir, w.site.Config.Hooks.Dirs...)
 	var list steps
 	for _, h := range hooks {
 		list = append(list, operation.Step{Name: "hook:" + h.Name, Unbroken: true, Do: func(ctx context.Context, _ operation.Progress) error {
