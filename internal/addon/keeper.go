@@ -29,6 +29,7 @@ type Keeper struct {
 	mu      sync.Mutex
 	cluster Cluster
 	asked   int // how often the operator has asked for another look
+	paused  []string
 	wake    func()
 	report  report
 	// rereads is the value of asked that a publisher has acted on. Only Run touches it.
@@ -64,6 +65,21 @@ func (k *Keeper) change(do func()) {
 
 // Observe tells the keeper of the cluster, and has it look at the config.
 func (k *Keeper) Observe(c Cluster) { k.change(func() { k.cluster = c }) }
+
+// Pause keeps this node from publishing these add-ons, or changes to them, and
+// so also those that depend on them. It replaces the last call's.
+func (k *Keeper) Pause(names []string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	// While there are add-ons, a pass is made every round.
+	k.paused = names
+}
+
+func (k *Keeper) isPaused(name string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.Contains(k.paused, name)
+}
 
 // Reread has the sources read again and failures tried again, if these are the
 // add-ons in force. Others get both by coming into force.

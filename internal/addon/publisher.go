@@ -72,13 +72,15 @@ func (p *publisher) refresh(ctx context.Context, b board, cfg config.Config, ask
 	}
 }
 
-// behind reports whether the add-on or any that it depends on is being loaded. It
-// must not get ahead of a change to those, nor an uninstall ahead of its dependants'.
+// behind reports whether the add-on or any that it depends on is paused or being loaded.
+// It must not get ahead of a change to those, nor an uninstall ahead of its dependants'.
 func (p *publisher) behind(cfg config.Config, name string, seen map[string]bool) bool {
 	if seen[name] {
 		return false
 	}
-	seen[name] = true
+	if seen[name] = true; p.isPaused(name) {
+		return true
+	}
 	a := cfg.Addons[slices.IndexFunc(cfg.Addons, func(a config.Addon) bool { return a.Name == name })]
 	if a.State == config.Absent {
 		return slices.ContainsFunc(cfg.Addons, func(other config.Addon) bool { return !p.held[other.Name].done })
@@ -153,6 +155,8 @@ func (p *publisher) statuses(b board, cfg config.Config, failure error, unsaved 
 			s.set(Pending, "this node cannot publish it: "+failure.Error())
 		case i >= 0 && h.err != nil:
 			s.set(Failed, describe(h.err))
+		case p.isPaused(name):
+			s.set(Pending, "a breakpoint holds it")
 		case i >= 0 && p.behind(cfg, name, map[string]bool{}):
 			s.set(Pending, "its sources, or those of its dependencies, are being read")
 		case unsaved[name] != nil:
@@ -174,7 +178,7 @@ func (p *publisher) boundPending(s *Status, a config.Addon) {
 	h := p.held[a.Name]
 	switch stall := cmp.Or(time.Duration(a.Stall), defaultStall); {
 	case h == nil:
-	case s.State != Pending:
+	case s.State != Pending, p.isPaused(a.Name):
 		h.pendingSince = time.Time{}
 	case h.pendingSince.IsZero():
 		h.pendingSince = time.Now()

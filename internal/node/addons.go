@@ -37,6 +37,9 @@ func (n *Node) newKeeper() *addon.Keeper {
 // Addons describes the cluster's add-ons. A worker knows of none.
 func (n *Node) Addons() addon.Statuses { return n.addons.Statuses() }
 
+// PauseAddons holds these add-ons back, in place of any that were.
+func (n *Node) PauseAddons(names []string) { n.addons.Pause(names) }
+
 // RereadAddons is for an operator's request to apply the input.
 func (n *Node) RereadAddons(input Input) {
 	if input.Err == nil {

@@ -272,6 +272,9 @@ func (c *child) status() Status {
 			status.QuickExits = 0
 		}
 	}
+	if !status.Running {
+		status.Backoff = c.opts.backoff(status.QuickExits)
+	}
 	return status
 }
 

@@ -54,6 +54,8 @@ type Status struct {
 	// again once the child has stayed up.
 	QuickExits int    `json:"quickExits"`
 	LastExit   string `json:"lastExit,omitempty"`
+	// Backoff is the pause between the last exit and the next start.
+	Backoff time.Duration `json:"-"`
 	// LastOutput is what best explains the last exit in that run's output.
 	LastOutput string `json:"lastOutput,omitempty"`
 }

@@ -152,7 +152,7 @@ func TestCrashLoopBacksOffAndStartCutsItShort(t *testing.T) {
 			t.Errorf("exit: %+v", exit)
 		}
 	}
-	want := Status{Name: "kid", Restarts: 1, QuickExits: 2, LastExit: "exit status 2", LastOutput: "Error: unknown flag: --bogus"}
+	want := Status{Name: "kid", Restarts: 1, QuickExits: 2, Backoff: time.Hour, LastExit: "exit status 2", LastOutput: "Error: unknown flag: --bogus"}
 	if got := r.All(); !slices.Equal(got, []Status{want}) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
