@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/eve/overlay"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/preflight"
@@ -24,7 +25,7 @@ type Input struct {
 
 // Loader returns the loader for this build's configs.
 func Loader() config.Loader {
-	return config.Loader{Checks: preflight.Names(), Repairs: RepairNames(), Catalog: catalog.ForConfig()}
+	return config.Loader{Checks: preflight.Names(), Repairs: RepairNames(), Catalog: catalog.ForConfig(), Overlay: overlay.Installed}
 }
 
 // ReadInput reads the installed config. Without a main file, the defaults and
@@ -55,17 +56,38 @@ func CheckStorage(wanted config.WaitFor) error {
 	}
 }
 
+// StoredConfig returns the last good config, if the host is a node whose state is at hand.
+func StoredConfig() (_ config.Config, found bool) {
+	store, err := state.OpenInstalled()
+	if err != nil {
+		return config.Config{}, false
+	}
+	return store.Get().Node.Config, store.Get().Node.Stage != state.Untouched
+}
+
 // InstalledWaitFor returns what to wait for before the state is read for good.
 // A member whose state is at hand goes by its last good config.
 func InstalledWaitFor() (config.WaitFor, error) {
-	if store, err := state.OpenInstalled(); err == nil && store.Get().Node.Stage != state.Untouched {
-		return store.Get().Node.Config.Host.WaitFor, nil
+	if cfg, found := StoredConfig(); found {
+		return cfg.Host.WaitFor, nil
 	}
 	wanted, err := Loader().WaitFor(layout.ConfigFile, layout.DropInDir)
 	if err != nil {
 		return wanted, invalid(err)
 	}
 	return wanted, nil
+}
+
+// InstalledEVE is InstalledWaitFor for the section eve, which may mount the state's volume.
+func InstalledEVE() (config.EVE, error) {
+	if cfg, found := StoredConfig(); found {
+		return cfg.EVE, nil
+	}
+	settings, err := Loader().EVE(layout.ConfigFile, layout.DropInDir)
+	if err != nil {
+		return settings, invalid(err)
+	}
+	return settings, nil
 }
 
 func invalid(faults error) *problem.Problem {

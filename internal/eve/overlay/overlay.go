@@ -1,0 +1,61 @@
+package overlay
+
+import (
+	"errors"
+	"io/fs"
+	"runtime"
+	"slices"
+	"strconv"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/release"
+)
+
+const (
+	// StateMount is where the state volume goes.
+	StateMount = "/var/lib"
+	// HooksDir has kube-init's hooks.
+	HooksDir = "/etc/k3s-supervisor/hooks.d"
+)
+
+// Installed returns the overlay of the stored record. It is a [config.Loader]'s Overlay.
+func Installed(files config.Node) (config.Node, error) {
+	r, err := Read(RecordFile)
+	// Any user may validate a config.
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
+		return config.Node{}, err
+	}
+	return r.Over(files, runtime.GOARCH), nil
+}
+
+// Over returns what goes over the operator's files on a machine of that architecture.
+func (r Record) Over(files config.Node, arch string) config.Node {
+	n := config.Node{
+		Name: r.Name, Version: r.Version.Admitted, Labels: map[string]string{},
+		K3s:    config.K3sSettings{Override: r.Override},
+		Join:   config.Join{Standalone: r.Withdrawn && !r.Cluster.Entering()},
+		Host:   config.Host{WaitFor: config.WaitFor{Mounts: slices.Concat(files.Host.WaitFor.Mounts, []string{StateMount})}},
+		Hooks:  config.Hooks{Dirs: slices.Concat(files.Hooks.Dirs, []string{HooksDir})},
+		Addons: r.addons(files, arch),
+	}
+	// The files' version is only a default, and an override may have taken the node past it.
+	if running := r.Version.Running; n.Version == "" && files.Version != "" && running != "" && release.Older(files.Version, running) {
+		n.Version = running
+	}
+	if r.DeviceID != "" {
+		n.Labels["node-uuid"] = r.DeviceID
+	}
+	c := r.Cluster
+	if !c.Entering() {
+		return n
+	}
+	n.Network.Address, n.Join.Token, n.K3s.Token = c.Address.String(), c.Token, c.ServerToken
+	// A node that is alone has to take workloads.
+	if c.TieBreaker != "" && (c.Token != "" || c.Shared) {
+		if n.Role = config.ControlPlane; c.TieBreaker == r.DeviceID {
+			n.Role = config.TieBreaker
+		}
+		n.Labels["tie-breaker-node"] = strconv.FormatBool(n.Role == config.TieBreaker)
+	}
+	return n
+}
