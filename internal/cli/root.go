@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/eve/sctl"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 )
@@ -21,6 +22,14 @@ type app struct {
 	daemon         *control.Client
 	format         format
 	printed        bool // a result has gone to standard output
+}
+
+// RunAs is Run for a program that has been called by that name, which may be one of k3s-sctl's.
+func RunAs(ctx context.Context, name string, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	if sctl.Goes(name) {
+		return sctl.NewCommand(stdout, stderr).Run(ctx, name, args)
+	}
+	return Run(ctx, args, stdin, stdout, stderr)
 }
 
 // Run executes the command line and returns the exit status.
