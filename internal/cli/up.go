@@ -98,7 +98,7 @@ func (f *follower) up(ctx context.Context, file string, request control.Request)
 
 func (f *follower) awaitStorage(ctx context.Context, c candidate) error {
 	return poll(ctx, func() (bool, error) {
-		err := node.CheckStorage(c.Config.Host.WaitFor)
+		err := daemon.ProvideStorage(c.Config)
 		if awaited, ok := errors.AsType[*problem.Problem](err); ok {
 			f.steps.Waiting(awaited.Message)
 			return false, nil

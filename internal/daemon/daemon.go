@@ -16,7 +16,9 @@ import (
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/eve"
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
@@ -30,6 +32,9 @@ type daemon struct {
 	// opened is closed once node is set.
 	opened chan struct{}
 	node   *node.Node
+
+	// eve is nil unless the config asks for it.
+	eve *eve.Source
 
 	inbox chan message
 	// exited is closed once nothing reads the inbox.
@@ -78,7 +83,10 @@ func Run(ctx context.Context, stderr io.Writer) error {
 		}
 	})
 
-	if d.open(ctx) {
+	if d.open(ctx, func(run func(context.Context)) { wg.Go(func() { run(background) }) }) {
+		if d.eve != nil {
+			wg.Go(func() { d.eve.Keep(background, d.node) })
+		}
 		wg.Go(func() { d.watchConfig(background) })
 		wg.Go(func() { d.watchHangups(background, hangups) })
 		wg.Go(func() { d.monitor(background) })
@@ -102,9 +110,13 @@ func Run(ctx context.Context, stderr io.Writer) error {
 
 // open waits for the node's storage and reads its state. It keeps trying, so
 // that status can say what is wrong, and reports false if ctx ends first.
-func (d *daemon) open(ctx context.Context) bool {
+func (d *daemon) open(ctx context.Context, start func(run func(context.Context))) bool {
 	for {
-		wanted, err := node.InstalledWaitFor()
+		var wanted config.WaitFor
+		err := d.prepareEVE(start)
+		if err == nil {
+			wanted, err = node.InstalledWaitFor()
+		}
 		if err == nil {
 			err = node.CheckStorage(wanted)
 		}

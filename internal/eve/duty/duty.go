@@ -1,0 +1,117 @@
+// Package duty is what EVE expects of kube-init on the host. A duty whose program
+// or archive the system's image lacks is passed over.
+package duty
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/addon"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/service"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/supervisor"
+	"github.com/kubetend/kubetend/internal/upkeep"
+)
+
+// CodeDue is the problem of a duty that has not been done.
+const CodeDue problem.Code = "eve-duty"
+
+const (
+	// often is for checks that only look at files, and that others wait for.
+	often = 2 * time.Second
+	// budget is generous, as most duties fall due at every boot.
+	budget = 60
+)
+
+// Node is what the duties need of the node.
+type Node interface {
+	State() state.State
+	Addons() addon.Statuses
+	Kubeconfig(ctx context.Context, server string, debugUser bool) ([]byte, error)
+}
+
+// Duties are those of one daemon.
+type Duties struct {
+	node Node
+	// ready reports whether the node is, and so whether its runtime and API can be asked.
+	ready func() bool
+	warn  func(error)
+	// The helpers have a supervisor of their own, as the end of one is no crash of the node.
+	helpers *supervisor.Supervisor
+	// copying keeps a kubeconfig from being copied just after it has been retired.
+	copying sync.Mutex
+}
+
+// New returns the duties. They tell warn of failures that no check finds.
+func New(node Node, ready func() bool, warn func(error)) *Duties {
+	return &Duties{node: node, ready: ready, warn: warn, helpers: supervisor.New(supervisor.Options{
+		RunDir: layout.RunDir + "/eve/children", LogDir: layout.LogDir, Systemd: service.Systemd(), OnError: warn,
+		OnExit: func(exit supervisor.Exit) { warn(errors.New(exit.Name + " exited: " + exit.Status)) },
+	})}
+}
+
+// Checks returns the duties that are done by repairs.
+func (d *Duties) Checks() []upkeep.Check {
+	checks := slices.Concat(d.helperChecks(), d.kubeconfigChecks(), d.multusChecks(),
+		[]upkeep.Check{pluginCheck(""), d.bootImageCheck(), d.mounterCheck()})
+	for i := range checks {
+		checks[i].Budget = budget
+	}
+	return checks
+}
+
+// Close leaves the helpers running.
+func (d *Duties) Close() { d.helpers.Close() }
+
+// Release ends what must not outlast a reset.
+func (d *Duties) Release(ctx context.Context) error {
+	errs := []error{durable.Remove(adminCopy), durable.Remove(userCopy), durable.Remove(networkFile)}
+	for _, helper := range d.helpers.All() {
+		errs = append(errs, d.helpers.Stop(ctx, helper.Name))
+	}
+	return errors.Join(errs...)
+}
+
+func due(message string) *problem.Problem {
+	return &problem.Problem{Code: CodeDue, Severity: problem.Error, Message: message, Remedy: "kubetend sees to it; 'kubetend events' shows its tries"}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// runs reports whether the node is a member whose config asks for the add-on.
+func (d *Duties) runs(name string) bool {
+	node := d.node.State().Node
+	return node.Stage == state.Member &&
+		slices.ContainsFunc(node.Config.Addons, func(a config.Addon) bool { return a.Name == name && a.State != config.Absent })
+}
+
+// forAddon calls use with the runtime, if the node is ready and runs the add-on.
+func (d *Duties) forAddon(name string, use func(*cri.Client) error) error {
+	if !d.runs(name) || !d.ready() {
+		return nil
+	}
+	client, err := cri.Dial(d.node.State().Node.Runtime)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return use(client)
+}
+
+// running lists the running containers of one name.
+func running(ctx context.Context, client *cri.Client, namespace, name string) ([]cri.Container, error) {
+	all, err := client.Containers(ctx, namespace)
+	return slices.DeleteFunc(all, func(c cri.Container) bool { return !c.Running || c.Name != name }), err
+}

@@ -1,0 +1,71 @@
+package duty
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/eve/overlay"
+	"github.com/kubetend/kubetend/internal/upkeep"
+)
+
+// Longhorn's nsmounter mounts in the namespace of process 1, which on EVE is not
+// kubelet's. Longhorn makes its CSI plugin's DaemonSet itself, so no patch can
+// reach that, and EVE's script is put into the running container.
+const (
+	mounterSource = "/usr/bin/nsmounter"
+	mounterTarget = "usr/local/sbin/nsmounter"
+)
+
+func (d *Duties) mounterCheck() upkeep.Check {
+	return upkeep.Check{
+		Name: "eve-nsmounter",
+		Detect: func(ctx context.Context) error {
+			return d.forStockMounter(ctx, func(*os.Root, []byte) error { return due("Longhorn's CSI plugin lacks EVE's nsmounter") })
+		},
+		Repair: func(ctx context.Context) (string, error) {
+			return "copied it in", d.forStockMounter(ctx, func(root *os.Root, script []byte) error {
+				// The old one may be running.
+				if err := root.WriteFile(mounterTarget+".new", script, 0o755); err != nil {
+					return err
+				}
+				return root.Rename(mounterTarget+".new", mounterTarget)
+			})
+		},
+	}
+}
+
+// forStockMounter calls do with the files of this node's plugin, unless it has EVE's script.
+func (d *Duties) forStockMounter(ctx context.Context, do func(root *os.Root, script []byte) error) error {
+	if !exists(mounterSource) {
+		return nil
+	}
+	return d.forAddon(overlay.Longhorn, func(client *cri.Client) error {
+		containers, err := running(ctx, client, "longhorn-system", "longhorn-csi-plugin")
+		if len(containers) == 0 {
+			return err
+		}
+		pid, err := client.PID(ctx, containers[0].ID)
+		if err != nil {
+			return err
+		}
+		script, err := os.ReadFile(mounterSource)
+		if err != nil {
+			return err
+		}
+		// No link in the container can lead out of this.
+		root, err := os.OpenRoot(fmt.Sprintf("/proc/%d/root", pid))
+		if err != nil {
+			return err
+		}
+		defer root.Close()
+		if info, err := root.Stat(mounterTarget); err == nil && info.Size() == int64(len(script)) {
+			if have, err := root.ReadFile(mounterTarget); err != nil || bytes.Equal(have, script) {
+				return err
+			}
+		}
+		return do(root, script)
+	})
+}

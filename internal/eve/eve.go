@@ -1,0 +1,200 @@
+// Package eve takes the place of kube-init on the EVE operating system. It keeps
+// the record from which the config's overlay is made, does the host's duties,
+// and tells EVE's other agents how the node stands.
+package eve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/eve/duty"
+	"github.com/kubetend/kubetend/internal/eve/overlay"
+	"github.com/kubetend/kubetend/internal/eve/pubsub"
+	"github.com/kubetend/kubetend/internal/eve/topic"
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/upkeep"
+)
+
+// tick is the pause between two looks at files and at the node.
+const tick = time.Second
+
+// Source is EVE's part of a daemon. Serve runs from the daemon's start, Prepare
+// has to succeed before the node is opened, and Keep runs from then on.
+type Source struct {
+	daemon control.Backend
+	// reload has the daemon read the config again.
+	reload func()
+	boot   string
+
+	feeds    feeds
+	history  history
+	holds    holds
+	failures failures
+
+	// mu also keeps a change of the record and its writing together.
+	mu     sync.Mutex
+	record overlay.Record
+	loaded bool
+}
+
+// New returns the source of a daemon.
+func New(daemon control.Backend, reload func()) (*Source, error) {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, fmt.Errorf("read the boot's ID: %w", err)
+	}
+	s := &Source{daemon: daemon, reload: reload, boot: strings.TrimSpace(string(boot))}
+	s.feeds.unheard.Add(feedCount)
+	return s, nil
+}
+
+// Serve follows the topics, answers k3s-sctl and publishes the status until ctx is done.
+func (s *Source) Serve(ctx context.Context) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	status := pubsub.NewPublisher(topic.InitStatus{}.Topic())
+	wg.Go(func() { s.feeds.follow(ctx) })
+	wg.Go(func() { s.repeat(ctx, "control", s.serveControl) })
+	wg.Go(func() { s.repeat(ctx, "status-socket", status.Serve) })
+	wg.Go(func() { s.keepStatus(ctx, status) })
+}
+
+// Prepare mounts the state volume, and brings the record up to date. It waits
+// only for a first look at the topics, and else says what it would wait for.
+func (s *Source) Prepare() error {
+	if err := duty.MountVolume(); err != nil {
+		return err
+	}
+	store, err := state.Open(layout.StateFile)
+	if err != nil {
+		return err
+	}
+	stored, err := overlay.Read(overlay.RecordFile)
+	if err != nil {
+		return err
+	}
+	s.feeds.unheard.Wait()
+	topics := s.feeds.read()
+	r := stored.Follow(topics, store.Get(), s.boot)
+	if r.Name == "" {
+		return awaitedTopics(topics)
+	}
+	if r.Files, err = readFiles(r); err != nil {
+		// A node that has booted before has its last good files to go by.
+		if r.Files = stored.Files; stored.Name == "" {
+			return err
+		}
+	}
+	if r != stored {
+		// A full disk must not keep such a node from booting either.
+		if err := r.Write(overlay.RecordFile); err != nil && stored.Name == "" {
+			return err
+		} else if err != nil {
+			r = stored
+		}
+	}
+	s.mu.Lock()
+	s.record, s.loaded = r, true
+	s.mu.Unlock()
+	s.failures.set("breakpoints", s.holds.sync())
+	return writeManifests()
+}
+
+// Keep has the node follow EVE until ctx is done.
+func (s *Source) Keep(ctx context.Context, n *node.Node) {
+	duties := duty.New(n, func() bool { return s.daemon.Status(ctx, false).Ready }, s.warn)
+	defer duties.Close()
+	updates := pubsub.NewPublisher(topic.UpdateStatus{}.Topic())
+	f, g := &follower{Source: s, node: n}, &guest{Source: s, node: n}
+
+	var wg sync.WaitGroup
+	wg.Go(func() { s.repeat(ctx, "follow", f.step) })
+	wg.Go(func() { s.repeat(ctx, "join", g.step) })
+	wg.Go(func() { s.repeat(ctx, "update-socket", updates.Serve) })
+	wg.Go(func() { s.repeat(ctx, "update", func(context.Context) error { return s.reportUpdate(updates, n) }) })
+	wg.Go(func() { s.repeat(ctx, "retire", func(context.Context) error { return duties.Retire() }) })
+	wg.Go(func() {
+		s.repeat(ctx, "breakpoints", func(context.Context) error {
+			err := s.holds.sync()
+			n.PauseAddons(s.holds.addons())
+			return err
+		})
+	})
+	wg.Go(func() {
+		duties.OfferConsoles(ctx, duty.ConsoleFile, func(err error) { s.failures.set("console", err) })
+	})
+	host := &inviter{Source: s, node: n}
+	n.Keep(ctx, slices.Concat(s.holds.guard(duties.Checks()), []upkeep.Check{host.check(), departedCheck(n), s.topicsCheck(), s.failures.check()})...)
+	wg.Wait()
+
+	// A reset ends the daemon, and removes the state.
+	if _, err := os.Stat(layout.StateFile); errors.Is(err, os.ErrNotExist) {
+		if err := duties.Release(context.WithoutCancel(ctx)); err != nil {
+			s.warn(err)
+		}
+	}
+}
+
+// repeat does a chore once a tick until ctx is done. Status shows its failure while that lasts.
+func (s *Source) repeat(ctx context.Context, chore string, do func(context.Context) error) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) { s.failures.set(chore, do(ctx)) }, tick)
+}
+
+func (s *Source) warn(err error) {
+	s.daemon.Events().Publish(event.Event{Type: event.Warning, Message: err.Error()})
+}
+
+func (s *Source) notice(message string) {
+	s.daemon.Events().Publish(event.Event{Type: event.Notice, Message: message})
+}
+
+// submit queues a request without following it.
+func (s *Source) submit(ctx context.Context, request control.Request) error {
+	if _, _, err := s.daemon.Submit(ctx, request); err != nil {
+		return fmt.Errorf("the daemon takes no %s: %w", request.Verb, err)
+	}
+	return nil
+}
+
+// current returns the record, and false until it has been read.
+func (s *Source) current() (overlay.Record, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.record, s.loaded
+}
+
+// change stores a changed record, and has the daemon act on it.
+func (s *Source) change(edit func(*overlay.Record)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := s.record
+	edit(&next)
+	// This writes nothing while the file is right, and puts back one that has gone.
+	if err := next.Write(overlay.RecordFile); err != nil || next == s.record {
+		return err
+	}
+	s.record = next
+	s.reload()
+	return nil
+}
+
+// resetting reports whether the node is being taken apart, after which nothing may be written.
+func resetting(st state.State) bool { return st.Operation.Name == string(lifecycle.DoReset) }
+
+func failing(code problem.Code, message, remedy string) *problem.Problem {
+	return &problem.Problem{Code: code, Severity: problem.Error, Message: message, Remedy: remedy}
+}

@@ -1,0 +1,96 @@
+package eve
+
+import (
+	"bytes"
+	"context"
+	"net/netip"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/eve/invitation"
+	"github.com/kubetend/kubetend/internal/eve/overlay"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/token"
+)
+
+// CodeNoInvitation is the problem of a node that has nothing to join with.
+const CodeNoInvitation problem.Code = "eve-invitation-awaited"
+
+// A join that has been given up rests for ever longer, as nobody is there to ask for
+// another try. The first is soon: an API server that has just started knows no tokens yet.
+const (
+	firstRest   = 5 * time.Second
+	longestRest = 10 * time.Minute
+)
+
+// guest gets the token with which the node joins.
+type guest struct {
+	*Source
+	node   *node.Node
+	opener opener
+	gaveUp timer
+	rest   time.Duration
+}
+
+func (g *guest) step(ctx context.Context) error {
+	r, _ := g.current()
+	c, st := r.Cluster, g.node.State()
+	// A new token would start a join afresh, and cut short the founding of the cluster to come back to.
+	wanted := c.ID != "" && !c.Bootstrap && !c.Joined && (c.Token == "" || !c.Holds(st)) &&
+		st.Node.Stage == state.Member && st.Operation.Name != string(lifecycle.DoJoin) && !resetting(st)
+	if c.Token == "" || g.rest == 0 {
+		g.rest = firstRest
+	}
+	if g.gaveUp.lasted(wanted && st.Setback.GaveUp, g.rest) {
+		g.gaveUp, g.rest = timer{}, min(2*g.rest, longestRest)
+		return g.submit(ctx, control.Request{Verb: lifecycle.Reconcile})
+	}
+	if !wanted {
+		return nil
+	}
+	text, err := g.fetch(ctx, c, st.Node.Config.API.Port)
+	if err != nil {
+		p := failing(CodeNoInvitation, "waiting for an invitation from "+c.Server.String(), "see 'kubetend status' on that node")
+		p.Evidence = err.Error()
+		return p
+	}
+	return g.change(func(r *overlay.Record) {
+		if r.Cluster == c && g.node.State().Operation.Name != string(lifecycle.DoJoin) {
+			r.Cluster.Token = config.Secret(text)
+		}
+	})
+}
+
+func (g *guest) fetch(ctx context.Context, c overlay.Cluster, port int) (string, error) {
+	sealed, err := invitation.Fetch(ctx, netip.AddrPortFrom(c.Server, uint16(port)))
+	if err != nil {
+		return "", err
+	}
+	t, err := g.opener.open(keyOf(c), sealed)
+	if err != nil {
+		return "", err
+	}
+	return t.Encode()
+}
+
+func keyOf(c overlay.Cluster) invitation.Key { return invitation.Key{Cluster: c.ID, Secret: c.Secret} }
+
+// opener remembers the last invitation, as opening one is slow.
+type opener struct {
+	key    invitation.Key
+	sealed []byte
+	token  token.Token
+	err    error
+}
+
+func (o *opener) open(key invitation.Key, sealed []byte) (token.Token, error) {
+	if key != o.key || !bytes.Equal(sealed, o.sealed) {
+		o.key, o.sealed = key, sealed
+		o.token, o.err = key.Open(sealed)
+	}
+	return o.token, o.err
+}

@@ -1,0 +1,104 @@
+package eve
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/eve/duty"
+	"github.com/kubetend/kubetend/internal/eve/invitation"
+	"github.com/kubetend/kubetend/internal/eve/overlay"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/upkeep"
+)
+
+const (
+	// invitationLife is that of the token. It is renewed halfway.
+	invitationLife = 24 * time.Hour
+	// confirmEvery is how often the cluster is asked whether it still knows the token.
+	confirmEvery = time.Minute
+)
+
+// inviter keeps an invitation on the bootstrap node, and on no other.
+type inviter struct {
+	*Source
+	node      *node.Node
+	opener    opener
+	confirmed time.Time
+}
+
+func (i *inviter) check() upkeep.Check {
+	return upkeep.Check{Name: "eve-invitation", Every: 2 * tick, Detect: i.detect, Repair: i.repair}
+}
+
+func (i *inviter) cluster() (c overlay.Cluster, invites bool) {
+	r, _ := i.current()
+	return r.Cluster, r.Cluster.Bootstrap && r.Cluster.Joined
+}
+
+func (i *inviter) detect(ctx context.Context) error {
+	sealed, err := os.ReadFile(invitation.File)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	const remedy = "kubetend sees to it"
+	c, invites := i.cluster()
+	switch {
+	case !invites && err == nil:
+		return failing(duty.CodeDue, "the node still invites others to its cluster", remedy)
+	// A rotation that is still to come would revoke a new token.
+	case !invites || i.node.State().Node.Config.K3s.Token != c.ServerToken || !i.daemon.Status(ctx, false).Ready:
+		return nil
+	}
+	if serves, err := i.serves(ctx, c, sealed); serves || err != nil {
+		return err
+	}
+	return failing(duty.CodeDue, "the invitation to the cluster is missing or outdated", remedy)
+}
+
+func (i *inviter) serves(ctx context.Context, c overlay.Cluster, sealed []byte) (bool, error) {
+	st := i.node.State()
+	endpoint := netip.AddrPortFrom(st.Node.Addresses[0], uint16(st.Node.Config.API.Port)).String()
+	t, err := i.opener.open(keyOf(c), sealed)
+	if sound := err == nil && admits(t, st.Cluster, endpoint); !sound || time.Since(i.confirmed) < confirmEvery {
+		return sound, nil
+	}
+	// It may have been revoked, or lost in a restore.
+	issued, err := i.node.Tokens(ctx)
+	if err != nil || !slices.ContainsFunc(issued, func(known cluster.Issued) bool { return known.ID == t.ID }) {
+		return false, err
+	}
+	i.confirmed = time.Now()
+	return true, nil
+}
+
+// admits reports whether a joiner could get in with the token, and for a good while yet.
+func admits(t token.Token, m cluster.Membership, endpoint string) bool {
+	// Only a new token makes the node try again to move its data to etcd.
+	return t.Cluster == m.ID && t.ID != m.Declined && slices.Contains(t.Endpoints, endpoint) && time.Until(t.Expires) > invitationLife/2
+}
+
+// repair lets an earlier token run out, as a joiner may be using it.
+func (i *inviter) repair(ctx context.Context) (string, error) {
+	c, invites := i.cluster()
+	if !invites {
+		return "removed the invitation", durable.Remove(invitation.File)
+	}
+	t, err := i.node.CreateToken(ctx, token.ControlPlane, time.Now().Add(invitationLife))
+	if err != nil {
+		return "", err
+	}
+	sealed, err := keyOf(c).Seal(t)
+	if err != nil {
+		return "", err
+	}
+	i.opener, i.confirmed = opener{key: keyOf(c), sealed: sealed, token: t}, time.Now()
+	return "made one with the " + t.String(), durable.WriteFile(invitation.File, sealed, 0o600)
+}

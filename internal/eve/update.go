@@ -1,0 +1,81 @@
+package eve
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/addon"
+	"github.com/kubetend/kubetend/internal/eve/overlay"
+	"github.com/kubetend/kubetend/internal/eve/pubsub"
+	"github.com/kubetend/kubetend/internal/eve/topic"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// kubeVersion is the number that EVE gives to the set of components which kube-init last brought.
+const kubeVersion = 3
+
+func (s *Source) reportUpdate(p *pubsub.Publisher, n *node.Node) error {
+	r, _ := s.current()
+	if next, known := updateOf(r.Version, n.State(), n.Addons()); known {
+		return publishUpdate(p, r.Name, next)
+	}
+	return nil
+}
+
+// publishUpdate leaves a record that says the same as it is, whoever has published it.
+func publishUpdate(p *pubsub.Publisher, name string, next topic.UpdateStatus) error {
+	record := p.Record()
+	// A device that has never been updated has none.
+	if record == nil && next.Status == topic.Completed {
+		return nil
+	}
+	next.CurrentNode, next.DestinationKubeUpdateVersion = name, kubeVersion
+	last := topic.Decode[topic.UpdateStatus](pubsub.Reading{Data: record}).Record
+	if last.ErrorTime = (time.Time{}); last == next {
+		return nil
+	}
+	if next.Error != "" {
+		next.ErrorTime = time.Now()
+	}
+	return publish(p, next)
+}
+
+// updateOf says how far an update is, or false while that cannot be told.
+func updateOf(v overlay.Version, st state.State, addons addon.Statuses) (_ topic.UpdateStatus, known bool) {
+	k3s := func(progress topic.Progress, cause string) (topic.UpdateStatus, bool) {
+		return topic.UpdateStatus{Component: topic.K3s, Status: progress, Error: shorten(cause)}, true
+	}
+	// A failure is reported for as long as its target is asked for.
+	journey := st.Upgrade
+	failed := journey.Cause != nil && journey.To == st.Node.Asked.Version
+	switch underWay := journey.Phase != "" && !journey.Phase.Final(); {
+	case underWay && !journey.Prepared:
+		return k3s(topic.Downloading, "")
+	case underWay:
+		return k3s(topic.InProgress, "")
+	case failed && !journey.Prepared:
+		return k3s(topic.DownloadFailed, journey.Cause[0].Message)
+	case failed:
+		return k3s(topic.Failed, journey.Cause[0].Message)
+	case v.Admitted != v.Target:
+		return k3s(topic.Failed, cmp.Or(v.Refusal, v.Failure))
+	}
+
+	components := map[string]topic.Component{overlay.Multus: topic.Multus, overlay.KubeVirt: topic.KubeVirt, overlay.CDI: topic.CDI, overlay.Longhorn: topic.Longhorn}
+	addons = slices.DeleteFunc(slices.Clone(addons), func(s addon.Status) bool { return components[s.Name] == 0 || s.State == addon.Absent })
+	// One upgrade that runs or has failed is why the others wait.
+	for _, stage := range []addon.UpgradeState{addon.UpgradeRunning, addon.UpgradeFailed, addon.UpgradeRefused, addon.UpgradeWaiting} {
+		switch i := slices.IndexFunc(addons, func(s addon.Status) bool { return s.Upgrade.State == stage }); {
+		case i < 0:
+		case stage == addon.UpgradeFailed, stage == addon.UpgradeRefused:
+			return topic.UpdateStatus{Component: components[addons[i].Name], Status: topic.Failed, Error: shorten(addons[i].Reason)}, true
+		default:
+			return topic.UpdateStatus{Component: components[addons[i].Name], Status: topic.InProgress}, true
+		}
+	}
+	unread := slices.ContainsFunc(addons, func(s addon.Status) bool { return s.State == addon.Pending && s.Revision == "" })
+	// EVE takes any record but this one for an update that is under way.
+	return topic.UpdateStatus{Component: topic.Longhorn, Status: topic.Completed}, st.Node.Stage == state.Member && !unread
+}
