@@ -20,6 +20,7 @@ import (
 
 const (
 	contactTimeout = 5 * time.Second
+	rejectionLasts = 10 * time.Second
 	newTokenRemedy = "make a new one on a control plane with 'kubetend token create'"
 )
 
@@ -41,7 +42,7 @@ func Contact(ctx context.Context, t token.Token) (*kube.Connection, Record, erro
 	proven, refusal := Recognise(ctx, t, t.Endpoints)
 	var failures error
 	for _, endpoint := range proven {
-		api, record, err := read(ctx, t, endpoint)
+		api, record, err := readPatiently(ctx, t, endpoint)
 		switch {
 		case err == nil || Refusal(err):
 			return api, record, err
@@ -54,6 +55,25 @@ func Contact(ctx context.Context, t token.Token) (*kube.Connection, Record, erro
 		return nil, Record{}, Unreachable(failures)
 	}
 	return nil, Record{}, refusal
+}
+
+// readPatiently believes a rejection only once it has lasted. An API server
+// that has just started serves before its cache of tokens is filled.
+func readPatiently(ctx context.Context, t token.Token, endpoint string) (*kube.Connection, Record, error) {
+	settled := time.After(rejectionLasts)
+	for {
+		api, record, err := read(ctx, t, endpoint)
+		if !apierrors.IsUnauthorized(err) {
+			return api, record, err
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-settled:
+			return nil, record, err
+		case <-ctx.Done():
+			return nil, record, context.Cause(ctx)
+		}
+	}
 }
 
 func read(ctx context.Context, t token.Token, endpoint string) (*kube.Connection, Record, error) {
