@@ -15,7 +15,7 @@ import (
 // deleting the Node. Until then, that node's list of add-ons would still count.
 func departedCheck(n *node.Node) upkeep.Check {
 	return upkeep.Check{
-		Name: "eve-departed", Every: tick, Grace: grace,
+		Name: duty.Departed, Every: tick, Grace: grace,
 		Detect: func(context.Context) error {
 			if name := departed(n.State().Cluster.Servers, n.Roster()); name != "" {
 				return failing(duty.CodeDue, name+" has neither a Node nor a vote, and is still in the cluster's record", "run 'kubetend member remove "+name+"'")

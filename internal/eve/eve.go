@@ -79,7 +79,7 @@ func (s *Source) Prepare() error {
 	if err := duty.MountVolume(); err != nil {
 		return err
 	}
-	store, err := state.Open(layout.StateFile)
+	store, err := state.OpenInstalled()
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ type inviter struct {
 }
 
 func (i *inviter) check() upkeep.Check {
-	return upkeep.Check{Name: "eve-invitation", Every: 2 * tick, Detect: i.detect, Repair: i.repair}
+	return upkeep.Check{Name: duty.Invitation, Every: 2 * tick, Detect: i.detect, Repair: i.repair}
 }
 
 func (i *inviter) cluster() (c overlay.Cluster, invites bool) {

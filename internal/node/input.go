@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/eve/duty"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
@@ -25,7 +26,7 @@ type Input struct {
 
 // Loader returns the loader for this build's configs.
 func Loader() config.Loader {
-	return config.Loader{Checks: preflight.Names(), Repairs: RepairNames(), Catalog: catalog.ForConfig(), Overlay: overlay.Installed}
+	return config.Loader{Checks: preflight.Names(), Repairs: append(RepairNames(), duty.Names()...), Catalog: catalog.ForConfig(), Overlay: overlay.Installed}
 }
 
 // ReadInput reads the installed config. Without a main file, the defaults and

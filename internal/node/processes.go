@@ -87,14 +87,15 @@ const (
 
 // stagger lets the control planes of a cluster that was all down start in the order of their names.
 func (w *work) stagger(ctx context.Context, progress operation.Progress) error {
-	rank := time.Duration(slices.Index(slices.Sorted(maps.Keys(w.site.Cluster.Servers)), w.site.Config.Name))
+	rank := slices.Index(slices.Sorted(maps.Keys(w.site.Cluster.Servers)), w.site.Config.Name)
 	peers := w.site.PeerAPIs()
 	if rank <= 0 || w.action() != lifecycle.DoStart || w.mainRuns() || distro.Listening(ctx, peers) != "" {
 		return nil
 	}
-	due := time.Now().Add(rank * staggerLimit)
-	return w.until(ctx, (rank+1)*staggerLimit, progress, func(ctx context.Context) error {
-		if soon := time.Now().Add((rank - 1) * staggerGap); soon.Before(due) && distro.Listening(ctx, peers) != "" {
+	longest := time.Duration(rank) * staggerLimit
+	due := time.Now().Add(longest)
+	return w.until(ctx, longest+staggerLimit, progress, func(ctx context.Context) error {
+		if soon := time.Now().Add(time.Duration(rank-1) * staggerGap); soon.Before(due) && distro.Listening(ctx, peers) != "" {
 			due = soon
 		}
 		if time.Now().Before(due) {

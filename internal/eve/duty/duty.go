@@ -32,6 +32,21 @@ const (
 	budget = 60
 )
 
+// The repairs that need the whole node, and so are made elsewhere.
+const (
+	Invitation = "eve-invitation"
+	Departed   = "eve-departed"
+)
+
+// Names lists the repairs that a node makes only on EVE.
+func Names() []string {
+	names := []string{Invitation, Departed}
+	for _, c := range new(Duties).Checks() {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
 // Node is what the duties need of the node.
 type Node interface {
 	State() state.State
