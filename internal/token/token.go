@@ -155,8 +155,8 @@ func (t Token) check() error {
 		return errors.New("it has no endpoint")
 	}
 	for _, endpoint := range t.Endpoints {
-		if err := CheckEndpoint(endpoint); err != nil {
-			return err
+		if CheckEndpoint(endpoint) != nil {
+			return errors.New("one of its endpoints is not host:port")
 		}
 	}
 	if _, err := x509.ParsePKCS8PrivateKey(t.CAKey); t.Kind == Founder && err != nil {
