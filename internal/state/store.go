@@ -53,7 +53,9 @@ func read(path string) (s State, err error) {
 		return s, fmt.Errorf("read the node's state: %w", err)
 	}
 	// A field of the wrong type does not keep the others, such as the format, from being read.
-	err = json.Unmarshal(data, &s)
+	if err = json.Unmarshal(data, &s); err == nil {
+		_, err = json.Marshal(s) // Some times can be read but not written, and would fail every save.
+	}
 	switch {
 	case s.Format > Format:
 		return s, &problem.Problem{
