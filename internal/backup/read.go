@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
@@ -149,6 +150,9 @@ func readManifest(archive *tar.Reader) (m Manifest, err error) {
 		if f.Size < 0 || f.Size > room || !fs.ValidPath(f.Name) || f.Name == datastoreName && !last {
 			return m, fmt.Errorf("%s declares %.80q with %d bytes, which is past the limits", manifestName, f.Name, f.Size)
 		}
+		if f.Name == "." || slices.ContainsFunc(m.Files[:i], func(g File) bool { return g.Name == f.Name }) {
+			return m, fmt.Errorf("%s declares %.80q, which is not a file of its own", manifestName, f.Name)
+		}
 		room -= f.Size
 	}
 	return m, nil
@@ -159,7 +163,7 @@ func readFile(archive *tar.Reader, f File, into io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if header.Name != f.Name || header.Size != f.Size {
+	if header.Name != f.Name || header.Size != f.Size || header.Typeflag != tar.TypeReg {
 		return errors.New("it is not where the manifest says")
 	}
 	sum := sha256.New()
