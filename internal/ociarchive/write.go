@@ -29,7 +29,7 @@ func Write(w io.Writer, images []Image) error {
 			Annotations: map[string]string{annotationImageName: image.Name, ocispec.AnnotationRefName: image.Name},
 		})
 	}
-	out := writer{archive: tar.NewWriter(w), written: map[digest.Digest]bool{}}
+	out := writer{archive: tar.NewWriter(w), written: map[digest.Digest]int64{}}
 	if err := out.addJSON(ocispec.ImageLayoutFile, ocispec.ImageLayout{Version: ocispec.ImageLayoutVersion}); err != nil {
 		return err
 	}
@@ -65,23 +65,26 @@ func (i Image) blobs() []ocispec.Descriptor {
 
 type writer struct {
 	archive *tar.Writer
-	written map[digest.Digest]bool
+	written map[digest.Digest]int64 // the size of each blob
 }
 
 func (w writer) addImage(image Image) error {
 	id := digest.FromBytes(image.raw)
-	if w.written[id] {
+	if _, done := w.written[id]; done {
 		return nil
 	}
-	w.written[id] = true
+	w.written[id] = int64(len(image.raw))
 	if err := w.addBytes(blobPath(id), image.raw); err != nil {
 		return err
 	}
 	for _, blob := range image.blobs() {
-		if w.written[blob.Digest] {
+		switch size, done := w.written[blob.Digest]; {
+		case done && size != blob.Size:
+			return fmt.Errorf("blob %s has %d bytes, but %d are declared", blob.Digest, size, blob.Size)
+		case done:
 			continue
 		}
-		w.written[blob.Digest] = true
+		w.written[blob.Digest] = blob.Size
 		if err := blob.Digest.Validate(); err != nil {
 			return fmt.Errorf("blob %.100q: %w", blob.Digest, err)
 		}
