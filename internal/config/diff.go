@@ -159,7 +159,7 @@ func isSecretKey(p path) bool {
 	case "backup":
 		return last == "secretKey"
 	case "k3s":
-		return last == "override"
+		return last == "override" || last == "token"
 	case "addons":
 		return last == "patch"
 	case "registries":
