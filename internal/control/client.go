@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/kubetend/kubetend/internal/event"
 )
@@ -30,9 +31,28 @@ func NewClient(path string) *Client {
 	return &Client{&http.Client{Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", path)
+			return dial(ctx, path)
 		},
 	}}}
+}
+
+// dial waits for room in the socket's queue, which holds only 128 connections
+// before Linux 5.4. A full one means a busy daemon, not a lost one.
+func dial(ctx context.Context, path string) (net.Conn, error) {
+	// net/http does not end a dial with its request.
+	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
+	defer cancel()
+	for {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+		if !errors.Is(err, syscall.EAGAIN) {
+			return conn, err
+		}
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w: %w", err, ctx.Err())
+		}
+	}
 }
 
 // Status returns the node's status. With fresh, the daemon probes first.

@@ -1,20 +1,17 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
+	"io"
 	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/lifecycle"
@@ -23,6 +20,7 @@ import (
 )
 
 const (
+	// maxRequestSize bounds the headers of a request, and its body.
 	maxRequestSize = 64 << 10
 	// ioTimeout drops a client that does not send its request or read its reply.
 	ioTimeout = 10 * time.Second
@@ -30,68 +28,40 @@ const (
 
 // Backend is the daemon as the server sees it.
 type Backend interface {
-	// Status runs the probes first if fresh is set.
+	// Status runs the probes first if fresh is set. The server makes one such
+	// call at a time, and may give its result to many clients.
 	Status(ctx context.Context, fresh bool) Status
 	Events() *event.Log
 	// Submit queues a request. Its events are those after the returned number.
 	Submit(context.Context, Request) (after uint64, result <-chan Result, err error)
 }
 
-// Listen opens the socket, replacing a dead daemon's. The caller must hold the
-// daemon's lock.
-func Listen(ctx context.Context, path string) (net.Listener, error) {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", path)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(path, 0o600); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return ownerOnly{listener}, nil
-}
-
-// ownerOnly hangs up on other users, whatever the socket's mode has become.
-type ownerOnly struct{ net.Listener }
-
-func (l ownerOnly) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.Listener.Accept()
-		if err != nil || isOwner(conn) {
-			return conn, err
-		}
-		conn.Close()
-	}
-}
-
-func isOwner(conn net.Conn) (owner bool) {
-	unixConn, ok := conn.(*net.UnixConn)
-	if !ok {
-		return false
-	}
-	raw, err := unixConn.SyscallConn()
-	return err == nil && raw.Control(func(fd uintptr) {
-		peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-		owner = err == nil && int(peer.Uid) == os.Geteuid()
-	}) == nil && owner
-}
-
 // NewServer returns a server for the backend. Its event streams end when
 // closing is done.
 func NewServer(closing context.Context, backend Backend) *http.Server {
-	h := handler{backend, closing}
+	// A round serves many clients, so it does not end with any one of them.
+	fresh := &rounds{run: func() Status { return backend.Status(closing, true) }}
+	h := handler{backend, closing, fresh}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+statusPath, h.status)
 	mux.HandleFunc("GET "+eventsPath, h.events)
 	mux.HandleFunc("POST "+requestsPath, h.request)
 	return &http.Server{
-		ReadHeaderTimeout: ioTimeout,
-		IdleTimeout:       time.Minute,
-		MaxHeaderBytes:    maxRequestSize,
+		// This covers headers and body, and the pause before another request.
+		ReadTimeout:    ioTimeout,
+		MaxHeaderBytes: maxRequestSize,
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set(versionHeader, release.Version())
+			// Only at the end of the body does net/http lift the read deadline
+			// and begin to watch for a client that hangs up.
+			body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestSize))
+			if err != nil {
+				w.Header().Set("Connection", "close")
+				http.Error(w, fmt.Sprintf("read the request, of at most %d bytes: %v", maxRequestSize, err), http.StatusBadRequest)
+				return
+			}
+			r = r.Clone(r.Context())
+			r.Body = io.NopCloser(bytes.NewReader(body))
 			mux.ServeHTTP(w, r)
 		}),
 	}
@@ -100,18 +70,26 @@ func NewServer(closing context.Context, backend Backend) *http.Server {
 type handler struct {
 	Backend
 	closing context.Context
+	fresh   *rounds
 }
 
 // send writes one line of JSON, and reports whether the client still listens.
 func send[T Status | Update | event.Event](w http.ResponseWriter, value T) bool {
 	w.Header().Set("Content-Type", "application/json")
-	c := http.NewResponseController(w)
-	return c.SetWriteDeadline(time.Now().Add(ioTimeout)) == nil && json.NewEncoder(w).Encode(value) == nil &&
-		c.Flush() == nil && c.SetWriteDeadline(time.Time{}) == nil
+	return json.NewEncoder(w).Encode(value) == nil && http.NewResponseController(w).Flush() == nil
 }
 
 func (h handler) status(w http.ResponseWriter, r *http.Request) {
-	send(w, h.Status(r.Context(), r.URL.Query().Get("fresh") == "true"))
+	if r.URL.Query().Get("fresh") != "true" {
+		send(w, h.Status(r.Context(), false))
+		return
+	}
+	round := h.fresh.join()
+	select {
+	case <-round.done:
+		send(w, round.status)
+	case <-r.Context().Done():
+	}
 }
 
 func (h handler) events(w http.ResponseWriter, r *http.Request) {
@@ -129,7 +107,7 @@ func (h handler) events(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h handler) request(w http.ResponseWriter, r *http.Request) {
-	request, err := readRequest(w, r)
+	request, err := readRequest(r.Body)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
@@ -166,13 +144,12 @@ func (h handler) request(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func readRequest(w http.ResponseWriter, r *http.Request) (Request, error) {
+func readRequest(body io.Reader) (Request, error) {
 	var request Request
-	c := http.NewResponseController(w)
-	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestSize))
+	decoder := json.NewDecoder(body)
 	decoder.DisallowUnknownFields()
-	if err := errors.Join(c.SetReadDeadline(time.Now().Add(ioTimeout)), decoder.Decode(&request), c.SetReadDeadline(time.Time{})); err != nil {
-		return request, fmt.Errorf("read the request, of at most %d bytes: %w", maxRequestSize, err)
+	if err := decoder.Decode(&request); err != nil {
+		return request, fmt.Errorf("read the request: %w", err)
 	}
 	verbs := lifecycle.Verbs()
 	switch {
