@@ -54,6 +54,9 @@ func FuzzDropIn(f *testing.F) {
 	f.Add(head, strings.Repeat("name: a\n", 2*maxFaults))
 
 	f.Fuzz(func(t *testing.T, main, dropIn string) {
+		if strings.Contains(main+dropIn, "File") {
+			t.Skip("the result would depend on this machine's files")
+		}
 		files := map[string]string{"node.yaml": main, "node.yaml.d/a.yaml": dropIn}
 		once, err := testLoader().Load(configDir(t, files))
 		if err != nil {
