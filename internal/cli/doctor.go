@@ -21,12 +21,15 @@ type diagnosis struct {
 }
 
 func (a *app) doctorCommand() *cobra.Command {
-	var file string
+	var file, code string
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this host, with or without a daemon; changes nothing",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("explain") {
+				return a.explainCode(problem.Code(code))
+			}
 			// The faults of the installed config are findings like any other.
 			c, err := a.readCandidate(file, layout.DropInDir)
 			if err != nil && file != "" {
@@ -49,6 +52,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		},
 	}
 	fileFlag(cmd, &file)
+	cmd.Flags().StringVar(&code, "explain", "", "say what the problem `CODE` means and what to do, and check nothing")
+	cmd.MarkFlagsMutuallyExclusive("file", "explain")
 	return cmd
 }
 
