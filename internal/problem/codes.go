@@ -15,6 +15,8 @@ const (
 	areaUpgrade    Area = "Upgrades"
 	areaBackup     Area = "Backups"
 	areaAddon      Area = "Add-ons"
+	areaRepair     Area = "Repairs"
+	areaEVE        Area = "EVE"
 )
 
 // Explanation is what holds for every problem of one code. A problem's own
@@ -47,6 +49,8 @@ func Explanations() []Explanation {
 		{"bridge-netfilter", areaPreflight, "Bridged packets bypass the packet filter.", "Load `br_netfilter`, and leave its sysctls on."},
 		{"packet-filter", areaPreflight, "The kernel's packet filter cannot be used.", "Install the nf_tables modules for the running kernel."},
 		{"firewall", areaPreflight, "A firewall may drop the pods' traffic.", "Allow the pod network with the commands in the remedy."},
+		{"selinux", areaPreflight, "SELinux is enforcing, and nothing labels the node's programs and data.", "Label them, or make SELinux permissive."},
+		{"network-manager", areaPreflight, "NetworkManager may take over the pod network's links.", "Have it leave them alone, as the remedy shows."},
 		{"network-overlap", areaPreflight, "An address or route of the host overlaps the pod or Service network.", "Choose other `network.podCIDRs` or `network.serviceCIDRs` before the first boot, or move the host's network."},
 		{"service-route", areaPreflight, "The host has no route for the Service network.", "Add a default route, or one for that network."},
 		{"resolver", areaPreflight, "The host has no name server that pods can reach.", "Set `host.dns.servers` to one that is not a loopback address."},
@@ -69,8 +73,6 @@ func Explanations() []Explanation {
 		{"state-damaged", areaDaemon, "The node's state file is not valid.", "Put it back from a backup; the cluster's own files are untouched."},
 		{"state-too-new", areaDaemon, "A newer kubetend wrote the node's state file.", "Run that kubetend."},
 		{"state-unreadable", areaDaemon, "The daemon cannot open the node's state.", "Check the disk that holds `/var/lib/kubetend`."},
-		{"check-failed", areaDaemon, "An upkeep check could not look, or could not record a repair.", "Remove the cause; the check runs again by itself."},
-		{"repair-budget-spent", areaDaemon, "A repair has been tried as often as it may, and the fault is still there or back.", "Find the cause with `kubetend events`; `kubetend up` allows more repairs at once."},
 
 		{"config-invalid", areaConfig, "The config or its token has faults.", "Correct it; `kubetend validate` checks it."},
 		{"config-missing", areaConfig, "The config file is gone, and the last good config is in force.", "Put it back, or install another with `kubetend apply -f`."},
@@ -167,5 +169,32 @@ func Explanations() []Explanation {
 		{"addon-failed", areaAddon, "An add-on has failed.", "Remove the cause; `kubetend apply` tries again at once."},
 		{"addon-conflict", areaAddon, "The control planes disagree on an add-on, so it is frozen.", "Give each the same config and files for it."},
 		{"addon-unlisted", areaAddon, "An add-on is no longer in the config, and is left running.", "List it again; with `state: absent` it is uninstalled."},
+
+		{"check-failed", areaRepair, "An upkeep check could not look, or could not record a repair.", "Remove the cause; the check runs again by itself."},
+		{"repair-budget-spent", areaRepair, "A repair has been tried as often as it may, and the fault is still there or back.", "Find the cause with `kubetend events`; `kubetend up` allows more repairs at once."},
+		{"maintenance", areaRepair, "All repairs are held back.", "Run `kubetend maintenance off` when the work is done."},
+		{"files-damaged", areaRepair, "A manifest, kubeconfig, certificate or key of the node is gone or cannot be used.", "Wait for the repair. A lost CA needs a backup, and a worker may need `kubetend up --join`."},
+		{"host-changed", areaRepair, "The runtime's cgroup driver or the host's resolver is not what kubelet was given.", "None, unless repairs are off."},
+		{"own-routes-missing", areaRepair, "The host has no route for Services, or a lone node's address is on no link.", "None, unless repairs are off."},
+		{"pod-network-rules-lost", areaRepair, "The pod network's NAT rules have been flushed.", "If it recurs, keep the firewall from flushing tables that are not its own."},
+		{"certificates-due", areaRepair, "A certificate has expired, or soon will.", "Wait for the repair, or run `kubetend certs renew`."},
+		{"ca-expiring", areaRepair, "A CA ends within a year, and nothing renews it.", "Move the workloads to a new cluster before then."},
+		{"clock-behind", areaRepair, "The clock is earlier than a time that the node has seen, so no certificate is issued.", "Set the clock. If the noted time was false, run `kubetend clock forget`."},
+		{"datastore-damaged", areaRepair, "The node's copy of the cluster's data cannot be trusted.", "With three voters, wait. With two, run `kubetend recover-quorum` on the other. Alone, restore a backup."},
+		{"datastore-full", areaRepair, "etcd has reached its quota, and refuses writes.", "If the repair frees too little, find what fills it."},
+		{"component-hung", areaRepair, "A child is stopped by a signal, or gives no answer.", "If it recurs, read `kubetend logs` for that child."},
+		{"component-backing-off", areaRepair, "kubelet waits to restart a control plane's container.", "None, unless repairs are off."},
+		{"images-gone", areaRepair, "An image that the node needs has been deleted.", "If the repair fails, let the node reach its registry or bundle."},
+		{"image-damaged", areaRepair, "Files of an unpacked image are gone or cut short.", "If the repair fails, delete the image and pull it again."},
+		{"disk-full", areaRepair, "Less than 64 MiB is free for the node's data.", "Make room on the file system that the message names."},
+		{"network-policy-unenforced", areaRepair, "The cluster has NetworkPolicies, and the built-in pod network ignores them.", "Use a pod network that enforces them."},
+
+		{"eve-volume", areaEVE, "The state volume cannot be mounted, or not yet.", "Check that EVE has unsealed its vault."},
+		{"eve-topic-awaited", areaEVE, "The first boot waits for the device's name.", "Check that the device is onboarded."},
+		{"eve-topic-broken", areaEVE, "A record cannot be read, so its last good one is in force.", "Read the log of the agent that publishes it."},
+		{"eve-version-refused", areaEVE, "The override of k3s's version was refused, or has failed.", "Set another on the controller, or none."},
+		{"eve-invitation-awaited", areaEVE, "The bootstrap node has no invitation that this node can open.", "Run `kubetend status` on that node."},
+		{"eve-duty", areaEVE, "One of the host's duties is due.", "If it lasts, `kubetend events` shows why."},
+		{"eve-failed", areaEVE, "Following EVE, or reporting to it, has failed.", "Remove the cause; kubetend keeps trying."},
 	}
 }
