@@ -78,14 +78,19 @@ func (d *draft) checkK3s(n *Node, refuse func(key string)) {
 		d.fault(p, "not a token that a k3s server takes", "give the secret alone, without K10…::, in up to 256 printable characters other than spaces, commas and quotes")
 	}
 	p = d.readSecret(path{"k3s"}, "override", &n.K3s.Override, n.K3s.OverrideFile)
+	CheckK3sOverride(n.K3s.Override, func(fault, fix string) { d.fault(p, fault, fix) })
+}
+
+// CheckK3sOverride reports each fault of a text for k3s.override.
+func CheckK3sOverride(text Secret, report func(fault, fix string)) {
 	var settings map[string]yaml.Node
 	// The parser's own message could quote a secret.
-	if yaml.Unmarshal([]byte(n.K3s.Override), &settings) != nil {
-		d.fault(p, "not keys and values in YAML", "write it as k3s's config.yaml")
+	if yaml.Unmarshal([]byte(text), &settings) != nil {
+		report("not keys and values in YAML", "write it as k3s's config.yaml")
 	}
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		if fix, owned := KeyForK3s(key); owned {
-			d.fault(p, "sets "+key+", which kubetend has to control", fix)
+			report("sets "+key+", which kubetend has to control", fix)
 		}
 	}
 }

@@ -50,6 +50,8 @@ type Runtime struct {
 	OwnsData bool `json:"ownsData,omitempty"`
 	// Within is set for a containerd that the distribution runs, as part of its main process.
 	Within Folders `json:"within,omitzero"`
+	// At is set for a managed containerd that is not in its usual places.
+	At Folders `json:"at,omitzero"`
 }
 
 // Folders are where a containerd keeps its data, and its state for one boot.
@@ -63,10 +65,17 @@ func Embed(in Folders) Runtime {
 	return Runtime{Kind: config.Containerd, Endpoint: "unix://" + in.State + "/containerd.sock", OwnsData: unused(in.Root), Within: in}
 }
 
+// Share returns a containerd that kubetend runs in folders where other programs use it too.
+func Share(at Folders) Runtime {
+	return Runtime{Kind: config.Containerd, Endpoint: "unix://" + at.State + "/containerd.sock", Managed: true, At: at}
+}
+
 // Embedded reports whether the runtime starts and stops with the distribution's main process.
 func (r Runtime) Embedded() bool { return r.Within != Folders{} }
 
-func (r Runtime) folders() Folders { return cmp.Or(r.Within, Folders{containerdRoot, containerdState}) }
+func (r Runtime) folders() Folders {
+	return cmp.Or(r.Within, r.At, Folders{containerdRoot, containerdState})
+}
 
 // NeedsPrograms reports whether kubetend must bring containerd, its shim and runc.
 func (r Runtime) NeedsPrograms() bool {

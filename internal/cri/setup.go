@@ -67,6 +67,9 @@ func (r Runtime) Setup(ctx context.Context, s Settings) (Setup, error) {
 		return Setup{}, err
 	}
 
+	if r.At != (Folders{}) {
+		setup.Spec.Args = append(setup.Spec.Args, "--root", r.At.Root, "--state", r.At.State, "--address", r.socket())
+	}
 	proxy := s.Config.ProxyEnv(s.Direct...)
 	setup.Spec.Env = append([]string{"PATH=" + searchPath(s.ProgramDir)}, proxy...)
 	// PATH is left out: it differs with who started the daemon, which is no reason for a restart.

@@ -93,7 +93,7 @@ func (s *Source) Prepare() error {
 	if r.Name == "" {
 		return awaitedTopics(topics)
 	}
-	if r.Files, err = readFiles(r); err != nil {
+	if r.Files, err = readFiles(r, topics); err != nil {
 		// A node that has booted before has its last good files to go by.
 		if r.Files = stored.Files; stored.Name == "" {
 			return err

@@ -12,9 +12,10 @@ import (
 
 // The problems of topics.
 const (
-	CodeTopicAwaited   problem.Code = "eve-topic-awaited"
-	CodeTopicBroken    problem.Code = "eve-topic-broken"
-	CodeVersionRefused problem.Code = "eve-version-refused"
+	CodeTopicAwaited    problem.Code = "eve-topic-awaited"
+	CodeTopicBroken     problem.Code = "eve-topic-broken"
+	CodeVersionRefused  problem.Code = "eve-version-refused"
+	CodeOverrideRefused problem.Code = "eve-override-refused"
 )
 
 // feeds has the newest value of each topic.
@@ -72,6 +73,9 @@ func (s *Source) topicsCheck() upkeep.Check {
 		r, _ := s.current()
 		if v := r.Version; v.Admitted != v.Target {
 			found = append(found, *failing(CodeVersionRefused, "the override of k3s's version is not in force: "+v.Refusal+v.Failure, "set another on the controller, or none"))
+		}
+		if r.OverrideRefusal != "" {
+			found = append(found, *failing(CodeOverrideRefused, overrideFile+" is not in force: "+r.OverrideRefusal, "correct it on the controller"))
 		}
 		if found == nil {
 			return nil

@@ -1,6 +1,7 @@
 package eve
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
+	"github.com/kubetend/kubetend/internal/eve/topic"
 )
 
 const overrideFile = "/persist/vault/k3s-user-override.yaml"
@@ -23,20 +25,52 @@ const (
 )
 
 // readFiles also tidies them, so that it can be cut and run again.
-func readFiles(r overlay.Record) (f overlay.Files, err error) {
+func readFiles(r overlay.Record, topics topic.Set) (overlay.Files, error) {
+	f := r.Files
+	var err error
 	if r.Leaving {
-		// The manifest would register the next cluster as this one.
-		err = errors.Join(durable.Remove(legacyMarker), durable.Remove(baseMarker), renameIfThere(overlay.RegistrationFile, overlay.RegistrationFile+".withdrawn"))
+		err = errors.Join(durable.Remove(legacyMarker), durable.Remove(baseMarker))
 	} else {
 		err = renameIfThere(legacyMarker, baseMarker)
 	}
-	override, errOverride := config.ReadFile(overrideFile)
-	if errOverride != nil && !errors.Is(errOverride, fs.ErrNotExist) {
-		err = errors.Join(err, fmt.Errorf("read %s: %w", overrideFile, errOverride))
+	var errMarker error
+	f.Converted, errMarker = isThere(baseMarker)
+	ours := topics.Status.Record.ClusterID.UUID.String() == r.Cluster.ID
+	errOverride, errRegistration := readOverride(&f, overrideFile), readRegistration(&f, overlay.RegistrationFile, ours, r.Leaving)
+	return f, errors.Join(err, errMarker, errOverride, errRegistration)
+}
+
+// readOverride admits no keys for which the whole config would be refused.
+func readOverride(f *overlay.Files, path string) error {
+	text, err := config.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("read %s: %w", path, err)
 	}
-	converted, errMarker := isThere(baseMarker)
-	registration, errRegistration := isThere(overlay.RegistrationFile)
-	return overlay.Files{Override: config.Secret(override), Registration: registration, Converted: converted}, errors.Join(err, errMarker, errRegistration)
+	f.OverrideRefusal = ""
+	config.CheckK3sOverride(config.Secret(text), func(fault, _ string) { f.OverrideRefusal = fault })
+	if f.OverrideRefusal == "" {
+		f.Override = config.Secret(text)
+	}
+	return nil
+}
+
+// readRegistration takes away the manifest of a cluster that is being left, which
+// would register the next as that one. The next one's may be there already.
+func readRegistration(f *overlay.Files, path string, ours, leaving bool) error {
+	data, err := os.ReadFile(path)
+	if f.Registration = err == nil; errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	switch sum := fmt.Sprintf("%x", sha256.Sum256(data)); {
+	case ours:
+		f.OwnRegistration = sum
+	case leaving && sum == f.OwnRegistration:
+		f.Registration, f.OwnRegistration = false, ""
+		return durable.Rename(path, path+".withdrawn")
+	}
+	return nil
 }
 
 func isThere(path string) (bool, error) {

@@ -2,9 +2,11 @@ package eve
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
 	"github.com/kubetend/kubetend/internal/host"
@@ -60,11 +62,11 @@ func (f *follower) step(ctx context.Context) error {
 	var errFiles error
 	err := f.change(func(r *overlay.Record) {
 		if *r = r.Follow(topics, st, f.boot); withdraws {
-			*r = r.Withdraw()
+			*r = r.Withdraw(overlay.Departure{From: st.Cluster.ID, Token: config.Secret(rand.Text())})
 		}
 		r.Initialized = r.Initialized || ready && waiting == ""
 		var files overlay.Files
-		if files, errFiles = readFiles(*r); errFiles == nil {
+		if files, errFiles = readFiles(*r, topics); errFiles == nil {
 			r.Files = files
 		}
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/eve/overlay"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/kube"
@@ -154,6 +155,8 @@ func (w *work) asideDir() string {
 func (w *work) chooseRuntime(ctx context.Context) (err error) {
 	if node := w.store.Get().Node; node.Stage != state.Untouched {
 		w.runtime = node.Runtime
+	} else if w.site.Config.EVE.Enabled && w.site.Config.Runtime.Endpoint == "" {
+		w.runtime = cri.Share(cri.Folders{Root: overlay.RuntimeRoot, State: overlay.RuntimeState})
 	} else if w.site.Config.Runtime.IsEmbedded() {
 		w.runtime = cri.Embed(w.driver.Traits().Runtime)
 	} else if w.runtime, err = cri.Choose(ctx, w.site.Config.Runtime); err != nil {

@@ -193,6 +193,7 @@ func Explanations() []Explanation {
 		{"eve-topic-awaited", areaEVE, "The first boot waits for the device's name.", "Check that the device is onboarded."},
 		{"eve-topic-broken", areaEVE, "A record cannot be read, so its last good one is in force.", "Read the log of the agent that publishes it."},
 		{"eve-version-refused", areaEVE, "The override of k3s's version was refused, or has failed.", "Set another on the controller, or none."},
+		{"eve-override-refused", areaEVE, "The controller's keys for k3s cannot be used, so the last good ones are in force.", "Correct them on the controller."},
 		{"eve-invitation-awaited", areaEVE, "The bootstrap node has no invitation that this node can open.", "Run `kubetend status` on that node."},
 		{"eve-duty", areaEVE, "One of the host's duties is due.", "If it lasts, `kubetend events` shows why."},
 		{"eve-failed", areaEVE, "Following EVE, or reporting to it, has failed.", "Remove the cause; kubetend keeps trying."},

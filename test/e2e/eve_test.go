@@ -185,7 +185,10 @@ func eveBoots(h host) {
 	h.await("eve-bridgeeve-bridge", "cat", "/var/lib/cni/bin/eve-bridge", "/opt/cni/bin/eve-bridge")
 	h.await("2", "sh", "-c", helperProcesses+" | wc -w")
 	h.await("EVE's nsmounter", "kubectl", "-n", "longhorn-system", "exec", "daemonset/longhorn-csi-plugin", "--", "cat", "/usr/local/sbin/nsmounter")
-	h.await("docker.io/lfedge/eve-external-boot-image:latest", "ctr", "-a", "/run/k3s/containerd/containerd.sock", "-n", "k8s.io", "images", "list", "-q")
+	h.await("docker.io/lfedge/eve-external-boot-image:latest", "ctr", "-a", "/run/containerd-user/containerd.sock", "-n", "k8s.io", "images", "list", "-q")
+	h.sh("test -s /persist/vault/containerd/io.containerd.metadata.v1.bolt/meta.db")
+	h.WriteFile("/persist/vault/k3s-user-override.yaml", "node-ip: 192.0.2.1", 0o600)
+	h.awaitProblem("eve-override-refused")
 	h.await("edge-n1", "kubectl", "--kubeconfig", "/run/.kube/k3s/user.yaml", "get", "nodes")
 
 	const request = "/run/edgeview/VncParams/vmiVNC.run"
@@ -268,6 +271,7 @@ func eveReboots(h host) {
 	h.want(h.Run("k3s-stop"), 0, "OK: stopping\n")
 	h.awaitInit("STOPPED Member Bootstrap")
 	h.want(h.Run("k3s-status"), 0, "k3s=not-started")
+	h.Must("ctr", "-a", "/run/containerd-user/containerd.sock", "version")
 	h.reboot()
 
 	// A joiner whose server is away waits, and keeps to its own cluster.
@@ -346,10 +350,11 @@ func eveWithdrawsRemoved(h host) {
 	n2.publishWithdrawal()
 	n2.sh("ip address del 10.77.0.52/28 dev eth0")
 	h.awaitGone("-n", "kube-system", "configmap", "kubetend-addons.edge-n2")
-	// The last node keeps the cluster, and stops inviting.
+	// The last node keeps the cluster, changes its token and stops inviting.
 	h.publishWithdrawal()
 	h.sh("ip address del 10.77.0.51/28 dev eth0")
 	n2.awaitOwnCluster()
+	h.await("", "sh", "-c", "! grep -F "+eveSecret+" "+k3sDir+"/server/token")
 	h.awaitInit("RUNNING Single")
 	h.awaitNodes("edge-n1@10.77.0.11")
 	h.awaitGone("configmap", "registration")

@@ -36,6 +36,9 @@ func (r Record) Follow(topics topic.Set, st state.State, boot string) Record {
 	}
 	r.Version = r.Version.follow(topics.Kube, st, r.Cluster.Token != "" && !r.Cluster.Joined)
 	r.Withdrawn = r.Withdrawn && !r.Cluster.Entering()
+	if !r.Withdrawn || !r.Leaving && st.Cluster.ID != r.Departure.From {
+		r.Departure = Departure{}
+	}
 	r.Balanced = r.Balanced || r.balances()
 	r.Registered = r.Registered || r.registers()
 	return r
@@ -110,10 +113,10 @@ func (r Record) Withdraws(topics topic.Set, boot string) bool {
 }
 
 // Withdraw returns the record of a node that is to leave its cluster.
-func (r Record) Withdraw() Record {
+func (r Record) Withdraw(d Departure) Record {
 	// One that has never been let in has nothing to leave.
 	if r.Cluster.Entering() {
-		r.Withdrawn, r.Leaving = true, true
+		r.Withdrawn, r.Leaving, r.Departure = true, true, d
 	}
 	r.Cluster = Cluster{}
 	return r

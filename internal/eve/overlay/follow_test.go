@@ -136,7 +136,7 @@ func TestAJoinersLife(t *testing.T) {
 	first, second := topics(clusterConfig(ours), clusterStatus(ours, false)), topics(clusterConfig(theirs), clusterStatus(theirs, false))
 	r := Record{}.Follow(first, state.State{}, "now")
 	st := member(r)
-	if n := st.Node.Config; n.Network.Address != "" || n.Join != (config.Join{}) || r.Withdraw().Leaving {
+	if n := st.Node.Config; n.Network.Address != "" || n.Join != (config.Join{}) || r.Withdraw(Departure{}).Leaving {
 		t.Errorf("without a token, its own cluster is touched: %+v", r)
 	}
 
@@ -151,7 +151,7 @@ func TestAJoinersLife(t *testing.T) {
 		t.Errorf("it has not joined as it should: %+v", r)
 	}
 
-	if r = r.Withdraw().Follow(second, st, "now"); !r.Leaving || r.Cluster.ID != "" {
+	if r = r.Withdraw(Departure{}).Follow(second, st, "now"); !r.Leaving || r.Cluster.ID != "" {
 		t.Errorf("it takes up the next cluster before it has left: %+v", r)
 	}
 	st = member(r)

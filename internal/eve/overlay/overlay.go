@@ -16,6 +16,10 @@ const (
 	StateMount = "/var/lib"
 	// HooksDir has kube-init's hooks.
 	HooksDir = "/etc/k3s-supervisor/hooks.d"
+	// RuntimeRoot and RuntimeState are the folders of the containerd that EVE's
+	// other agents wait for. They put the applications' images in it.
+	RuntimeRoot  = "/persist/vault/containerd"
+	RuntimeState = "/run/containerd-user"
 )
 
 // Installed returns the overlay of the stored record. It is a [config.Loader]'s Overlay.
@@ -38,6 +42,9 @@ func (r Record) Over(files config.Node, arch string) config.Node {
 		Hooks:  config.Hooks{Dirs: slices.Concat(files.Hooks.Dirs, []string{HooksDir})},
 		Addons: r.addons(files, arch),
 	}
+	if files.Runtime.Endpoint == "" {
+		n.Runtime.Start = config.Containerd
+	}
 	// The files' version is only a default, and an override may have taken the node past it.
 	if running := r.Version.Running; n.Version == "" && files.Version != "" && running != "" && release.Older(files.Version, running) {
 		n.Version = running
@@ -47,6 +54,9 @@ func (r Record) Over(files config.Node, arch string) config.Node {
 	}
 	c := r.Cluster
 	if !c.Entering() {
+		if !r.Leaving {
+			n.K3s.Token = r.Departure.Token
+		}
 		return n
 	}
 	n.Network.Address, n.Join.Token, n.K3s.Token = c.Address.String(), c.Token, c.ServerToken

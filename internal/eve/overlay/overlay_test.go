@@ -72,7 +72,7 @@ func TestAddons(t *testing.T) {
 		"switched":   {Record{}, "arm64", "eve: {enabled: true, without: [multus, longhorn]}\naddons: [{name: cdi}]", "cdi debug-user descheduler eve-namespace"},
 		"a member":   {with(func(*Record) {}), "amd64", "", fmt.Sprintf(stack, "kube-vip ", " registration")},
 		"no range":   {with(func(r *Record) { r.Cluster.Balancer.IPPrefix = "" }), "amd64", "", fmt.Sprintf(stack, "kube-vip- ", " registration")},
-		"withdrawn":  {with(func(r *Record) { r.Registered = true; *r = r.Withdraw() }), "amd64", "", fmt.Sprintf(stack, "kube-vip- ", " registration-")},
+		"withdrawn":  {with(func(r *Record) { r.Registered = true; *r = r.Withdraw(Departure{}) }), "amd64", "", fmt.Sprintf(stack, "kube-vip- ", " registration-")},
 		"converting": {with(func(r *Record) { r.Cluster.Base = true }), "amd64", "", base},
 		"converted":  {with(func(r *Record) { r.Cluster.Base, r.Converted = true, true }), "amd64", "", base + " registration"},
 		"a marker alone": {

@@ -28,8 +28,9 @@ type Record struct {
 	Version  Version `json:"version,omitzero"`
 	Cluster  Cluster `json:"cluster,omitzero"`
 	// Withdrawn holds from a withdrawal until the next cluster, and Leaving until the node is alone.
-	Withdrawn bool `json:"withdrawn,omitempty"`
-	Leaving   bool `json:"leaving,omitempty"`
+	Withdrawn bool      `json:"withdrawn,omitempty"`
+	Leaving   bool      `json:"leaving,omitempty"`
+	Departure Departure `json:"departure,omitzero"`
 	Files
 	// Balanced and Registered mean that those add-ons have once been asked for.
 	Balanced   bool `json:"balanced,omitempty"`
@@ -40,12 +41,23 @@ type Record struct {
 	StoppedIn string `json:"stoppedIn,omitempty"`
 }
 
+// Departure locks the former members out of a cluster that the node keeps, as the last to be withdrawn.
+type Departure struct {
+	// From is kubetend's ID of that cluster, and Token is to replace EVE's secret there.
+	From  string        `json:"from"`
+	Token config.Secret `json:"token"`
+}
+
 // Files is what EVE says by files, and not by topics.
 type Files struct {
 	// Override has the controller's keys for k3s's config.
 	Override config.Secret `json:"override,omitempty"`
+	// OverrideRefusal says why the file's present keys are not those.
+	OverrideRefusal string `json:"overrideRefusal,omitempty"`
 	// Registration means that there is a manifest to register the cluster with.
 	Registration bool `json:"registration,omitempty"`
+	// OwnRegistration is the digest of the last that was meant for the node's cluster.
+	OwnRegistration string `json:"ownRegistration,omitempty"`
 	// Converted means that a marker shows the conversion to base mode as done.
 	Converted bool `json:"converted,omitempty"`
 }
