@@ -51,12 +51,12 @@ func Inventory(uses []Use) (list []Certificate) {
 	for _, use := range uses {
 		c := Certificate{Use: use}
 		if use.Path != "" {
-			parsed, written, err := readFirst(use.Path)
-			if errors.Is(err, fs.ErrNotExist) {
+			switch parsed, written, err := readFirst(use.Path); {
+			case errors.Is(err, fs.ErrNotExist):
 				continue
-			} else if err != nil {
+			case err != nil:
 				c.Error = err.Error()
-			} else {
+			default:
 				c.describe(parsed, written)
 			}
 		}

@@ -16,8 +16,10 @@ const (
 	StateMount = "/var/lib"
 	// HooksDir has kube-init's hooks.
 	HooksDir = "/etc/k3s-supervisor/hooks.d"
-	// RuntimeRoot and RuntimeState are the folders of the containerd that EVE's
-	// other agents wait for. They put the applications' images in it.
+)
+
+// The folders of the containerd that EVE's other agents wait for. They put the applications' images in it.
+const (
 	RuntimeRoot  = "/persist/vault/containerd"
 	RuntimeState = "/run/containerd-user"
 )
