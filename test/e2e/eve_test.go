@@ -189,6 +189,8 @@ func eveBoots(h host) {
 	h.sh("test -s /persist/vault/containerd/io.containerd.metadata.v1.bolt/meta.db")
 	h.WriteFile("/persist/vault/k3s-user-override.yaml", "node-ip: 192.0.2.1", 0o600)
 	h.awaitProblem("eve-override-refused")
+	h.sh("rm /persist/vault/k3s-user-override.yaml")
+	h.awaitNoProblem("eve-override-refused")
 	h.await("edge-n1", "kubectl", "--kubeconfig", "/run/.kube/k3s/user.yaml", "get", "nodes")
 
 	const request = "/run/edgeview/VncParams/vmiVNC.run"
