@@ -51,7 +51,7 @@ evictionPressureTransitionPeriod: 5s
 `
 
 func awkwardHost(h host) {
-	h.sh(`hostname Edge_01; ip address flush dev eth0; echo nameserver 127.0.0.1 >/etc/resolv.conf
+	h.sh(`hostname Edge-01; ip address flush dev eth0; echo nameserver 127.0.0.1 >/etc/resolv.conf
 		mkdir -p /data /var/lib/kubelet/pods/old/volumes/csi/mount; echo precious >/data/file; mount --bind /data /var/lib/kubelet/pods/old/volumes/csi/mount
 		echo '{"policyName":"static"}' >/var/lib/kubelet/cpu_manager_state; echo scratch >/var/lib/kubelet/pods/old/notes`)
 	h.want(h.withConfig(awkward, "up", "--bundle", bundle), 0, "leftovers")
