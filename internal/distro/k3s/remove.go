@@ -47,7 +47,11 @@ func (Driver) Remove(ctx context.Context, site distro.Site) error {
 		errs = append(errs, podnet.RemoveFlannel(ctx))
 	}
 	// The volumes' folder is not entered: one may be empty, and is not to go.
-	for _, dir := range []string{unpackDir, serverDir, agentDir + "/etc", agentDir + "/images", agentDir + "/pod-manifests", configDir, filepath.Dir(passwordFile)} {
+	// That of CNI configs stays, as a runtime that outlives k3s would not watch a new one.
+	for _, dir := range []string{
+		unpackDir, serverDir, configDir, filepath.Dir(passwordFile),
+		agentDir + "/etc/containerd", agentDir + "/etc/kubelet.conf.d", agentDir + "/images", agentDir + "/pod-manifests",
+	} {
 		errs = append(errs, host.RemoveEmptyTree(dir))
 	}
 	return errors.Join(errs...)
