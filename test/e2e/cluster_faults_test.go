@@ -120,14 +120,28 @@ func expiredWorker(h host) {
 	expire()
 	n4.awaitReady()
 
-	for _, t := range decode[struct{ Tokens []struct{ ID string } }](h, h.Run("kubetend", "token", "list", "-o", "json")).Tokens {
-		h.Must("kubetend", "token", "revoke", t.ID)
-	}
+	h.revokeTokens()
 	expire()
 	n4.awaitProblem("credentials-lost")
 	h.want(n4.Run("kubetend", "status"), 3, "kubetend up --join TOKEN")
 	h.want(n4.join(h.token("worker")), 0)
 	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
+}
+
+// revokeTokens waits until no API server remembers one as valid.
+func (h host) revokeTokens() {
+	h.t.Helper()
+	bearers := h.kubectl("-n", "kube-system", "get", "secrets", "--field-selector", "type=bootstrap.kubernetes.io/token", "-o",
+		`go-template={{range .items}}{{index .data "token-id" | base64decode}}.{{index .data "token-secret" | base64decode}} {{end}}`)
+	for _, t := range decode[struct{ Tokens []struct{ ID string } }](h, h.Run("kubetend", "token", "list", "-o", "json")).Tokens {
+		h.Must("kubetend", "token", "revoke", t.ID)
+	}
+	for bearer := range strings.FieldsSeq(bearers) {
+		for n := 1; n <= 3; n++ {
+			h.n(n).await("must be logged in", "sh", "-c",
+				"kubectl --kubeconfig /dev/null -s https://127.0.0.1:6443 --insecure-skip-tls-verify --token "+bearer+" get --raw /api 2>&1 || true")
+		}
+	}
 }
 
 func allAddressesChange(h host) {
