@@ -12,9 +12,9 @@ import (
 	"github.com/kubetend/kubetend/internal/host"
 )
 
-// removePortMaps removes portmap's rules for this network from both of its
+// removePortMaps removes portmap's rules for a network from both of its
 // backends. What it shares between networks goes only with the last mapping.
-func removePortMaps(ctx context.Context, containers map[string]bool) error {
+func removePortMaps(ctx context.Context, network string, containers map[string]bool) error {
 	tables, err := tablesNamed("cni_hostport")
 	errs := []error{err}
 	for _, table := range tables {
@@ -22,7 +22,7 @@ func removePortMaps(ctx context.Context, containers map[string]bool) error {
 	}
 	for _, program := range []string{"iptables", "ip6tables"} {
 		if _, ok := host.Program(program + "-save"); ok {
-			errs = append(errs, pruneIPTables(ctx, program, portMapChains))
+			errs = append(errs, pruneIPTables(ctx, program, func(t iptablesTable) map[string]bool { return portMapChains(t, network) }))
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -32,13 +32,13 @@ func removePortMaps(ctx context.Context, containers map[string]bool) error {
 }
 
 // portMapChains finds each pod's chain by the comment on the rule that leads to it.
-func portMapChains(t iptablesTable) map[string]bool {
+func portMapChains(t iptablesTable, network string) map[string]bool {
 	const dispatch = "CNI-HOSTPORT-DNAT"
 	doomed, shared := map[string]bool{}, false
 	for _, rule := range t.rules {
 		switch {
 		case rule.chain != dispatch:
-		case strings.Contains(rule.spec, `dnat name: \"`+networkName+`\"`):
+		case strings.Contains(rule.spec, `dnat name: \"`+network+`\"`):
 			doomed[rule.target] = true
 		default:
 			shared = true

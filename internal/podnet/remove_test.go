@@ -58,6 +58,23 @@ func TestRemoveKeepsTheHostPortsOfOtherNetworks(t *testing.T) {
 	same(t, sh(t, state+"; nft list tables ip6 | grep hostport || true"), before)
 }
 
+func TestRemoveFlannelRemovesItsHostPorts(t *testing.T) {
+	plugins, inside := onOwnHost(t)
+	if !inside {
+		return
+	}
+	noError(t, InstallPlugins(plugins), Ensure(dualStack(t)))
+	before := sh(t, iptablesRules)
+
+	sh(t, `sed -i 's/"kubetend"/"cbr0"/' `+confFile)
+	addPod(t, "a", 8080)
+	if !strings.Contains(sh(t, iptablesRules), "8080") {
+		t.Fatal("portmap made no rules")
+	}
+	noError(t, RemoveFlannel(t.Context()))
+	same(t, sh(t, iptablesRules), before)
+}
+
 func TestRemoveProxyRules(t *testing.T) {
 	if _, inside := onOwnHost(t); !inside {
 		return

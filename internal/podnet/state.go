@@ -94,7 +94,7 @@ func removeAttachments(ctx context.Context, network string) error {
 		return err
 	}
 	delete(containers, "")
-	if err := removePortMaps(ctx, containers); err != nil {
+	if err := removePortMaps(ctx, network, containers); err != nil {
 		return err
 	}
 	// By container, to include the results of the runtime's loopback network.
