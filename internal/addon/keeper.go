@@ -2,9 +2,7 @@ package addon
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -47,14 +45,6 @@ type Cluster struct {
 	TurnHolder string
 }
 
-// report is the statuses for one config and one request.
-type report struct {
-	key      string
-	statuses Statuses
-}
-
-func keyOf(cfg config.Config, asked int) string { return fmt.Sprint(cfg.Digest(), asked) }
-
 func (k *Keeper) change(do func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -87,34 +77,6 @@ func (k *Keeper) Reread(addons []config.Addon) {
 	if cfg, _ := k.Config(); manifest.Digest(cfg.Addons) == manifest.Digest(addons) {
 		k.change(func() { k.asked++ })
 	}
-}
-
-// Statuses returns the cluster's add-ons. It never shows as settled what the
-// keeper has yet to look at.
-func (k *Keeper) Statuses() Statuses {
-	cfg, active := k.Config()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if !active {
-		return nil
-	}
-	if k.report.key == keyOf(cfg, k.asked) {
-		return k.report.statuses
-	}
-	all := slices.Clone(k.report.statuses)
-	for _, a := range cfg.Addons {
-		s := all.find(a.Name)
-		s.Name, s.Required, s.DependsOn = a.Name, !a.BestEffort, a.DependsOn
-		s.set(Pending, "this node has yet to publish it")
-		all = append(slices.DeleteFunc(all, func(old Status) bool { return old.Name == a.Name }), s)
-	}
-	slices.SortFunc(all, func(a, b Status) int { return strings.Compare(a.Name, b.Name) })
-	return all
-}
-
-func (s *Standing) set(state State, reason string) {
-	s.State, s.WaitsFor = state, nil
-	s.Reason, s.Evidence, _ = strings.Cut(reason, "\n")
 }
 
 // Run publishes this node's list, and applies all lists while it is elected, until
@@ -168,20 +130,4 @@ func (k *Keeper) pass(ctx context.Context, p *publisher, e *engine) bool {
 		k.post(report{keyOf(cfg, asked), p.statuses(b, cfg, err, e.unsaved())})
 	}
 	return err != nil || uncollected || len(cfg.Addons) > 0
-}
-
-func (k *Keeper) post(r report) {
-	k.mu.Lock()
-	before := k.report
-	k.report = r
-	k.mu.Unlock()
-	for _, s := range r.statuses {
-		switch was := before.statuses.find(s.Name).State; {
-		case was == s.State || was == "" || was == Pending && s.State != Failed:
-		case s.State == Ready, s.State == Absent:
-			k.Notice(fmt.Sprintf("the add-on %s is %s", s.Name, s.State))
-		case s.State == Failed, s.State == Conflict, s.State == Unlisted:
-			k.Notice(s.problem().Message)
-		}
-	}
 }

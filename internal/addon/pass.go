@@ -1,12 +1,10 @@
 package addon
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -14,7 +12,6 @@ import (
 )
 
 const (
-	defaultStall = 10 * time.Minute
 	// shown bounds the objects that a record names, and maxLine the text about each.
 	shown   = 10
 	maxLine = 1000
@@ -113,11 +110,9 @@ func (p *pass) saveFirst(ctx context.Context) []manifest.Finding {
 	return nil
 }
 
-func (p *pass) stall() time.Duration { return cmp.Or(time.Duration(p.want.Stall), defaultStall) }
-
 // stalled reports whether the findings have been as they are for too long.
 func (p *pass) stalled(found []manifest.Finding) bool {
-	return p.progress.idle(found) > p.stall() && len(found) > 0
+	return p.progress.idle(found) > stallLimit(p.want.Stall) && len(found) > 0
 }
 
 func isFinal(f manifest.Finding) bool { return f.Final }
@@ -132,7 +127,7 @@ func (p *pass) conclude(o outcome) {
 	all = slices.Concat(slices.DeleteFunc(slices.Clone(all), func(f manifest.Finding) bool { return !f.Final }), slices.DeleteFunc(all, isFinal))
 	reason := explain(all)
 	if stalled && !all[0].Final {
-		reason = fmt.Sprintf("no progress for %s: %s", p.stall(), reason)
+		reason = noProgress(stallLimit(p.want.Stall), reason)
 	}
 
 	switch {

@@ -3,9 +3,7 @@ package addon
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"time"
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/addon/live"
@@ -135,54 +133,4 @@ func (p *publisher) publish(ctx context.Context, b board, cfg config.Config, ask
 		}
 	}
 	return err
-}
-
-// statuses lays what this node knows over the records. Failure is why it could
-// not publish, and unsaved why it could not write records.
-func (p *publisher) statuses(b board, cfg config.Config, failure error, unsaved map[string]error) (all Statuses) {
-	names := b.names()
-	for _, a := range cfg.Addons {
-		names = append(names, a.Name)
-	}
-	for _, name := range sorted(names) {
-		r := b.records[name]
-		s := Status{Name: name, Standing: r.Standing, Revision: r.Applied.Revision}
-		i := slices.IndexFunc(cfg.Addons, func(a config.Addon) bool { return a.Name == name })
-		e, _ := b.entry(cfg.Name, name)
-		switch h := p.held[name]; {
-		case i < 0 && r.State != "":
-		case failure != nil:
-			s.set(Pending, "this node cannot publish it: "+failure.Error())
-		case i >= 0 && h.err != nil:
-			s.set(Failed, describe(h.err))
-		case p.isPaused(name):
-			s.set(Pending, "a breakpoint holds it")
-		case i >= 0 && p.behind(cfg, name, map[string]bool{}):
-			s.set(Pending, "its sources, or those of its dependencies, are being read")
-		case unsaved[name] != nil:
-			s.set(Pending, "its record cannot be written: "+unsaved[name].Error())
-		case !slices.Contains(r.Seen, e.token()):
-			s.set(Pending, "the elected control plane has yet to take it up")
-		}
-		if i >= 0 {
-			s.Required, s.DependsOn = !cfg.Addons[i].BestEffort, sorted(slices.Concat(s.DependsOn, cfg.Addons[i].DependsOn))
-			p.boundPending(&s, cfg.Addons[i])
-		}
-		all = append(all, s)
-	}
-	return all
-}
-
-// boundPending gives up on an add-on that the cluster does not take up, as no record will say so.
-func (p *publisher) boundPending(s *Status, a config.Addon) {
-	h := p.held[a.Name]
-	switch stall := cmp.Or(time.Duration(a.Stall), defaultStall); {
-	case h == nil:
-	case s.State != Pending, p.isPaused(a.Name):
-		h.pendingSince = time.Time{}
-	case h.pendingSince.IsZero():
-		h.pendingSince = time.Now()
-	case time.Since(h.pendingSince) > stall:
-		s.set(Failed, fmt.Sprintf("no progress for %s: %s", stall, s.Reason))
-	}
 }

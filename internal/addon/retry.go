@@ -10,7 +10,6 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/live"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 const (
@@ -77,37 +76,4 @@ func (t tries) attempt(about string, do func() error) []manifest.Finding {
 	}
 	last.next, t[about] = time.Now().Add(pause), last
 	return []manifest.Finding{last.finding}
-}
-
-// describe gives an error's message, and on further lines any evidence.
-func describe(err error) string {
-	if p, ok := errors.AsType[*problem.Problem](err); ok {
-		message, advice, _ := strings.Cut(err.Error(), "\n")
-		return strings.TrimSpace(message + "\n" + p.Evidence + "\n" + advice)
-	}
-	return err.Error()
-}
-
-// progress tells a slow add-on from a stuck one. Flapping between findings that
-// were seen before is not progress.
-type progress struct {
-	seen   map[string]bool
-	fewest int
-	moved  time.Time
-}
-
-// idle returns for how long the findings have shown no progress.
-func (p *progress) idle(found []manifest.Finding) time.Duration {
-	if p.seen == nil || len(found) == 0 {
-		*p = progress{map[string]bool{}, len(found), time.Now()}
-	}
-	if len(found) < p.fewest || p.fewest == 0 {
-		p.fewest, p.moved = len(found), time.Now()
-	}
-	for _, f := range found {
-		if key := f.About + f.Reason; !p.seen[key] {
-			p.seen[key], p.moved = true, time.Now()
-		}
-	}
-	return time.Since(p.moved)
 }

@@ -55,6 +55,12 @@ type Standing struct {
 	Kept []string `json:"kept,omitempty"`
 }
 
+// set takes the first line for the reason, and the rest for its evidence.
+func (s *Standing) set(state State, reason string) {
+	s.State, s.WaitsFor = state, nil
+	s.Reason, s.Evidence, _ = strings.Cut(reason, "\n")
+}
+
 // Upgrade is an add-on's last change of version.
 type Upgrade struct {
 	From  string       `json:"from"`
@@ -65,7 +71,7 @@ type Upgrade struct {
 // UpgradeState is how far an upgrade has come.
 type UpgradeState string
 
-// The states of an upgrade. The last three are final.
+// The states of an upgrade. One that has failed is completed if the add-on gets ready after all.
 const (
 	UpgradeWaiting   UpgradeState = "waiting"
 	UpgradeRunning   UpgradeState = "in-progress"
