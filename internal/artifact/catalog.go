@@ -54,20 +54,6 @@ func kitOf(d config.Distribution) kit {
 	return kit{kubernetesComponents, (*draft).askLocalKubeadm, (*draft).askDownloadedKubeadm}
 }
 
-func kubernetesProgram(name, version string) component {
-	return component{
-		name: name, version: version,
-		url:      "https://dl.k8s.io/release/{version}/bin/linux/{arch}/" + name,
-		checksum: name + ".sha256",
-		local:    name,
-		programs: []string{name},
-	}
-}
-
-func kubernetesComponents(version string) []component {
-	return []component{kubernetesProgram(kubeadm, version), kubernetesProgram(kubelet, version), kubernetesProgram(kubectl, version)}
-}
-
 func runtimeComponents() []component {
 	return []component{{
 		name: "containerd", version: release.Containerd,
@@ -111,6 +97,22 @@ func (c component) fileName(arch string) string { return path.Base(c.expand(c.ur
 func (c component) published(arch string, digests map[string]string) download.File {
 	url, name := c.expand(c.url, arch), c.fileName(arch)
 	return download.File{URL: url, ChecksumURL: strings.TrimSuffix(url, name) + c.expand(c.checksum, arch), SHA256: digests[name]}
+}
+
+// checkPin compares a file's digest with the operator's, if there is one.
+func checkPin(digests map[string]string, name, sum string) error {
+	if pin := digests[name]; pin != "" && pin != sum {
+		return fmt.Errorf("%s has SHA-256 %s, but artifacts.digests says %s", name, sum, pin)
+	}
+	return nil
+}
+
+// CheckArch refuses an architecture that has no releases.
+func CheckArch(arch string) error {
+	if arch != "amd64" && arch != "arm64" {
+		return fmt.Errorf("the architecture must be amd64 or arm64, not %.20q", arch)
+	}
+	return nil
 }
 
 // Versions become parts of paths and URLs.

@@ -163,14 +163,6 @@ func (d *draft) addAddons(ctx context.Context) error {
 	return os.WriteFile(d.sources[f.Component], pack, 0o600)
 }
 
-// checkPin compares a file's digest with the operator's, if there is one.
-func checkPin(digests map[string]string, name, sum string) error {
-	if pin := digests[name]; pin != "" && pin != sum {
-		return fmt.Errorf("%s has SHA-256 %s, but artifacts.digests says %s", name, sum, pin)
-	}
-	return nil
-}
-
 // wantedImages returns the full names of the required and the extra images.
 func (d *draft) wantedImages(required []string) ([]string, error) {
 	var names []string

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -54,30 +53,6 @@ func (d *draft) gatherFromFolder(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// askLocalKubeadm settles the version and returns the required images.
-func (d *draft) askLocalKubeadm(ctx context.Context) ([]string, error) {
-	name := kubeadm
-	if d.Arch != runtime.GOARCH {
-		name += "." + runtime.GOARCH
-	}
-	program, err := newLocalProgram(filepath.Join(d.From, name), d.work)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("the required images are unknown without %s, a kubeadm of the same version that runs on this machine", name)
-	}
-	if err != nil {
-		return nil, err
-	}
-	k := localKubeadm{program}
-	version, err := k.version(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := d.settle(name, version); err != nil {
-		return nil, err
-	}
-	return k.images(ctx, version, d.Config.Documents.Cluster)
 }
 
 // settle takes the version that a program has told.

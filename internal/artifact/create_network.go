@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"runtime"
 	"slices"
 
 	"github.com/kubetend/kubetend/internal/download"
@@ -49,19 +48,6 @@ func (d *draft) fetch(ctx context.Context, c component, arch string, digests map
 	path := filepath.Join(d.downloads(), arch, c.fileName(arch))
 	_, err := client.Fetch(ctx, c.published(arch, digests), path, 0o755)
 	return path, err
-}
-
-func (d *draft) askDownloadedKubeadm(ctx context.Context) ([]string, error) {
-	digests := d.Config.Artifacts.Digests
-	if d.Arch != runtime.GOARCH {
-		// The digest under "kubeadm" is that of the bundle's, which does not run here.
-		digests = map[string]string{kubeadm: digests[kubeadm+"."+runtime.GOARCH]}
-	}
-	path, err := d.fetch(ctx, kubernetesProgram(kubeadm, d.Version), runtime.GOARCH, digests)
-	if err != nil {
-		return nil, err
-	}
-	return localKubeadm{localProgram{path, d.work}}.images(ctx, d.Version, d.Config.Documents.Cluster)
 }
 
 func (d *draft) resolveImages(ctx context.Context, registries *registry.Client, required []string) error {

@@ -3,11 +3,65 @@ package artifact
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 )
+
+func kubernetesProgram(name, version string) component {
+	return component{
+		name: name, version: version,
+		url:      "https://dl.k8s.io/release/{version}/bin/linux/{arch}/" + name,
+		checksum: name + ".sha256",
+		local:    name,
+		programs: []string{name},
+	}
+}
+
+func kubernetesComponents(version string) []component {
+	return []component{kubernetesProgram(kubeadm, version), kubernetesProgram(kubelet, version), kubernetesProgram(kubectl, version)}
+}
+
+// askLocalKubeadm settles the version and returns the required images.
+func (d *draft) askLocalKubeadm(ctx context.Context) ([]string, error) {
+	name := kubeadm
+	if d.Arch != runtime.GOARCH {
+		name += "." + runtime.GOARCH
+	}
+	program, err := newLocalProgram(filepath.Join(d.From, name), d.work)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("the required images are unknown without %s, a kubeadm of the same version that runs on this machine", name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	k := localKubeadm{program}
+	version, err := k.version(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.settle(name, version); err != nil {
+		return nil, err
+	}
+	return k.images(ctx, version, d.Config.Documents.Cluster)
+}
+
+func (d *draft) askDownloadedKubeadm(ctx context.Context) ([]string, error) {
+	digests := d.Config.Artifacts.Digests
+	if d.Arch != runtime.GOARCH {
+		// The digest under "kubeadm" is that of the bundle's, which does not run here.
+		digests = map[string]string{kubeadm: digests[kubeadm+"."+runtime.GOARCH]}
+	}
+	path, err := d.fetch(ctx, kubernetesProgram(kubeadm, d.Version), runtime.GOARCH, digests)
+	if err != nil {
+		return nil, err
+	}
+	return localKubeadm{localProgram{path, d.work}}.images(ctx, d.Version, d.Config.Documents.Cluster)
+}
 
 // localKubeadm is a kubeadm that runs on this machine.
 type localKubeadm struct{ localProgram }

@@ -21,18 +21,6 @@ func (s *Store) Lookup(version string) Set {
 	return set
 }
 
-// images returns the path of the image archive and the names in it, if it is whole.
-func (b *bundleCopy) images() (archive string, names []string) {
-	file, ok := b.Manifest.File(bundle.ImagesComponent)
-	if !ok || !b.has(file) {
-		return "", nil
-	}
-	for _, image := range b.Manifest.Images {
-		names = append(names, image.Name)
-	}
-	return b.path(file), names
-}
-
 // AddonPacks lists the files with add-ons' sources that bundles have brought, the newest version's first.
 func (s *Store) AddonPacks() (paths []string) {
 	entries, _ := os.ReadDir(s.dir) // A store that is not there has none.

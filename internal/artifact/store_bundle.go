@@ -53,6 +53,18 @@ func (b *bundleCopy) holds(m bundle.Manifest) bool {
 	return b.Manifest.Equal(m) && !slices.ContainsFunc(m.Files, func(f bundle.File) bool { return !b.has(f) })
 }
 
+// images returns the path of the image archive and the names in it, if it is whole.
+func (b *bundleCopy) images() (archive string, names []string) {
+	file, ok := b.Manifest.File(bundle.ImagesComponent)
+	if !ok || !b.has(file) {
+		return "", nil
+	}
+	for _, image := range b.Manifest.Images {
+		names = append(names, image.Name)
+	}
+	return b.path(file), names
+}
+
 // refresh copies in the requested bundle, unless that has been done.
 func (b *bundleCopy) refresh(ctx context.Context, req Request) error {
 	if req.Bundle == "" {

@@ -91,14 +91,6 @@ func (c component) walkArchive(r io.Reader, visit func(string, io.Reader) error)
 	return fmt.Errorf("the archive has more entries than the limit of %d", maxEntries)
 }
 
-// CheckArch refuses an architecture that has no releases.
-func CheckArch(arch string) error {
-	if arch != "amd64" && arch != "arm64" {
-		return fmt.Errorf("the architecture must be amd64 or arm64, not %.20q", arch)
-	}
-	return nil
-}
-
 // checkELF looks at the head of a program without consuming it.
 func checkELF(program *bufio.Reader, arch string) error {
 	const machineOffset = 18
