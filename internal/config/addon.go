@@ -20,6 +20,14 @@ type CatalogEntry struct {
 	CNI CNI
 }
 
+func catalogNames(catalog []CatalogEntry) []string {
+	names := make([]string, len(catalog))
+	for i, entry := range catalog {
+		names[i] = entry.Name
+	}
+	return names
+}
+
 // CutDigest splits a source into its URL and the SHA-256 behind it. It reports
 // false for a path.
 func CutDigest(source string) (url, sha256 string, isURL bool) {

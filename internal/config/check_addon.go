@@ -139,11 +139,9 @@ func yamlKind(text string) yaml.Kind {
 // checkOrigin checks the keys that only an own add-on, or only some entry, takes.
 func (d *draft) checkOrigin(p path, a *Addon, n *Node, catalog []CatalogEntry) {
 	var entry CatalogEntry
-	var names []string
-	for _, e := range catalog {
-		if names = append(names, e.Name); e.Name == a.Name && !a.Own() {
-			entry = e
-		}
+	names := catalogNames(catalog)
+	if i := slices.Index(names, a.Name); i >= 0 && !a.Own() {
+		entry = catalog[i]
 	}
 	unread := slices.ContainsFunc([]string{"name", "manifests", "kustomize", "helm"}, func(key string) bool { return d.reported(p.key(key)) })
 	switch {
@@ -159,18 +157,16 @@ func (d *draft) checkOrigin(p path, a *Addon, n *Node, catalog []CatalogEntry) {
 		d.fault(p.key("version"), a.Name+" has no versions", "remove it")
 	}
 
-	options := slices.Sorted(maps.Keys(decodeObject(encode(a.Options))))
-	for key, known := range map[string][]string{"options": entry.Options, "upstream": entry.Files} {
-		given := options
-		if key == "upstream" {
-			given = slices.Sorted(maps.Keys(a.Upstream))
-		}
+	takesOnly := func(key string, given, known []string) {
 		for _, name := range given {
 			if !slices.Contains(known, name) {
 				d.fault(p.key(key, name), a.Name+" does not take it", suggest(name, known))
 			}
 		}
 	}
+	options := slices.Sorted(maps.Keys(decodeObject(encode(a.Options))))
+	takesOnly("options", options, entry.Options)
+	takesOnly("upstream", slices.Sorted(maps.Keys(a.Upstream)), entry.Files)
 	for _, other := range n.Addons {
 		if slices.Contains(entry.After, other.Name) && (other.State != Absent || a.State == Absent) && !slices.Contains(a.DependsOn, other.Name) {
 			a.DependsOn = append(a.DependsOn, other.Name)

@@ -5,7 +5,6 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"filippo.io/age"
 
@@ -56,18 +55,5 @@ func (d *draft) checkS3(s *S3, encrypted bool) {
 	}
 	if !encrypted && !s.AllowUnencrypted {
 		d.fault(p, "would send the cluster's keys off the host unencrypted", "set backup.recipients, or allowUnencrypted: true")
-	}
-}
-
-func (d *draft) checkWindow(w Window) {
-	if w == (Window{}) {
-		return
-	}
-	// An interval has no fixed start.
-	if _, err := parseSchedule(w.Start); err != nil || strings.Contains(w.Start, "@every") {
-		d.fault(keys("upgrade.window.start"), "not a time in cron's form", `write one such as "0 2 * * SUN"`)
-	}
-	if w.Duration < Duration(time.Minute) {
-		d.fault(keys("upgrade.window.duration"), "must be at least a minute", "write a duration such as 2h")
 	}
 }

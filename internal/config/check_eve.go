@@ -33,10 +33,7 @@ func (d *draft) mergeOverlay(l Loader) error {
 
 // checkEVE reports whether the overlay applies.
 func (d *draft) checkEVE(files Node, catalog []CatalogEntry) bool {
-	var names []string
-	for _, entry := range catalog {
-		names = append(names, entry.Name)
-	}
+	names := catalogNames(catalog)
 	for i, name := range files.EVE.Without {
 		if !slices.Contains(names, name) {
 			d.fault(keys("eve.without").index(i), quote(name)+" is not in the catalogue", suggest(name, names))

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -60,6 +61,19 @@ func (d *draft) checkVersion(text string, of Distribution) {
 	}
 	if oldest := version.MustParseSemantic(release.OldestKubernetes).WithPatch(0); v.LessThan(oldest) {
 		d.fault(path{"version"}, text+" is older than this release of kubetend supports", fmt.Sprintf("use v%d.%d or later", oldest.Major(), oldest.Minor()))
+	}
+}
+
+func (d *draft) checkWindow(w Window) {
+	if w == (Window{}) {
+		return
+	}
+	// An interval has no fixed start.
+	if _, err := parseSchedule(w.Start); err != nil || strings.Contains(w.Start, "@every") {
+		d.fault(keys("upgrade.window.start"), "not a time in cron's form", `write one such as "0 2 * * SUN"`)
+	}
+	if w.Duration < Duration(time.Minute) {
+		d.fault(keys("upgrade.window.duration"), "must be at least a minute", "write a duration such as 2h")
 	}
 }
 

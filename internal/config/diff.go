@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -137,35 +136,4 @@ func show(v any) string {
 		return string(encode(v))
 	}
 	return fmt.Sprint(v)
-}
-
-var (
-	secretName = regexp.MustCompile(`(?i)passw|passphrase|secret|token|credential|key$|key[-_]id$|urlheader$`)
-	fileName   = regexp.MustCompile(`(?i)(file|dir|path)$`)
-	userinfo   = regexp.MustCompile(`://[^/\s]*@|^[^/:\s]+:[^/\s]*@`)
-)
-
-func suggestsSecret(name string) bool {
-	return secretName.MatchString(name) && !fileName.MatchString(name)
-}
-
-func isSecretKey(p path) bool {
-	last := p[len(p)-1]
-	switch p[0] {
-	case "proxy":
-		return last == "http" || last == "https"
-	case "join":
-		return last == "token"
-	case "backup":
-		return last == "secretKey"
-	case "k3s":
-		return last == "override" || last == "token"
-	case "addons":
-		return last == "patch"
-	case "registries":
-		return last == "password"
-	case "annotations", "components", clusterKind, kubeletKind, kubeProxyKind:
-		return suggestsSecret(last)
-	}
-	return false
 }

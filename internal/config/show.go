@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/json"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -63,4 +64,35 @@ func secretsIn(v reflect.Value) (secrets []string) {
 		}
 	}
 	return secrets
+}
+
+var (
+	secretName = regexp.MustCompile(`(?i)passw|passphrase|secret|token|credential|key$|key[-_]id$|urlheader$`)
+	fileName   = regexp.MustCompile(`(?i)(file|dir|path)$`)
+	userinfo   = regexp.MustCompile(`://[^/\s]*@|^[^/:\s]+:[^/\s]*@`)
+)
+
+func suggestsSecret(name string) bool {
+	return secretName.MatchString(name) && !fileName.MatchString(name)
+}
+
+func isSecretKey(p path) bool {
+	last := p[len(p)-1]
+	switch p[0] {
+	case "proxy":
+		return last == "http" || last == "https"
+	case "join":
+		return last == "token"
+	case "backup":
+		return last == "secretKey"
+	case "k3s":
+		return last == "override" || last == "token"
+	case "addons":
+		return last == "patch"
+	case "registries":
+		return last == "password"
+	case "annotations", "components", clusterKind, kubeletKind, kubeProxyKind:
+		return suggestsSecret(last)
+	}
+	return false
 }

@@ -101,9 +101,8 @@ func (w *watcher) followDropIns(dir string) (err error) {
 
 // followOverride follows the one file that a config names and that is config itself.
 func (w *watcher) followOverride(file, dropInDir string) (err error) {
-	data, errRead := ReadFile(file)
 	var override string
-	if gather(file, data, errRead, dropInDir).unmarshal(keys("k3s.overrideFile"), &override) == nil && isAbsolute(override) {
+	if gatherPresent(file, dropInDir).unmarshal(keys("k3s.overrideFile"), &override) == nil && isAbsolute(override) {
 		_, err = w.follow(override)
 	}
 	return err
