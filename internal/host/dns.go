@@ -62,8 +62,8 @@ func podResolvConf() string {
 // and stops at a loopback one, which would be itself.
 const NoResolver = layout.StateDir + "/host/no-resolver.conf"
 
-// WriteNoResolver makes that file if it is needed.
-func WriteNoResolver() error {
+// writeNoResolver makes [NoResolver] if pods need it.
+func writeNoResolver() error {
 	if podResolvConf() != NoResolver {
 		return nil
 	}

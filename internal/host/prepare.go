@@ -54,16 +54,17 @@ func Prepare(ctx context.Context, cfg config.Config) error {
 	note(CodeMounts, "Run kubetend with CAP_SYS_ADMIN and outside a chroot, so that this works: mount --make-rshared /",
 		shareMounts())
 	note(CodeDNS, "Make "+resolvConf+" writable, or take host.dns out of the config.",
-		configureDNS(cfg.Host.DNS), WriteNoResolver())
+		configureDNS(cfg.Host.DNS), writeNoResolver())
 	if len(failures) == 0 {
 		return nil
 	}
 	return failures
 }
 
-// Restore puts back the resolv.conf that [Prepare] replaced, so it must run
-// before the state folder goes. The management address stays: someone may be
-// connected through it.
+// Restore removes kubetend's addresses on lo and its routes to Services. It also
+// puts back the resolv.conf that [Prepare] replaced, so it must run before the
+// state folder goes. The management address stays: someone may be connected
+// through it.
 func Restore() error {
 	return errors.Join(restoreDNS(), SetAnchor(netip.Addr{}), SetStandIn(netip.Addr{}), removeServiceRoutes())
 }
