@@ -110,18 +110,19 @@ func removeNamespaces(state string) error {
 	for _, spec := range specs {
 		data, errRead := os.ReadFile(spec)
 		if err = errors.Join(err, ignoreMissing(errRead)); podNamespace.Match(data) {
-			path := string(podNamespace.FindSubmatch(data)[1])
-			err = errors.Join(err, detach(path), durable.Remove(path))
+			err = errors.Join(err, removeNetwork(string(podNamespace.FindSubmatch(data)[1])))
 		}
 	}
 	return err
 }
 
-func detach(path string) error {
-	if err := unix.Unmount(path, unix.MNT_DETACH); ignoreMissing(err) != nil && !errors.Is(err, unix.EINVAL) {
+// removeNetwork removes a pod's network namespace, and with it the pod's links.
+func removeNetwork(path string) error {
+	// EINVAL means not mounted.
+	if err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); ignoreMissing(err) != nil && !errors.Is(err, unix.EINVAL) {
 		return fmt.Errorf("unmount %s: %w", path, err)
 	}
-	return nil
+	return durable.Remove(path)
 }
 
 func ignoreMissing(err error) error {

@@ -5,14 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -124,11 +122,7 @@ func (c *Client) dismantle(ctx context.Context, id string) error {
 	if path == "" {
 		return nil
 	}
-	// The pod's links go with its network namespace. EINVAL means not mounted.
-	if err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); ignoreMissing(err) != nil && !errors.Is(err, unix.EINVAL) {
-		return fmt.Errorf("unmount %s: %w", path, err)
-	}
-	return ignoreMissing(os.Remove(path))
+	return removeNetwork(path)
 }
 
 // ownNetwork returns the file that holds a pod's network namespace open, or ""

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -60,8 +59,7 @@ func (s *crioStore) Has(ctx context.Context, archive *ocitar.Archive, image ocit
 	if err != nil {
 		return false, err
 	}
-	id, err := s.client.imageID(ctx, image.Name)
-	return id != "" && strings.HasSuffix(parts.Config.Digest.String(), id), err
+	return s.client.HasImage(ctx, image.Name, parts.Config.Digest.String())
 }
 
 func (s *crioStore) Import(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) error {
