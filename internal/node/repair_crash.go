@@ -94,9 +94,12 @@ func (c *crashWatch) outdated(pods int) bool {
 
 // follow finds the newest container of each pod. What the runtime does not tell is asked again.
 func (c *crashWatch) follow(ctx context.Context, client *cri.Client, pods []string) {
-	containers, _ := client.Containers(ctx, metav1.NamespaceSystem)
+	containers, err := client.Containers(ctx, metav1.NamespaceSystem)
+	if c.asked = time.Now(); err != nil {
+		return // what is known stays, or a crash while the runtime restarts would go unseen
+	}
 	before := c.byPod
-	c.byPod, c.asked = map[string]*run{}, time.Now()
+	c.byPod = map[string]*run{}
 	for _, pod := range pods {
 		at := slices.IndexFunc(containers, func(c cri.Container) bool { return c.PodName == pod })
 		switch r := before[pod]; {
