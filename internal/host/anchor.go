@@ -41,7 +41,7 @@ func keepOnLoopback(address netip.Addr, label string, scope int) error {
 	lo, err := netlink.LinkByName("lo")
 	var addresses []netlink.Addr
 	if err == nil {
-		addresses, err = netlink.AddrList(lo, netlink.FAMILY_V4)
+		addresses, err = Uninterrupted(func() ([]netlink.Addr, error) { return netlink.AddrList(lo, netlink.FAMILY_V4) })
 	}
 	missing := address.IsValid()
 	for _, a := range addresses {

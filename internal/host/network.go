@@ -47,15 +47,21 @@ type Route struct {
 
 // ReadNetwork reads the host's addresses and routes.
 func ReadNetwork() (Network, error) {
-	n, err := readNetwork()
-	// The kernel interrupts a listing when it changes, as it does whenever a pod starts.
-	for retries := 10; retries > 0 && errors.Is(err, netlink.ErrDumpInterrupted); retries-- {
-		n, err = readNetwork()
-	}
+	n, err := Uninterrupted(readNetwork)
 	if err != nil {
 		return Network{}, fmt.Errorf("list the host's addresses and routes: %w", err)
 	}
 	return n, nil
+}
+
+// Uninterrupted repeats a listing by netlink that the kernel interrupts because
+// it has changed, as it does whenever a pod starts.
+func Uninterrupted[T any](list func() (T, error)) (T, error) {
+	listed, err := list()
+	for retries := 10; retries > 0 && errors.Is(err, netlink.ErrDumpInterrupted); retries-- {
+		listed, err = list()
+	}
+	return listed, err
 }
 
 func readNetwork() (Network, error) {

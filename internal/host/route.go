@@ -38,7 +38,7 @@ func RouteServices(cidrs []netip.Prefix, own netip.Addr) error {
 }
 
 func removeServiceRoutes() error {
-	routes, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
+	routes, err := Uninterrupted(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
 	for _, r := range routes {
 		if r.Priority == serviceMetric {
 			err = errors.Join(err, netlink.RouteDel(&r))

@@ -33,7 +33,7 @@ func removeBridge() error {
 	if bridge == nil {
 		return err
 	}
-	links, err := netlink.LinkList()
+	links, err := host.Uninterrupted(netlink.LinkList)
 	if err != nil {
 		return fmt.Errorf("list the links: %w", err)
 	}

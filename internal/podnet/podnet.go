@@ -63,10 +63,16 @@ func Ensure(n Network) error {
 
 // Release leaves NAT to the bridge plugin, where the host has the program that it needs for that.
 func Release() error {
-	var list confList
 	data, err := os.ReadFile(confFile)
-	if err = errors.Join(err, json.Unmarshal(data, &list)); err != nil || len(list.Plugins) == 0 {
+	if err != nil {
 		return err
+	}
+	var list confList
+	if err := json.Unmarshal(data, &list); err != nil {
+		return fmt.Errorf("read %s: %w", confFile, err)
+	}
+	if len(list.Plugins) == 0 {
+		return nil
 	}
 	_, list.Plugins[0].IPMasq = host.Program("iptables")
 	return list.write()

@@ -37,7 +37,9 @@ func Route(clusterCIDRs []netip.Prefix, peers []Peer) error {
 		return err
 	}
 	want, distant := nextHops(network, clusterCIDRs, peers)
-	have, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Protocol: routeProtocol}, netlink.RT_FILTER_PROTOCOL)
+	have, err := host.Uninterrupted(func() ([]netlink.Route, error) {
+		return netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Protocol: routeProtocol}, netlink.RT_FILTER_PROTOCOL)
+	})
 	if err != nil {
 		return fmt.Errorf("list the routes to pods: %w", err)
 	}
