@@ -74,6 +74,11 @@ func Persist(cfg config.Config) error {
 	values := map[string]string{}
 	for _, cidr := range cfg.Network.PodCIDRs {
 		values[ForwardingSysctl(cidr)], values[BridgeSysctl(cidr)] = "1", "1"
+		if cidr.Addr().Is6() {
+			for _, name := range acceptRASysctls("2") {
+				values[name] = "2"
+			}
+		}
 	}
 	maps.Copy(values, cfg.Host.Sysctls)
 	var sysctls []byte

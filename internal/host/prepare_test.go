@@ -40,6 +40,9 @@ func TestPrepare(t *testing.T) {
 	expect(t, "cd /proc/sys/net/ipv6/conf; cat eth0/accept_ra eth0.7/accept_ra cni0/accept_ra static/accept_ra", "2\n2\n1\n0")
 	expect(t, "grep -v '^#' /etc/resolv.conf", "nameserver 192.0.2.53\nsearch a.test b.test")
 
+	must(t, Persist(cfg))
+	expect(t, "grep accept_ra /etc/sysctl.d/90-kubetend-released.conf", "net.ipv6.conf.eth0.accept_ra = 2\nnet.ipv6.conf.eth0/7.accept_ra = 2")
+
 	// With nothing writable, a second run passes only if it writes nothing.
 	sh(t, "for d in /proc/sys /etc /run /var/lib; do mount --bind -o ro $d $d; done")
 	must(t, Prepare(t.Context(), cfg))

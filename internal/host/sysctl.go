@@ -53,8 +53,9 @@ func setSysctls(podCIDRs []netip.Prefix, configured map[string]string) []error {
 		}
 	}
 	for _, cidr := range podCIDRs {
-		if cidr.Addr().Is6() {
-			for _, name := range acceptRASysctls() {
+		// A link whose accept_ra is 1 loses its default route when forwarding is turned on.
+		if forwarding, _ := Sysctl(ipv6Forwarding); cidr.Addr().Is6() && forwarding == "0" {
+			for _, name := range acceptRASysctls("1") {
 				need(name, "2")
 			}
 		}
@@ -69,13 +70,9 @@ func setSysctls(podCIDRs []netip.Prefix, configured map[string]string) []error {
 	return errs
 }
 
-// acceptRASysctls names the accept_ra of each link that would lose its default
-// route when IPv6 forwarding is turned on. Links to containers are left out: a
-// pod must not become the host's router.
-func acceptRASysctls() []string {
-	if forwarding, _ := Sysctl(ipv6Forwarding); forwarding != "0" {
-		return nil
-	}
+// acceptRASysctls names the accept_ra of each link on which it has this value.
+// Links to containers are left out: a pod must not become the host's router.
+func acceptRASysctls(want string) []string {
 	links, _ := os.ReadDir("/proc/sys/net/ipv6/conf") // without it, forwarding fails and is reported
 	var names []string
 	for _, entry := range links {
@@ -84,7 +81,7 @@ func acceptRASysctls() []string {
 			continue
 		}
 		name := "net.ipv6.conf." + swapSeparators(link) + ".accept_ra"
-		if value, _ := Sysctl(name); value == "1" {
+		if value, _ := Sysctl(name); value == want {
 			names = append(names, name)
 		}
 	}
