@@ -33,6 +33,7 @@ const (
 	containerdState    = "/run/containerd"
 	containerdEndpoint = "unix://" + containerdState + "/containerd.sock"
 
+	crioRoot     = "/var/lib/containers/storage"
 	crioState    = "/run/crio"
 	crioEndpoint = "unix://" + crioState + "/crio.sock"
 )
@@ -75,6 +76,14 @@ func (r Runtime) Embedded() bool { return r.Within != Folders{} }
 
 func (r Runtime) folders() Folders {
 	return cmp.Or(r.Within, r.At, Folders{containerdRoot, containerdState})
+}
+
+// Folder is where the runtime keeps its data, unless a config of the host's has moved that.
+func (r Runtime) Folder() string {
+	if r.Kind == config.CRIO {
+		return crioRoot
+	}
+	return r.folders().Root
 }
 
 // NeedsPrograms reports whether kubetend must bring containerd, its shim and runc.

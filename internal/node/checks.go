@@ -81,9 +81,15 @@ func (w *work) check(ctx context.Context, prepared bool, images func(context.Con
 	}
 	if w.site.Addresses != nil {
 		in.Address = w.site.Addresses[0]
+		if w.site.Config.Role.Votes() {
+			in.Folders = []string{w.driver.Store(w.site).Folder()}
+		}
 	}
 	runtimeErr := w.chooseRuntime(ctx)
 	in.Runtime = func(ctx context.Context) error { return cmp.Or(runtimeErr, w.checkRuntime(ctx)) }
+	if runtimeErr == nil {
+		in.Folders = append(in.Folders, w.runtime.Folder())
+	}
 	site := w.site
 	site.Founded = running
 	in.Ports = w.driver.Ports(ctx, site, w.running())

@@ -38,6 +38,8 @@ type Input struct {
 	Ports []Port
 	// Open are the ports that other nodes have to reach, such as 6443/tcp.
 	Open []string
+	// Folders are where the runtime and the datastore keep their data.
+	Folders []string
 	// StaticPods are the manifests found on a host that is about to join.
 	StaticPods StaticPods
 	// Prepared says that [host.Prepare] has run. Until then, what it would fix is no finding.

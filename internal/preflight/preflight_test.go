@@ -52,6 +52,7 @@ func healthy() *fixture {
 		},
 		Address:  netip.MustParseAddr("192.0.2.10"),
 		Ports:    []Port{{6443, "the API server"}},
+		Folders:  []string{"/var/lib/etcd"},
 		Prepared: true,
 	}
 	f.machine = machine{

@@ -85,13 +85,9 @@ func (n node) checkMemory(context.Context) (problem.List, error) {
 }
 
 func (n node) checkDisk(context.Context) (problem.List, error) {
-	paths := []string{layout.StateDir, "/var/lib/kubelet", "/var/lib/containerd"}
-	if n.Config.Role.Votes() {
-		paths = append(paths, "/var/lib/etcd")
-	}
 	var findings problem.List
 	seen := map[uint64]bool{}
-	for _, path := range paths {
+	for _, path := range append([]string{layout.StateDir, "/var/lib/kubelet"}, n.Folders...) {
 		d, err := n.freeSpace(path)
 		if err != nil {
 			return findings, err
