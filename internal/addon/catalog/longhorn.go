@@ -231,7 +231,7 @@ func (l *longhorn) Permit(ctx context.Context, s *live.Session, consent []config
 	volumes, errVolumes := listLonghorn(ctx, s, "Volume")
 	images, err := listLonghorn(ctx, s, "BackingImage")
 	switch volumes, err = append(volumes, images...), cmp.Or(errVolumes, err); {
-	case errors.Is(err, live.ErrNotServed):
+	case errors.Is(err, live.ErrNotServed) && len(volumes) == 0:
 		return nil, nil
 	case err != nil:
 		return nil, err
