@@ -40,25 +40,34 @@ func TestWait(t *testing.T) {
 		check func(elapsed time.Duration) error
 		takes time.Duration
 		err   string
+		cost  time.Duration
 	}{
+		"costly": {func(d time.Duration) error {
+			if d > 0 {
+				return nil
+			}
+			return Failing("not yet", "", "")
+		}, 1800 * time.Millisecond, "", 200 * time.Millisecond},
 		"slow but moving": {func(d time.Duration) error {
 			if d >= 10*time.Minute {
 				return nil
 			}
 			return Failing(fmt.Sprint("at stage ", d/time.Minute), "", "")
-		}, 10 * time.Minute, ""},
+		}, 10 * time.Minute, "", 0},
 		"flapping": {func(d time.Duration) error {
 			return Failing(fmt.Sprint("side ", int(d/time.Second)%2), "", "")
-		}, defaultPatience + time.Second + interval, "side 1 (no progress for 3m0s)"},
+		}, defaultPatience + time.Second + shortestPause, "side 1 (no progress for 3m0s)", 0},
 		"crashing": {func(time.Duration) error {
 			return CrashLoop("scheduler", "status 1", "unknown flag", "")
-		}, 0, "scheduler keeps exiting (status 1)"},
+		}, 0, "scheduler keeps exiting (status 1)", 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
-			probe := Probe{Name: "x", Check: func(context.Context) error { return c.check(time.Since(start)) }}
+			var used time.Duration
+			probe := Probe{Name: "x", Check: func(context.Context) error { used += c.cost; return c.check(time.Since(start)) }}
+			waiter := Waiter{Waiting: func(string, problem.List) {}, meter: func() time.Duration { return used }}
 			got := ""
-			if _, err := (Waiter{Waiting: func(string, problem.List) {}}).For(t.Context(), []Probe{probe}); err != nil {
+			if _, err := waiter.For(t.Context(), []Probe{probe}); err != nil {
 				got = err.Error()
 			}
 			if got != c.err || time.Since(start) != c.takes {

@@ -8,12 +8,15 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/kubetend/kubetend/internal/problem"
 )
 
 const (
 	defaultPatience = 3 * time.Minute
-	interval        = 250 * time.Millisecond
+	shortestPause   = 250 * time.Millisecond
+	longestPause    = 5 * time.Second
 )
 
 // Waiter waits for as long as there is progress. The total is not limited: a
@@ -25,6 +28,9 @@ type Waiter struct {
 	Waiting func(text string, problems problem.List)
 	// Hopeless, if set, picks out more errors that end a wait at once, as a crash loop does.
 	Hopeless func(error) bool
+
+	// meter takes the place of cpuTime in tests.
+	meter func() time.Duration
 }
 
 // For returns once all probes pass together.
@@ -42,10 +48,14 @@ func (w Waiter) For(ctx context.Context, probes []Probe) (report Report, err err
 // counts as progress.
 func (w Waiter) Until(ctx context.Context, try func(context.Context) error) error {
 	patience := cmp.Or(w.Patience, defaultPatience)
+	if w.meter == nil {
+		w.meter = cpuTime
+	}
 	seen := map[string]bool{}
 	var said problem.List
 	moved := time.Now()
 	for {
+		before := w.meter()
 		err := try(ctx)
 		if err == nil || ctx.Err() != nil {
 			return ctx.Err()
@@ -84,9 +94,22 @@ func (w Waiter) Until(ctx context.Context, try func(context.Context) error) erro
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(interval):
+		case <-time.After(pauseAfter(w.meter() - before)):
 		}
 	}
+}
+
+// pauseAfter keeps a wait to a tenth of a core. On a slow machine its looks would
+// take the processor from what it waits for.
+func pauseAfter(cost time.Duration) time.Duration {
+	return min(max(9*cost, shortestPause), longestPause)
+}
+
+// cpuTime is what this process has used.
+func cpuTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // Linux always has this clock.
+	return time.Duration(used.Nano())
 }
 
 // Crashes returns those of the problems that are crash loops, or nil.
