@@ -103,9 +103,11 @@ func (m *Machine) arguments(door string) []string {
 	return []string{
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		// Emulation is slow, but needs nothing of the machine and behaves alike everywhere.
-		"-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "4G", "-device", "virtio-rng",
+		"-accel", "tcg,thread=multi", "-cpu", "max,la57=off", "-smp", "2", "-m", "4G", "-device", "virtio-rng",
 		"-kernel", m.image("kernel"), "-initrd", m.image("initrd"),
-		"-append", "root=LABEL=root rw console=ttyS0 panic=-1 mitigations=off",
+		// Without the TSC, each look at the clock is a call to an emulated device. With
+		// random addresses, QEMU translates a program anew each time that it runs.
+		"-append", "root=LABEL=root rw console=ttyS0 panic=-1 mitigations=off tsc=reliable norandmaps",
 		// What the guest has written outlasts QEMU in the machine's page cache, so flushes can be skipped.
 		"-drive", drive(m.disk()) + ",cache=unsafe",
 		"-drive", drive(m.cache.VMBundles()) + ",readonly=on",
