@@ -7,17 +7,26 @@ import (
 	"testing"
 )
 
-// kubeletUnit starts kubelet with the files that kubeadm writes for it.
 const kubeletUnit = `[Service]
-EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
-ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \
-  --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $KUBELET_KUBEADM_ARGS
+ExecStart=/usr/local/bin/kubelet
 Restart=always
 RestartSec=10
 
 [Install]
 WantedBy=multi-user.target
 `
+
+// kubeletOverride starts kubelet with the files that kubeadm writes for it, and outlasts an upgrade.
+const kubeletOverride = `[Service]
+Environment=HTTP_PROXY=http://127.0.0.1:3128 NO_PROXY=*
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+ExecStart=
+ExecStart=/opt/v1.33.4/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \
+  --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
+`
+
+const extraFlag = "--event-burst=77"
 
 const systemdCgroups = `containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
 containerd.runtimes.runc.options.SystemdCgroup = true
@@ -35,6 +44,9 @@ func TestVMAdoption(t *testing.T) {
 		chapter{"release starts the unit", func(h host) {
 			h.release("v1.34.3", "kubelet")
 			h.equal("the only kubelet", h.sh("pgrep -x kubelet"), h.sh("systemctl show kubelet -P MainPID"))
+			h.equal("its version", h.sh("/proc/$(pgrep -x kubelet)/exe --version"), "Kubernetes v1.34.3")
+			h.equal("its extra flag", h.sh("pgrep -ax kubelet | grep -oe "+extraFlag), extraFlag)
+			h.want(h.Run("pgrep", "-ax", "kubelet"), 0, "--bootstrap-kubeconfig")
 		}},
 		chapter{"a released node boots by itself", func(h host) {
 			h.reboot()
@@ -60,6 +72,8 @@ func TestVMAdoption(t *testing.T) {
 func stockUnderSystemd(h host) {
 	h.asStock("v1.33.4")
 	h.WriteFile("/etc/systemd/system/kubelet.service", kubeletUnit, 0o644)
+	h.WriteFile("/etc/systemd/system/kubelet.service.d/override.conf", kubeletOverride, 0o644)
+	h.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS="+extraFlag+"\n", 0o644)
 	h.WriteFile("/etc/modules-load.d/stock.conf", "br_netfilter\n", 0o644)
 	h.WriteFile("/etc/sysctl.d/stock.conf", "net.ipv4.ip_forward = 1\n", 0o644)
 	h.want(h.Input(systemdCgroups, "tee", "-a", "/etc/containerd/config.toml"), 0)
@@ -67,4 +81,5 @@ func stockUnderSystemd(h host) {
 		systemctl daemon-reload; systemctl enable kubelet
 		systemctl restart systemd-modules-load systemd-sysctl containerd`)
 	stockInit(h)
+	h.want(h.Run("kubetend", "adopt", "--dry-run"), 0, "event-burst", "kubelet runs with a proxy")
 }

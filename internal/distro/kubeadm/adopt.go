@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -74,10 +75,11 @@ func (Driver) Disown(aside string) error {
 
 // Release implements [distro.Steward].
 func (Driver) Release(site distro.Site) (service.Stock, []string, error) {
-	files := []string{"--config=" + kubeletConfig, "--kubeconfig=" + kubeletConf}
+	// The last is for a later 'kubeadm join'.
+	files := []string{"--config=" + kubeletConfig, "--kubeconfig=" + kubeletConf, "--bootstrap-kubeconfig=" + kubernetesDir + "/bootstrap-kubelet.conf"}
 	stock := service.Stock{
 		Name: kubelet, Unit: "kubelet.service", Path: site.Programs.Kubelet, Args: files,
-		// The host's own flags are from before the adoption, so the node's win.
+		// Flags that the unit itself sets are from before the adoption, so the node's win.
 		Words: strings.Join(files, " ") + " $KUBELET_EXTRA_ARGS $KUBELET_KUBEADM_ARGS", EnvFiles: kubeletEnvFiles(),
 	}
 	var words []string
@@ -88,5 +90,23 @@ func (Driver) Release(site distro.Site) (service.Stock, []string, error) {
 		}
 		words = append(words, word)
 	}
-	return stock, []string{kubeletConfig}, service.WriteEnvFile(kubeletFlagsFile, []string{"KUBELET_KUBEADM_ARGS=" + strings.Join(words, " ")}, 0o600)
+	return stock, []string{kubeletConfig}, errors.Join(retireExtraFlags(),
+		service.WriteEnvFile(kubeletFlagsFile, []string{"KUBELET_KUBEADM_ARGS=" + strings.Join(words, " ")}, 0o600))
+}
+
+// retireExtraFlags overrides the flags that the adoption took into the config.
+// One that has left it since may be one that this kubelet refuses.
+func retireExtraFlags() (err error) {
+	const override = "\n# 'kubetend release' has put the node's flags in " + kubeletFlagsFile + ".\n" + extraFlags + "=\n"
+	for path, data := range readTree(kubeletEnvFiles()...) {
+		if len(flagsIn(data, extraFlags)) == 0 {
+			continue
+		}
+		info, errStat := os.Stat(path)
+		if errStat != nil {
+			return errStat
+		}
+		err = errors.Join(err, durable.WriteFile(path, append(data, override...), info.Mode().Perm()))
+	}
+	return err
 }

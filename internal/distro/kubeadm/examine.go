@@ -166,10 +166,20 @@ func beyond[T any](doc json.RawMessage, base T) json.RawMessage {
 // storedKubeletFlags returns those that kubeadm's unit would give.
 func storedKubeletFlags() (words []string) {
 	for _, path := range kubeletEnvFiles() {
-		for line := range strings.Lines(string(readTree(path)[path])) {
-			if name, value, _ := strings.Cut(strings.TrimSpace(line), "="); name == "KUBELET_KUBEADM_ARGS" || name == "KUBELET_EXTRA_ARGS" {
-				words = append(words, strings.Fields(strings.Trim(value, `"'`))...)
-			}
+		data := readTree(path)[path]
+		words = slices.Concat(words, flagsIn(data, "KUBELET_KUBEADM_ARGS"), flagsIn(data, extraFlags))
+	}
+	return words
+}
+
+// extraFlags is the variable in which kubeadm's unit takes the operator's flags.
+const extraFlags = "KUBELET_EXTRA_ARGS"
+
+// flagsIn returns the words that an environment file last assigns to a variable.
+func flagsIn(file []byte, variable string) (words []string) {
+	for line := range strings.Lines(string(file)) {
+		if value, found := strings.CutPrefix(strings.TrimSpace(line), variable+"="); found {
+			words = strings.Fields(strings.Trim(value, `"'`))
 		}
 	}
 	return words
