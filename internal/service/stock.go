@@ -104,13 +104,24 @@ func (s Stock) Start(ctx context.Context) error {
 			return err
 		}
 		if known, err := unitExists(ctx, s.Unit); err != nil || known {
-			return cmp.Or(err, startUnit(ctx, s.Unit))
+			return cmp.Or(err, s.launch(ctx))
 		}
 	}
 	if _, runs, err := supervisor.FindStranger(s.Name, s.Verb); runs || err != nil || s.Path == "" {
 		return err
 	}
 	return startDetached(s.Path, s.Args, append([]string{systemPath}, s.Env...), "/var/log/"+s.Name+".log")
+}
+
+// launch leaves a unit to go on starting. That of k3s has no time limit, and is
+// not started before it reaches its cluster.
+func (s Stock) launch(ctx context.Context) error {
+	bounded, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	if err := startUnit(bounded, s.Unit); bounded.Err() == nil {
+		return err
+	}
+	return ctx.Err()
 }
 
 func (s Stock) unhold(ctx context.Context) error {
@@ -144,6 +155,7 @@ RestartSec=5
 # Containers outlive it.
 KillMode=process
 Delegate=yes
+OOMScoreAdjust=-999
 LimitNOFILE=1048576
 TasksMax=infinity
 
@@ -161,7 +173,8 @@ func (s Stock) Enable(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := durable.WriteFile(s.dropIn("99-released.conf"), command, 0o644); err != nil {
+	// The name sorts after the override.conf of 'systemctl edit', whose command may be outdated.
+	if err := durable.WriteFile(s.dropIn("zz-released.conf"), command, 0o644); err != nil {
 		return err
 	}
 	own := filepath.Join(hostUnits().local, s.Unit)

@@ -26,6 +26,8 @@ func enterScope(ctx context.Context, name string, rec record) error {
 		systemd.PropPids(uint32(rec.PID)),
 		// At shutdown the daemon stops first, and so restarts nothing.
 		systemd.PropBefore(layout.Unit),
+		// The child then stops while what it needs is still there.
+		systemd.PropAfter("network.target", "containerd.service", "crio.service"),
 		{Name: "Delegate", Value: dbus.MakeVariant(true)},
 		{Name: "TasksMax", Value: dbus.MakeVariant(uint64(math.MaxUint64))},
 		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
