@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"sync"
 
 	"github.com/DeRuina/timberjack"
@@ -37,9 +38,32 @@ func (d *daemon) writeLog(ctx context.Context, stderr io.Writer) {
 	case <-ctx.Done():
 		return
 	}
+	if err := keepCrashes(); err != nil {
+		d.events.Publish(event.Event{Type: event.Warning, Message: "a crash would leave no file: " + err.Error()})
+	}
 	file := &timberjack.Logger{Filename: supervisor.LogPath(layout.LogDir, LogName), MaxSize: 10, MaxBackups: 1}
 	defer file.Close()
 	copyEvents(ctx, &d.events, file, d.monitoring)
+}
+
+// keepCrashes has the Go runtime copy its last words to where a support bundle finds them.
+func keepCrashes() error {
+	const limit = 4 << 20
+	path := supervisor.LogPath(layout.LogDir, "crash")
+	if info, err := os.Stat(path); err == nil && info.Size() > limit {
+		if err := os.Rename(path, path+".1"); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(layout.LogDir, 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return debug.SetCrashOutput(file, debug.CrashOptions{})
 }
 
 func isRegularFile(w io.Writer) bool {

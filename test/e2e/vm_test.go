@@ -56,6 +56,7 @@ func TestVMWithItsOwnContainerd(t *testing.T) {
 				h.signal("STOP", h.status().Daemon.PID)
 				h.await("Watchdog timeout", "journalctl", "_PID=1", "UNIT=kubetend.service")
 			})
+			h.want(h.Run("cat", "/var/log/kubetend/crash.log"), 0, "SIGABRT", "goroutine ")
 		}},
 		chapter{"a hard power-off", powerCutAfterPodStart},
 		chapter{"a shutdown, and swap is on at the next boot", swapReturns},
@@ -117,6 +118,7 @@ func TestVMWithNoRuntime(t *testing.T) {
 			upWithOwnRuntime(h)
 			h.awaitPods()
 			h.want(h.Run("cat", "/var/lib/kubelet/config.yaml"), 0, "cgroupDriver: systemd")
+			h.equal("its OOM score", h.sh("cat /proc/$(pgrep -x containerd)/oom_score_adj"), "-999")
 		}},
 		chapter{"a restart of the unit restarts nothing else", func(h host) {
 			h.replacesDaemon(func() { h.Must("systemctl", "restart", "kubetend") })
