@@ -55,6 +55,7 @@ func (n *Node) Examine(ctx context.Context) (a Adoption, err error) {
 	if err != nil {
 		return a, err
 	}
+	a.noteProxy(withDropIns.Proxy)
 	if err := a.findPlace(ctx, api, withDropIns); err != nil {
 		return a, err
 	}
@@ -79,6 +80,17 @@ func (a *Adoption) writeConfig() (withDropIns config.Config, err error) {
 		return cfg, invalid(err)
 	}
 	return withDropIns, nil
+}
+
+// noteProxy names no value, as that may hold a password.
+func (a *Adoption) noteProxy(configured config.Proxy) {
+	inUnit := slices.ContainsFunc(a.Service.Env, func(variable string) bool {
+		name, value, _ := strings.Cut(strings.ToUpper(variable), "=")
+		return value != "" && (strings.HasSuffix(name, "HTTP_PROXY") || strings.HasSuffix(name, "HTTPS_PROXY"))
+	})
+	if inUnit && configured.HTTP == "" && configured.HTTPS == "" {
+		a.Notes = append(a.Notes, a.Service.Name+" runs with a proxy, which is not carried over. To keep it, set proxy in a file in "+layout.DropInDir+".")
+	}
 }
 
 // findPlace goes by the cluster's record if another node keeps that up, and else begins one.
