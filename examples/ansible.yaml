@@ -35,6 +35,7 @@
         content: |
           apiVersion: kubetend/v1
           kind: NodeConfig
+          # To upgrade, raise this. Leave it out to use 'kubetend upgrade' instead.
           version: v1.34.3
           role: {{ node_role }}
           labels:

@@ -7,7 +7,6 @@ write_files:
     content: |
       apiVersion: kubetend/v1
       kind: NodeConfig
-      version: v1.34.3
       labels:
         site: north
       # To join a cluster, write a token to this file too:
