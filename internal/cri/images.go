@@ -148,6 +148,11 @@ func normalize(names ...string) ([]string, error) {
 	return full, nil
 }
 
+// IsPause reports whether an image is one that sandboxes run, by its name.
+func IsPause(name string) bool {
+	return strings.HasPrefix(strings.TrimPrefix(path.Base(name), "mirrored-"), "pause:")
+}
+
 // imageJob is one call of EnsureImages.
 type imageJob struct {
 	client *Client
@@ -204,9 +209,7 @@ func (j *imageJob) pick(ctx context.Context, archive *ocitar.Archive) ([]ocitar.
 		}
 		images = append(images, archive.Images[i])
 	}
-	pause := slices.IndexFunc(images, func(image ocitar.Image) bool {
-		return strings.HasPrefix(strings.TrimPrefix(path.Base(image.Name), "mirrored-"), "pause:")
-	})
+	pause := slices.IndexFunc(images, func(image ocitar.Image) bool { return IsPause(image.Name) })
 	if pause < 0 || j.sandbox == "" || strings.Contains(j.sandbox, "@") || slices.Contains(j.archived, j.sandbox) {
 		return images, nil
 	}

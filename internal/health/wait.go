@@ -8,8 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/problem"
 )
 
@@ -29,7 +28,7 @@ type Waiter struct {
 	// Hopeless, if set, picks out more errors that end a wait at once, as a crash loop does.
 	Hopeless func(error) bool
 
-	// meter takes the place of cpuTime in tests.
+	// meter takes the place of [host.CPUTime] in tests.
 	meter func() time.Duration
 }
 
@@ -49,7 +48,7 @@ func (w Waiter) For(ctx context.Context, probes []Probe) (report Report, err err
 func (w Waiter) Until(ctx context.Context, try func(context.Context) error) error {
 	patience := cmp.Or(w.Patience, defaultPatience)
 	if w.meter == nil {
-		w.meter = cpuTime
+		w.meter = host.CPUTime
 	}
 	seen := map[string]bool{}
 	var said problem.List
@@ -103,13 +102,6 @@ func (w Waiter) Until(ctx context.Context, try func(context.Context) error) erro
 // take the processor from what it waits for.
 func pauseAfter(cost time.Duration) time.Duration {
 	return min(max(9*cost, shortestPause), longestPause)
-}
-
-// cpuTime is what this process has used.
-func cpuTime() time.Duration {
-	var used unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // Linux always has this clock.
-	return time.Duration(used.Nano())
 }
 
 // Crashes returns those of the problems that are crash loops, or nil.

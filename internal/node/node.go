@@ -19,6 +19,7 @@ import (
 	"github.com/kubetend/kubetend/internal/distro/kubeadm"
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/pki"
@@ -107,7 +108,7 @@ func Open(observer Observer) (*Node, error) {
 		n.changed = func() {}
 	}
 	n.addons, n.books = n.newKeeper(), &books{store: store}
-	n.keeper = &upkeep.Keeper{Permit: n.permitRepair, Unwell: n.unwell, Books: n.books, Publish: n.publish}
+	n.keeper = &upkeep.Keeper{Permit: n.permitRepair, Unwell: n.unwell, CPUTime: host.CPUTime, Books: n.books, Publish: n.publish}
 	n.alarm = time.AfterFunc(time.Hour, n.changed)
 	n.alarm.Stop()
 	n.children = supervisor.New(supervisor.Options{

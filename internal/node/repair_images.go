@@ -86,9 +86,13 @@ func (l *layerWatch) find(ctx context.Context) error {
 	// A runtime that is down has no suspects.
 	var suspects []string
 	suspects, l.exited, _ = client.Stillborn(ctx, l.exited)
-	// A sandbox that cannot start leaves no container.
-	if own := l.neededImages(); l.unwellFor() > time.Minute {
-		suspects = slices.Concat(suspects, own.Required, own.Archived)
+	// A sandbox that cannot start leaves no container, nor does a container that cannot be
+	// made. That is rarer, and to read all images would hold up a slow machine's start.
+	own, unwell := l.neededImages(), l.unwellFor()
+	for _, image := range slices.Concat(own.Required, own.Archived) {
+		if unwell > 15*time.Minute || unwell > time.Minute && cri.IsPause(image) {
+			suspects = append(suspects, image)
+		}
 	}
 	// They may have been pulled anew.
 	suspects = slices.AppendSeq(suspects, maps.Keys(l.damaged))

@@ -87,7 +87,9 @@ type Keeper struct {
 	// Permit lets a repair begin, or returns a [HeldError]. release is called when it has ended.
 	Permit func(name string) (release func(), err error)
 	// Unwell reports whether the checks should look more often.
-	Unwell  func() bool
+	Unwell func() bool
+	// CPUTime is what the process has used.
+	CPUTime func() time.Duration
 	Books   Books
 	Publish func(event.Event)
 
@@ -160,6 +162,9 @@ type watcher struct {
 	failed  time.Time // when that failed
 	gaveUp  bool
 	held    bool // whether the last repair held itself back
+
+	looked time.Time     // when the last look began
+	used   time.Duration // the CPU time by then
 }
 
 // onBeat shortens a pause to end when the other checks' do. To wake the process
@@ -176,7 +181,7 @@ func (w *watcher) pause(ctx context.Context) bool {
 			return false
 		case <-time.After(w.onBeat(min(left, hurry))):
 		}
-		if !w.Unhurried && (w.Unwell() || time.Since(w.since) < w.Grace+hurry) {
+		if !w.Unhurried && (w.Unwell() && w.affordable() || time.Since(w.since) < w.Grace+hurry) {
 			break
 		}
 	}
@@ -188,7 +193,12 @@ func (w *watcher) pause(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
+// affordable reports whether the process has used at most a tenth of a core since
+// the last look began. On a slow machine, hurried looks would keep the node unwell.
+func (w *watcher) affordable() bool { return w.CPUTime()-w.used <= time.Since(w.looked)/10 }
+
 func (w *watcher) round(ctx context.Context) {
+	w.looked, w.used = time.Now(), w.CPUTime()
 	found := w.Find(ctx)
 	if w.since.IsZero() {
 		w.since = time.Now()

@@ -44,7 +44,7 @@ func (b *bench) Enter(name string, times []time.Time) error {
 
 func start(t *testing.T, c Check, held error, repair func(*bench) error) *bench {
 	b := &bench{ledger: Ledger{}, broken: true, held: held}
-	b.Books, b.Unwell = b, func() bool { return false }
+	b.Books, b.Unwell, b.CPUTime = b, func() bool { return false }, free
 	b.Publish = func(e event.Event) { b.locked(func() { b.events = append(b.events, string(e.Type)+" "+e.Message) }) }
 	b.Permit = func(string) (release func(), err error) {
 		b.locked(func() { err = b.held })
@@ -148,7 +148,7 @@ func TestChecksThatTakeTimeStayOnTheBeat(t *testing.T) {
 		defer cancel()
 		began := time.Now()
 		var looks []string
-		k := Keeper{Unwell: func() bool { return false }}
+		k := Keeper{Unwell: func() bool { return false }, CPUTime: free}
 		k.Keep(ctx, Check{Every: 5 * time.Second, Detect: func(context.Context) error {
 			looks = append(looks, time.Since(began).String())
 			time.Sleep(300 * time.Millisecond)
@@ -166,7 +166,7 @@ func TestARestEndsAtItsSignOrItsLimit(t *testing.T) {
 		defer cancel()
 		began, sign := time.Now(), time.After(7100*time.Millisecond)
 		var looks []string
-		k := Keeper{Unwell: func() bool { return false }}
+		k := Keeper{Unwell: func() bool { return false }, CPUTime: free}
 		k.Keep(ctx, Check{
 			Every:  250 * time.Millisecond,
 			Detect: func(context.Context) error { looks = append(looks, time.Since(began).String()); return nil },
@@ -181,4 +181,21 @@ func TestARestEndsAtItsSignOrItsLimit(t *testing.T) {
 			t.Errorf("looked at %s", got)
 		}
 	})
+}
+
+func free() time.Duration { return 0 }
+
+func TestAnUnwellNodeHurriesAsFarAsItCanAfford(t *testing.T) {
+	for cost, want := range map[time.Duration]int{10 * time.Millisecond: 30, time.Second: 6, 5 * time.Second: 4} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), 59*time.Second)
+			defer cancel()
+			looks := 0
+			k := Keeper{Unwell: func() bool { return true }, CPUTime: func() time.Duration { return time.Duration(looks) * cost }}
+			k.Keep(ctx, Check{Detect: func(context.Context) error { looks++; return nil }})
+			if looks != want {
+				t.Errorf("%d looks that cost %s each, want %d", looks, cost, want)
+			}
+		})
+	}
 }
