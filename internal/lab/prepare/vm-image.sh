@@ -33,6 +33,9 @@ DNS=10.77.0.1
 EOF
 chroot root systemctl --quiet enable systemd-networkd
 
+# Every process inherits this. Go's runtime takes many short naps, and each waking is dear under emulation.
+printf '[Manager]\nTimerSlackNSec=4ms\n' | install -D -m 644 /dev/stdin root/etc/systemd/system.conf.d/lab.conf
+
 mkdir -p root/srv/bundles
 cat >root/etc/fstab <<EOF
 LABEL=root / ext4 defaults 0 0
