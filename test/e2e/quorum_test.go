@@ -64,7 +64,9 @@ func (h host) memberID() string {
 
 func partition(h host) {
 	n3 := h.n(3)
-	const files = "find /etc/kubernetes /etc/rancher -type f 2>/dev/null -printf '%p %i %T@\\n' | sort; ls /var/lib/kubetend-aside 2>/dev/null || true"
+	// k3s restarts if it loses a lease, and writes its kubeconfig at every start, so only that file's content counts.
+	const files = `find /etc/kubernetes /etc/rancher -name k3s.yaml -exec sha256sum {} + -o -type f -printf '%p %i %T@\n' 2>/dev/null | sort
+		ls /var/lib/kubetend-aside 2>/dev/null || true`
 	before, member := n3.sh(files), n3.memberID()
 	w := h.n(4).startWriter(h)
 	n3.Partition()
