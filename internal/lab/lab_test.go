@@ -56,8 +56,9 @@ func TestHostsStartEmpty(t *testing.T) {
 	n1, n2 := l.Host(1), l.Host(2)
 	for command, want := range map[string]string{
 		"hostname": "n2\n",
-		"find /var/lib /var/log /opt -mindepth 1":  "",
-		"ls /srv/bundles":                          "v1.33.4+k3s1.tar\nv1.33.4.tar\nv1.34.3+k3s1.tar\nv1.34.3.tar\n",
+		"find /var/lib /var/log /opt -mindepth 1": "",
+		// The bundle with a runtime is there only once the long scenarios have been prepared.
+		"ls -I '*+runtime.tar' /srv/bundles":       "v1.33.4+k3s1.tar\nv1.33.4.tar\nv1.34.3+k3s1.tar\nv1.34.3.tar\n",
 		"find /srv/bundles -type f -writable":      "",
 		"cat /proc/sys/net/ipv4/ip_forward":        "0\n",
 		"findmnt -no PROPAGATION /":                "private\n",
