@@ -74,7 +74,8 @@ func RemoveKubelet(ctx context.Context) error {
 	} {
 		paths = append(paths, filepath.Join(kubeletDir, name))
 	}
-	errs := []error{podnet.RemoveProxyRules(ctx), RemoveTrees(paths...)}
+	// kubelet leaves the name out of the drafts of its checkpoints.
+	errs := []error{podnet.RemoveProxyRules(ctx), RemoveTrees(paths...), durable.RemoveDrafts(kubeletDir, "")}
 	const volumePlugins = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 	for _, dir := range []string{kubeletDir, volumePlugins, filepath.Dir(volumePlugins), "/usr/libexec/kubernetes/kubelet-plugins", "/usr/libexec/kubernetes"} {
 		errs = append(errs, durable.RemoveIfEmpty(dir))

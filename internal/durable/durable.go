@@ -10,6 +10,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -103,6 +105,22 @@ func Remove(path string) error {
 		return err
 	}
 	return SyncDir(filepath.Dir(path))
+}
+
+// RemoveDrafts deletes what interrupted writes of a file have left in its folder:
+// regular files that are named with a dot, its name and a number.
+func RemoveDrafts(dir, name string) error {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		number, ok := strings.CutPrefix(entry.Name(), "."+name)
+		if _, unnumbered := strconv.ParseUint(number, 10, 64); ok && unnumbered == nil && entry.Type().IsRegular() {
+			err = errors.Join(err, Remove(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return err
 }
 
 // SyncDir puts a folder's list of names on disk.

@@ -121,7 +121,8 @@ func removeCopy(path string) error {
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return errors.Join(durable.Remove(path), durable.RemoveIfEmpty(filepath.Dir(path)))
+	dir := filepath.Dir(path)
+	return errors.Join(durable.RemoveDrafts(dir, filepath.Base(path)), durable.Remove(path), durable.RemoveIfEmpty(dir))
 }
 
 // Delete removes the files.

@@ -183,6 +183,8 @@ func resetAndUpAgain(h host) {
 		mkdir -p /data; echo precious >/data/file
 		volume=$(ls -d /var/lib/kubelet/pods/* | head -1)/volumes/kubernetes.io~csi/data/mount
 		mkdir -p $volume; mount --bind /data $volume`)
+	// A power cut leaves such drafts, of kubelet's and of the daemon's.
+	h.sh("cd /var/lib/kubelet; touch .3177162136 .kubetend-state.json5577006791947779410")
 	h.want(h.Run("kubetend", "reset"), 2, "--yes")
 	h.want(h.Run("kubetend", "reset", "--yes"), 0, "/var/lib/kubetend-aside/")
 	h.wantGone()
