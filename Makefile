@@ -41,7 +41,7 @@ test: lab
 
 e2e: lab
 	bin/lab prepare --runtime
-	go test -tags lab,e2e -count=1 -p 1 -timeout 4h $(LAB_TESTS)
+	go test -tags lab,e2e -count=1 -p 1 -timeout 8h $(LAB_TESTS)
 
 # The scenarios upgrade the first package to the second.
 e2e-vm: lab
