@@ -52,7 +52,7 @@ func TestRemoveDrafts(t *testing.T) {
 	if err := durable.RemoveDrafts(dir, "state"); err != nil {
 		t.Fatal(err)
 	}
-	want := append(others, ".state2")
+	want := slices.Concat(others, []string{".state2"})
 	slices.Sort(want)
 	if got := namesIn(t, dir); !slices.Equal(got, want) {
 		t.Errorf("%q are left, want %q", got, want)
