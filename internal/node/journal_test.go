@@ -1,0 +1,193 @@
+package node
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/txtar"
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/upgrade"
+)
+
+// Each file in testdata/journals is a node as a release has left it in the middle of
+// an operation: its config, its state, and the digests of that config. None is ever rewritten.
+const journals = "testdata/journals"
+
+func TestAReleasesOperationIsResumed(t *testing.T) {
+	if *update {
+		addJournals(t)
+	}
+	paths, err := filepath.Glob(journals + "/*.txtar")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no journals: %v", err)
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			archive, err := txtar.ParseFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			text, stored, digests := archive.Files[0].Data, archive.Files[1].Data, archive.Files[2].Data
+			n, input := openStored(t, stored), parseInput(t, string(text))
+			st := n.store.Get()
+			if got := digestsOf(input, st); got != string(digests) {
+				t.Errorf("the digests are\n%swant\n%s", got, digests)
+			}
+			d := n.desire(input, st)
+			have := n.observe(st, d)
+			action := lifecycle.Classify(lifecycle.Desired{Unknown: !d.known, Move: d.move, Difference: d.difference}, have)
+			if action != lifecycle.Resume || d.objections != nil {
+				t.Errorf("the node would %s, and objects: %v", action, d.objections)
+			}
+			if changes := config.Diff(st.Operation.Target.Asked, input.Config); changes != nil {
+				t.Errorf("the same file now asks for changes: %+v", changes)
+			}
+			op, err := n.newWork(st.Operation).operation(lifecycle.Action(st.Operation.Name))
+			begun := slices.DeleteFunc(op.StepNames(), func(name string) bool { return !slices.Contains(st.Operation.Begun, name) })
+			if err != nil || !slices.Equal(begun, st.Operation.Begun) {
+				t.Errorf("of the steps %v, the operation now has %v: %v", st.Operation.Begun, begun, err)
+			}
+		})
+	}
+}
+
+// openStored also checks that saving the state again would lose and change nothing.
+func openStored(t *testing.T, stored []byte) *Node {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "state.json")
+	writeGolden(t, path, stored)
+	store, err := state.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	again, err := json.Marshal(store.Get())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if overlaid, err := jsonpatch.MergePatch(again, stored); err != nil || !jsonpatch.Equal(overlaid, again) {
+		t.Errorf("the state does not open whole (%v), but as\n%s", err, again)
+	}
+	return &Node{store: store}
+}
+
+func parseInput(t *testing.T, text string) Input {
+	t.Helper()
+	cfg, err := Loader().Parse("node.yaml", []byte(text), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Input{Config: cfg, FromFile: true}
+}
+
+func digestsOf(input Input, st state.State) string {
+	return fmt.Sprintf("file %s\nnode %s\ntarget %s\n", input.Config.Digest(), st.Node.Digest(), st.Operation.Target.Digest())
+}
+
+const sampleConfig = `apiVersion: kubetend/v1
+kind: NodeConfig
+distribution: %s
+name: n1
+labels: {site: north}
+backup: {keep: 3}
+upgrade: {window: {start: "0 2 * * SUN", duration: 2h}}
+registries: {docker.io: {mirrors: [{url: "https://mirror.example.com"}]}}
+`
+
+func addJournals(t *testing.T) {
+	for distribution, build := range map[config.Distribution]string{config.Kubeadm: "", config.K3s: "+k3s1"} {
+		text := fmt.Sprintf(sampleConfig, distribution)
+		for _, action := range lifecycle.Operations() {
+			stages := []upgrade.Stage{""}
+			if action == lifecycle.DoUpgrade {
+				stages = upgrade.Stages(true, driverOf(distribution.Default()).Traits().Whole)
+			}
+			for _, stage := range stages {
+				path := filepath.Join(journals, strings.TrimSuffix(fmt.Sprint(distribution, "-", action, "-", stage), "-")+".txtar")
+				if _, err := os.Stat(path); err == nil {
+					continue
+				}
+				if archive := halfWay(t, text, build, action, stage); archive != nil {
+					writeGolden(t, path, txtar.Format(archive))
+				}
+			}
+		}
+	}
+}
+
+// halfWay returns nil for an operation that keeps no journal.
+func halfWay(t *testing.T, text, build string, action lifecycle.Action, stage upgrade.Stage) *txtar.Archive {
+	from, to := "v1.33.4"+build, "v1.34.3"+build
+	text += "version: " + from + "\n"
+	input := parseInput(t, text)
+	st := memberOf("own", false, input)
+	st.Cluster.Instance, st.Cluster.Shared = "first", input.Config.Shared()
+	st.Node.Addresses, st.Node.Runtime = []netip.Addr{netip.MustParseAddr("192.0.2.12")}, cri.Runtime{Kind: config.Containerd, Managed: true}
+	switch action {
+	case lifecycle.DoInit, lifecycle.DoAdopt:
+		st = state.State{Adopting: action == lifecycle.DoAdopt}
+	case lifecycle.DoUpdate:
+		text += "annotations: {rack: two}\n"
+	case lifecycle.DoReconfigure:
+		text += "api: {extraSANs: [api.example.com]}\n"
+	case lifecycle.DoJoin:
+		set, err := token.Generate([]string{"192.0.2.11:6443"}, time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC))
+		encoded, errEncode := set.Worker.Encode()
+		if err := cmp.Or(err, errEncode); err != nil {
+			t.Fatal(err)
+		}
+		text += "join: {token: " + encoded + "}\n"
+	case lifecycle.DoLeave:
+		st.Cluster.Others = true
+		new(Node).intend(&st, Command{}, input)
+	case lifecycle.DoRestore:
+		st.Restore = state.Operation{Target: st.Node.Settings, Cluster: st.Cluster, Unpacked: "/var/lib/kubetend/restore/sample"}
+		st.Restore.Name = string(action)
+	}
+	input = parseInput(t, text)
+	n := nodeWith(t, st)
+	entry := entryFor(action, st, n.desire(input, st))
+	switch action {
+	case lifecycle.DoRepair:
+		entry.Repair = checkCertificates
+	case lifecycle.DoUpgrade:
+		st.Upgrade = upgrade.Journey{Serial: "sample", From: from, To: to, Phase: cluster.Upgrading, Bundle: "/media/usb/next.tar", Prepared: true}
+		parts := map[upgrade.Stage]upgrade.Parts{
+			upgrade.Datastore: {Kubelet: from, ControlPlane: from, Datastore: to}, upgrade.ControlPlane: {Kubelet: from, ControlPlane: to, Datastore: to},
+		}[stage]
+		entry = stageEntry(st, st.Upgrade, upgrade.Move{Stage: stage, Parts: cmp.Or(parts, upgrade.Parts{}.With(to))})
+	}
+	op, err := n.newWork(entry).operation(action)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if op.Transient || op.Steps == nil {
+		return nil
+	}
+	// A stage that has changed nothing yet is begun anew, and not resumed.
+	last := max(len(op.Steps)/2, slices.Index(op.StepNames(), entry.StepName("prove")))
+	entry.Begun, entry.Done = op.StepNames()[:last+1], op.StepNames()[:last]
+	st.Operation = entry
+	st = nodeWith(t, st).store.Get()
+	stored, err := json.Marshal(st)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &txtar.Archive{Files: []txtar.File{
+		{Name: "node.yaml", Data: []byte(text)}, {Name: "state.json", Data: stored}, {Name: "digests", Data: []byte(digestsOf(input, st))},
+	}}
+}
