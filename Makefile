@@ -40,7 +40,7 @@ test: lab
 	go test -tags lab -count=1 -p 1 -timeout 20m $(LAB_TESTS)
 
 e2e: lab
-	bin/lab prepare --runtime
+	bin/lab prepare --between
 	go test -tags lab,e2e -count=1 -p 1 -timeout 8h $(LAB_TESTS)
 
 # The scenarios upgrade the first package to the second.
@@ -82,7 +82,7 @@ lint: bin/golangci-lint bin/deadcode
 
 demo: lab
 	bin/lab boot n1 2>/dev/null || bin/lab up
-	$(ON_N1) kubetend up --bundle /srv/bundles/v1.34.3.tar
+	$(ON_N1) kubetend up --bundle /srv/bundles/default.tar
 	$(ON_N1) kubectl wait --for=create serviceaccount/default --timeout=2m
 	$(ON_N1) kubectl delete pod hello --ignore-not-found --now
 	$(ON_N1) kubectl run hello --image lab.test/busybox:1 -- sh -c 'echo Hello from a pod; exec sleep 86400'

@@ -54,9 +54,17 @@ func kitOf(d config.Distribution) kit {
 	return kit{kubernetesComponents, (*draft).askLocalKubeadm, (*draft).askDownloadedKubeadm}
 }
 
+// The components of a container runtime.
+const (
+	Containerd = "containerd"
+	Runc       = "runc"
+	CNIPlugins = "cni-plugins"
+)
+
+// runtimeComponents returns the three at their current versions.
 func runtimeComponents() []component {
 	return []component{{
-		name: "containerd", version: release.Containerd,
+		name: Containerd, version: release.Containerd,
 		// The static build does not depend on the host's C library.
 		url:        "https://github.com/containerd/containerd/releases/download/{version}/containerd-static-{number}-linux-{arch}.tar.gz",
 		checksum:   "containerd-static-{number}-linux-{arch}.tar.gz.sha256sum",
@@ -64,17 +72,13 @@ func runtimeComponents() []component {
 		archiveDir: "bin",
 		programs:   []string{"containerd", "containerd-shim-runc-v2", "ctr"},
 	}, {
-		name: "runc", version: release.Runc,
+		name: Runc, version: release.Runc,
 		url:      "https://github.com/opencontainers/runc/releases/download/{version}/runc.{arch}",
 		checksum: "runc.sha256sum",
 		local:    "runc.{arch}",
 		programs: []string{"runc"},
-	}}
-}
-
-func cniComponents() []component {
-	return []component{{
-		name: "cni-plugins", version: release.CNIPlugins,
+	}, {
+		name: CNIPlugins, version: release.CNIPlugins,
 		url:        "https://github.com/containernetworking/plugins/releases/download/{version}/cni-plugins-linux-{arch}-{version}.tgz",
 		checksum:   "cni-plugins-linux-{arch}-{version}.tgz.sha256",
 		local:      "cni-plugins-linux-{arch}-*.tgz",
@@ -82,6 +86,27 @@ func cniComponents() []component {
 		programs:   []string{"bridge", "host-local", "loopback", "portmap"},
 		takeAll:    true,
 	}}
+}
+
+// runtimeComponent returns one of them at some version. It has no name if there is none such.
+func runtimeComponent(name, version string) component {
+	for _, c := range runtimeComponents() {
+		if c.name == name {
+			c.version = version
+			return c
+		}
+	}
+	return component{}
+}
+
+// stepPrefix begins the component's name of a bundle's containerd that is only
+// a step on the way to its newest. A bundle has each name once.
+const stepPrefix = Containerd + "-"
+
+func containerdStep(version string) component {
+	c := runtimeComponent(Containerd, version)
+	c.name = stepPrefix + version
+	return c
 }
 
 func (c component) expand(template, arch string) string {

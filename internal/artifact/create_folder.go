@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/ociarchive"
 	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 // CodeIncomplete is the problem of a bundle whose parts could not all be had.
@@ -31,7 +33,8 @@ func (d *draft) gatherFromFolder(ctx context.Context) error {
 		faults = append(faults, d.addLocal(c))
 	}
 	if !d.WithoutRuntime {
-		faults = append(faults, d.addOptional(runtimeComponents()), d.addOptional(cniComponents()))
+		all := runtimeComponents()
+		faults = append(faults, d.addOptional(all[:2]), d.addOptional(all[2:]))
 	}
 	faults = append(faults, d.addArchives())
 	wanted, err := d.wantedImages(required)
@@ -97,13 +100,26 @@ func (d *draft) addLocal(c component) error {
 		return err
 	case len(names) == 0:
 		return fmt.Errorf("%s %w", pattern, errAbsent)
-	case len(names) > 1:
+	}
+	slices.SortFunc(names, func(a, b string) int { return release.Compare(versionIn(b), versionIn(a)) })
+	minors := slices.CompactFunc(slices.Clone(names), func(a, b string) bool { return release.MinorsAhead(versionIn(a), versionIn(b)) == 0 })
+	if len(names) > 1 && (c.name != Containerd || len(minors) < len(names)) {
 		return fmt.Errorf("keep only one of %s", strings.Join(names, ", "))
 	}
-	if number := versionInName.FindString(names[0]); number != "" {
-		c.version = "v" + number
+	c.version = cmp.Or(versionIn(names[0]), c.version)
+	err = d.addFile(c, filepath.Join(d.From, names[0]))
+	for _, older := range names[1:] {
+		err = errors.Join(err, d.addFile(containerdStep(versionIn(older)), filepath.Join(d.From, older)))
 	}
-	return d.addFile(c, filepath.Join(d.From, names[0]))
+	return err
+}
+
+// versionIn returns the first version in a text, with a leading v, or "".
+func versionIn(text string) string {
+	if number := versionInName.FindString(text); number != "" {
+		return "v" + number
+	}
+	return ""
 }
 
 func (d *draft) addArchives() error {

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
+	"strings"
 
 	"github.com/kubetend/kubetend/internal/download"
+	"github.com/kubetend/kubetend/internal/ociarchive"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/registry"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 func (d *draft) gatherFromNetwork(ctx context.Context) error {
@@ -27,9 +29,15 @@ func (d *draft) gatherFromNetwork(ctx context.Context) error {
 	if err := d.resolveImages(ctx, registries, required); err != nil {
 		return err
 	}
+	d.addEtcdBridge(ctx, registries, required)
 	components := d.kit.programs(d.Version)
 	if !d.WithoutRuntime {
-		components = slices.Concat(components, runtimeComponents(), cniComponents())
+		components = append(components, runtimeComponents()...)
+		for _, version := range release.BundledContainerds() {
+			if version != release.Containerd {
+				components = append(components, containerdStep(version))
+			}
+		}
 	}
 	for _, c := range components {
 		path, err := d.fetch(ctx, c, d.Arch, d.Config.Artifacts.Digests)
@@ -41,6 +49,31 @@ func (d *draft) gatherFromNetwork(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// addEtcdBridge goes on without it, as only some upgrades need it, and those look for it before they start.
+func (d *draft) addEtcdBridge(ctx context.Context, registries *registry.Client, required []string) {
+	name, err := ociarchive.Normalize(EtcdBridge(d.Version, required))
+	if err != nil {
+		return
+	}
+	image, err := registries.Image(ctx, name, d.Arch)
+	if err != nil {
+		d.Progress(fmt.Sprintf("leaving out %s, which an upgrade to %s may need: %v", name, d.Version, err))
+		return
+	}
+	d.images[name] = image
+}
+
+// EtcdBridge returns the image that etcd may have to run on its way to the one
+// among a version's images, or "".
+func EtcdBridge(version string, images []string) string {
+	for _, image := range images {
+		if i, tag := strings.LastIndex(image, "/etcd:"), release.EtcdBridgeFor(version); i >= 0 && tag != "" {
+			return image[:i] + "/etcd:" + tag
+		}
+	}
+	return ""
 }
 
 func (d *draft) fetch(ctx context.Context, c component, arch string, digests map[string]string) (string, error) {

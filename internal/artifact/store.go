@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/config"
@@ -21,8 +23,9 @@ import (
 //	VERSION/bin/            kubeadm, kubelet and kubectl, or k3s
 //	VERSION/bundle/         the files of the bundle that was copied in
 //	VERSION/bundle.json     its manifest, and the paths that it came from
-//	VERSION/runtime/bin/    containerd and runc
-//	VERSION/cni/bin/        the CNI plugins
+//	runtime/RELEASE/bin/    one [Release] of containerd, runc or the CNI plugins
+//	runtime/RELEASE/file    the file that it was published as
+//	runtime/COMPONENT       a link to the release in use
 //	*/COMPONENT.json        what was installed in the bin/ beside it
 //
 // Each JSON file is written after the files that it describes are on disk, so a
@@ -32,11 +35,25 @@ type Store struct{ dir string }
 // NewStore returns the store in dir, which need not exist yet.
 func NewStore(dir string) *Store { return &Store{dir: dir} }
 
+// Need says how much a node depends on the store for a part of its runtime.
+type Need int
+
+// The needs.
+const (
+	Unneeded Need = iota
+	// Preferred is for a host that has the programs. It gets the store's if its bundle has
+	// them, or if all comes from the official sites. A mirror may well lack them.
+	Preferred
+	Required
+)
+
 // Request says what a node needs and where it may come from.
 type Request struct {
 	Version string
-	// Runtime asks for containerd and runc, CNI for the CNI plugins.
-	Runtime, CNI bool
+	// Runtime asks for containerd and runc, CNI for the CNI plugins. Those that are in use
+	// stay so, unless Fresh says that nothing has run on them.
+	Runtime, CNI Need
+	Fresh        bool
 	// Bundle is the path of a bundle to copy in.
 	Bundle string
 	Mirror string
@@ -51,13 +68,19 @@ type Request struct {
 type Set struct {
 	// Only the programs of the version's distribution are there.
 	Kubeadm, Kubelet, Kubectl, K3s string
-	// RuntimeDir holds containerd, its shim, ctr and runc. It is empty unless requested.
-	RuntimeDir string
-	// CNIDir holds the CNI plugins and nothing else. It is empty unless requested.
-	CNIDir string
+	// These folders are empty unless the store's programs are in use. Their paths outlast a change of release.
+	ContainerdDir, RuncDir, CNIDir string
 	// Images is the bundle's OCI-layout tar, or empty if there is none.
 	Images     string
 	ImageNames []string
+}
+
+// RuntimeDirs lists the folders of containerd, its shim, ctr and runc, if those are the store's.
+func (s Set) RuntimeDirs() []string {
+	if s.ContainerdDir == "" {
+		return nil
+	}
+	return []string{s.ContainerdDir, s.RuncDir}
 }
 
 // Ensure makes the store hold what req asks for, taking it from the bundle, the
@@ -68,9 +91,7 @@ func (s *Store) Ensure(ctx context.Context, req Request) (Set, error) {
 	if req.Version, err = ParseVersion(req.Version); err != nil {
 		return Set{}, err
 	}
-	if req.Progress == nil {
-		req.Progress = func(string) {}
-	}
+	req.Progress = oneAtATime(req.Progress)
 	set, err := s.ensure(ctx, req)
 	if errors.Is(err, errDamagedCopy) {
 		// The damaged file is gone now, so another source is used.
@@ -85,21 +106,22 @@ func (s *Store) ensure(ctx context.Context, req Request) (Set, error) {
 		return Set{}, err
 	}
 	in := installer{Request: req, copied: copied}
+	// Unpacking a runtime takes a processor, and the other programs wait on the disk.
+	var set Set
+	var errRuntime, errPlugins error
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		if set.ContainerdDir, errRuntime = s.ensureRuntime(ctx, in, Containerd, in.wants(Containerd, req.Runtime)); errRuntime == nil {
+			set.RuncDir, errRuntime = s.ensureRuntime(ctx, in, Runc, set.ContainerdDir != "")
+		}
+	})
+	wg.Go(func() { set.CNIDir, errPlugins = s.ensureRuntime(ctx, in, CNIPlugins, in.wants(CNIPlugins, req.CNI)) })
 	bin, err := in.ensure(ctx, filepath.Join(s.dir, req.Version), kitOf(config.DistributionOf(req.Version)).programs(req.Version))
-	if err != nil {
+	wg.Wait()
+	if err := cmp.Or(err, errRuntime, errPlugins); err != nil {
 		return Set{}, err
 	}
-	set := Set{Kubeadm: filepath.Join(bin, kubeadm), Kubelet: filepath.Join(bin, kubelet), Kubectl: filepath.Join(bin, kubectl), K3s: filepath.Join(bin, k3s)}
-	if req.Runtime {
-		if set.RuntimeDir, err = in.ensure(ctx, filepath.Join(s.dir, req.Version, "runtime"), runtimeComponents()); err != nil {
-			return Set{}, err
-		}
-	}
-	if req.CNI {
-		if set.CNIDir, err = in.ensure(ctx, filepath.Join(s.dir, req.Version, "cni"), cniComponents()); err != nil {
-			return Set{}, err
-		}
-	}
+	set.Kubeadm, set.Kubelet, set.Kubectl, set.K3s = filepath.Join(bin, kubeadm), filepath.Join(bin, kubelet), filepath.Join(bin, kubectl), filepath.Join(bin, k3s)
 	set.Images, set.ImageNames = copied.images()
 	if _, listed := copied.Manifest.File(bundle.ImagesComponent); listed && set.Images == "" {
 		// The runtime most likely has them already, so this must not stop a boot.
@@ -108,11 +130,44 @@ func (s *Store) ensure(ctx context.Context, req Request) (Set, error) {
 	return set, nil
 }
 
-// DropBefore removes the versions that are older than all of those given.
-func (s *Store) DropBefore(versions ...string) error {
-	return sweep(s.dir, func(name string) bool {
-		return fullVersion.MatchString(name) && !slices.ContainsFunc(versions, func(kept string) bool { return !release.Older(name, kept) })
-	})
+// oneAtATime makes a function, which may be nil, safe for concurrent use.
+func oneAtATime(progress func(string)) func(string) {
+	var mu sync.Mutex
+	return func(line string) {
+		mu.Lock()
+		defer mu.Unlock()
+		if progress != nil {
+			progress(line)
+		}
+	}
+}
+
+// Versions lists the Kubernetes versions of which the store has something, the newest first.
+func (s *Store) Versions() (versions []string) {
+	entries, _ := os.ReadDir(s.dir) // A store that is not there has none.
+	for _, entry := range entries {
+		if fullVersion.MatchString(entry.Name()) {
+			versions = append(versions, entry.Name())
+		}
+	}
+	slices.SortFunc(versions, func(a, b string) int { return release.Compare(b, a) })
+	return versions
+}
+
+// DropBefore removes the versions that are older than all of those given. Of each it
+// spares a runtime that is among the searched folders, where a running process finds its programs.
+func (s *Store) DropBefore(searched []string, versions ...string) (err error) {
+	for _, version := range s.Versions() {
+		dir := filepath.Join(s.dir, version)
+		switch {
+		case slices.ContainsFunc(versions, func(kept string) bool { return !release.Older(version, kept) }):
+		case slices.Contains(searched, s.formerSlot(version, Runc).bin()):
+			err = errors.Join(err, sweep(dir, func(name string) bool { return name != runtimeDir }))
+		default:
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}
+	return err
 }
 
 // Holds reports whether this very bundle has been copied in, and is still whole.

@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/config"
@@ -26,6 +28,8 @@ type bundleCopy struct {
 	Manifest bundle.Manifest `json:"manifest"`
 	// Origins are the paths from which a bundle of this version was copied.
 	Origins []string `json:"origins"`
+	// RuncVersion is what its runc has said, if the manifest does not tell.
+	RuncVersion string `json:"runcVersion,omitempty"`
 
 	dir string
 	// fresh are the files that have just been copied in, and checked on their way.
@@ -51,6 +55,17 @@ func (b *bundleCopy) has(f bundle.File) bool {
 
 func (b *bundleCopy) holds(m bundle.Manifest) bool {
 	return b.Manifest.Equal(m) && !slices.ContainsFunc(m.Files, func(f bundle.File) bool { return !b.has(f) })
+}
+
+// release describes one of its files as a part of the runtime.
+func (b *bundleCopy) release(f bundle.File) Release {
+	r := Release{f.Component, f.Version, f.SHA256}
+	if strings.HasPrefix(r.Component, stepPrefix) {
+		r.Component = Containerd
+	} else if r.Component == Runc {
+		r.Version = cmp.Or(r.Version, b.RuncVersion)
+	}
+	return r
 }
 
 // images returns the path of the image archive and the names in it, if it is whole.
@@ -87,6 +102,9 @@ func (b *bundleCopy) refresh(ctx context.Context, req Request) error {
 	if !b.holds(r.Manifest) {
 		if err := b.copyFiles(ctx, r, req.Progress); err != nil {
 			return err
+		}
+		if f, has := r.Manifest.File(Runc); has && f.Version == "" {
+			b.RuncVersion = askRunc(ctx, b.path(f), b.dir)
 		}
 	}
 	b.Manifest = r.Manifest

@@ -70,28 +70,25 @@ func (in installer) ensureOne(ctx context.Context, s slot) error {
 		return s.install(in.copied.path(f), receipt{Version: f.Version, Name: f.Name, SHA256: f.SHA256})
 	}
 
-	// A repair brings back the version that was there, not today's default.
-	if fullVersion.MatchString(have.Version) {
-		s.version = have.Version
-	}
-	return in.download(ctx, s)
-}
-
-func (in installer) download(ctx context.Context, s slot) error {
-	client := download.Client{Transport: in.Transport, Mirror: in.Mirror, Progress: in.Progress}
 	file := filepath.Join(s.dir, s.name+downloadSuffix)
-	sum, err := client.Fetch(ctx, s.published(runtime.GOARCH, in.Digests), file, 0o644)
-	if p, ok := errors.AsType[*problem.Problem](err); ok && len(in.copied.Manifest.Files) > 0 {
-		if _, declared := in.copied.Manifest.File(s.name); declared {
-			p.Remedy = fmt.Sprintf("The bundle's copy of %s is damaged. Supply the bundle again with 'kubetend up --bundle'.", s.name)
-		} else {
-			p.Remedy = fmt.Sprintf("The bundle has no %s. Make one that has, install it on the host, or give the node a network.", s.name)
-		}
-	}
+	sum, err := in.download(ctx, s.component, file)
 	if err != nil {
 		return err
 	}
 	return s.install(file, receipt{Version: s.version, Name: s.fileName(runtime.GOARCH), SHA256: sum})
+}
+
+func (in installer) download(ctx context.Context, c component, file string) (sum string, err error) {
+	client := download.Client{Transport: in.Transport, Mirror: in.Mirror, Progress: in.Progress}
+	sum, err = client.Fetch(ctx, c.published(runtime.GOARCH, in.Digests), file, 0o644)
+	if p, ok := errors.AsType[*problem.Problem](err); ok && len(in.copied.Manifest.Files) > 0 {
+		if _, declared := in.copied.Manifest.File(c.name); declared {
+			p.Remedy = fmt.Sprintf("The bundle's copy of %s is damaged. Supply the bundle again with 'kubetend up --bundle'.", c.name)
+		} else {
+			p.Remedy = fmt.Sprintf("The bundle has no %s. Make one that has, install it on the host, or give the node a network.", c.name)
+		}
+	}
+	return sum, err
 }
 
 // slot is a component's place in the store.
@@ -110,7 +107,11 @@ func (s slot) install(file string, r receipt) error {
 	if err := s.check(file, runtime.GOARCH); err != nil {
 		return fmt.Errorf("%s: %w", r.Name, err)
 	}
-	// Without sizes, the receipt keeps the version and vouches for nothing.
+	return s.unpack(file, r)
+}
+
+func (s slot) unpack(file string, r receipt) error {
+	// Without sizes, the receipt vouches for nothing.
 	if err := errors.Join(sweep(s.dir, isTemporary), sweep(s.bin(), isTemporary), writeRecord(s.receiptPath(), r)); err != nil {
 		return err
 	}

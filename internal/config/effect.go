@@ -34,7 +34,7 @@ func rule(key string) (Effect, string) {
 		"artifacts.bundle", "artifacts.mirror", "artifacts.digests",
 		"backup.schedule", "backup.keep", "backup.dir", "backup.recipients", "backup.s3.url", "backup.s3.region",
 		"backup.s3.accessKey", "backup.s3.secretKey", "backup.s3.secretKeyFile", "backup.s3.caFile", "backup.s3.allowUnencrypted",
-		"backup.autoRestore", "repairs.disabled", "host.advanceClock", "upgrade.window.start", "upgrade.window.duration",
+		"backup.autoRestore", "repairs.disabled", "host.advanceClock", "upgrade.window.start", "upgrade.window.duration", "upgrade.runtime",
 		"hooks.dirs", "eve.without", "monitoring.listen", "monitoring.logFormat",
 		"host.hostname", "host.interface.gateway",
 		"host.dns.servers", "host.dns.search", "host.waitFor.mounts", "host.waitFor.paths", "host.modules", "host.sysctls":

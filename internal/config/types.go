@@ -344,11 +344,22 @@ type S3 struct {
 	AllowUnencrypted bool `json:"allowUnencrypted,omitempty"`
 }
 
-// Upgrade says when a raised version takes effect.
+// Upgrade says when a raised version and a newer runtime take effect.
 type Upgrade struct {
-	// When such an upgrade may begin. Default: at once.
+	// When an upgrade that the config asks for may begin, and the replacement of the runtime. Default: at once.
 	Window Window `json:"window,omitzero"`
+	// When a containerd, runc and CNI plugins that kubetend has installed are replaced by the current ones: by themselves, or only in an upgrade of Kubernetes.
+	Runtime RuntimeUpgrades `json:"runtime,omitempty" enum:"auto,with-kubernetes"`
 }
+
+// RuntimeUpgrades says when the runtime is replaced.
+type RuntimeUpgrades string
+
+// The times at which it is.
+const (
+	RuntimeAuto           RuntimeUpgrades = "auto"
+	RuntimeWithKubernetes RuntimeUpgrades = "with-kubernetes"
+)
 
 // Window is a span of time that recurs.
 type Window struct {

@@ -76,12 +76,11 @@ type registryLogin struct {
 }
 
 func setUpContainerd(ctx context.Context, s Settings) (Setup, error) {
-	program := filepath.Join(s.ProgramDir, "containerd")
-	if s.ProgramDir == "" {
-		var ok bool
-		if program, ok = host.Program(program); !ok {
-			return Setup{}, failure(CodeNotInstalled, "containerd is not installed", nil, "Install containerd, or run `kubetend up` again.")
-		}
+	program, installed := host.Program("containerd")
+	if s.ProgramDirs != nil {
+		program = filepath.Join(s.ProgramDirs[0], "containerd")
+	} else if !installed {
+		return Setup{}, failure(CodeNotInstalled, "containerd is not installed", nil, "Install containerd, or run `kubetend up` again.")
 	}
 	release, err := containerdVersion(ctx, program)
 	if err != nil {

@@ -49,6 +49,8 @@ type Runtime struct {
 	Managed bool `json:"managed,omitempty"`
 	// OwnsData is true if its data folder was empty before kubetend first ran it.
 	OwnsData bool `json:"ownsData,omitempty"`
+	// OwnPrograms is true if it runs kubetend's containerd and runc, whatever the host has installed.
+	OwnPrograms bool `json:"ownPrograms,omitempty"`
 	// Within is set for a containerd that the distribution runs, as part of its main process.
 	Within Folders `json:"within,omitzero"`
 	// At is set for a managed containerd that is not in its usual places.
@@ -89,7 +91,7 @@ func (r Runtime) Folder() string {
 // NeedsPrograms reports whether kubetend must bring containerd, its shim and runc.
 func (r Runtime) NeedsPrograms() bool {
 	return r.Managed && r.Kind == config.Containerd &&
-		slices.ContainsFunc([]string{"containerd", "containerd-shim-runc-v2", "runc"}, notInstalled)
+		(r.OwnPrograms || slices.ContainsFunc([]string{"containerd", "containerd-shim-runc-v2", "runc"}, notInstalled))
 }
 
 // Unapplied warns of the settings in cfg that do not reach the runtime.

@@ -31,8 +31,8 @@ const secretMode = 0o600
 type Settings struct {
 	Config config.Config
 	Facts  host.Facts
-	// ProgramDir holds kubetend's copy of the programs. It is "" for the host's.
-	ProgramDir   string
+	// ProgramDirs hold kubetend's copies of the programs, containerd's first. There are none for the host's.
+	ProgramDirs  []string
 	SandboxImage string
 	// Direct lists more hosts that bypass the proxy: the node's name and address.
 	Direct []string
@@ -71,7 +71,7 @@ func (r Runtime) Setup(ctx context.Context, s Settings) (Setup, error) {
 		setup.Spec.Args = append(setup.Spec.Args, "--root", r.At.Root, "--state", r.At.State, "--address", r.socket())
 	}
 	proxy := s.Config.ProxyEnv(s.Direct...)
-	setup.Spec.Env = append([]string{"PATH=" + searchPath(s.ProgramDir)}, proxy...)
+	setup.Spec.Env = append([]string{"PATH=" + searchPath(s.ProgramDirs)}, proxy...)
 	// PATH is left out: it differs with who started the daemon, which is no reason for a restart.
 	setup.files[recordFile], err = json.Marshal(struct {
 		Path  string   `json:"path"`
@@ -85,8 +85,8 @@ func (r Runtime) Setup(ctx context.Context, s Settings) (Setup, error) {
 }
 
 // searchPath lets the runtime find the same programs as [host.Program], after those in first.
-func searchPath(first string) string {
-	dirs := slices.Concat([]string{first}, filepath.SplitList(os.Getenv("PATH")),
+func searchPath(first []string) string {
+	dirs := slices.Concat(first, filepath.SplitList(os.Getenv("PATH")),
 		[]string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"})
 	return strings.Join(slices.DeleteFunc(dirs, func(dir string) bool { return !filepath.IsAbs(dir) }), ":")
 }

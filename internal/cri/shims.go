@@ -9,7 +9,28 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/prometheus/procfs"
 )
+
+// SearchedDirs lists the folders on the PATH of a running containerd or shim. A shim
+// keeps the PATH that it was started with, and looks for runc there at every call.
+func SearchedDirs() (dirs []string) {
+	// A process that cannot be read has ended.
+	procs, _ := procfs.AllProcs()
+	for _, proc := range procs {
+		if name, _ := proc.Comm(); !strings.HasPrefix(name, "containerd") {
+			continue
+		}
+		env, _ := proc.Environ()
+		for _, variable := range env {
+			if path, isPath := strings.CutPrefix(variable, "PATH="); isPath {
+				dirs = append(dirs, filepath.SplitList(path)...)
+			}
+		}
+	}
+	return dirs
+}
 
 // endShims kills the shims of the containerd at socket, and their containers.
 func endShims(ctx context.Context, socket string) error {

@@ -1,12 +1,12 @@
 package etcd
 
 import (
-	"k8s.io/apimachinery/pkg/util/version"
-)
+	"fmt"
 
-// bridgeTag is the image of the first 3.5 from which etcd's makers allow the move
-// to 3.6. From an earlier one, members that were removed long ago can come back.
-const bridgeTag = "3.5.26-0"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/kubetend/kubetend/internal/release"
+)
 
 // The functions in this file take versions and image tags. One that is neither
 // is an operator's own choice, of which nothing is assumed.
@@ -21,10 +21,15 @@ func Crosses(from, to string) bool {
 
 // Bridge returns the image tag that a member has to run on its way, or "".
 func Bridge(from, to string) string {
-	if Crosses(from, to) && version.MustParseGeneric(from).LessThan(version.MustParseGeneric(bridgeTag)) {
-		return bridgeTag
+	if !Crosses(from, to) {
+		return ""
 	}
-	return ""
+	running := version.MustParseGeneric(from)
+	bridge := release.EtcdBridgeFrom(fmt.Sprintf("%d.%d", running.Major(), running.Minor()))
+	if bridge == "" || running.AtLeast(version.MustParseGeneric(bridge)) {
+		return ""
+	}
+	return bridge
 }
 
 // Reached reports whether the cluster may have moved its data to the tag's format.

@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
-
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 // Cache is the folder that holds everything of the lab's: what was prepared for
@@ -29,10 +27,19 @@ func DefaultCache() (Cache, error) {
 	return Cache(dir), nil
 }
 
-// Versions lists the Kubernetes releases for which hosts have a bundle.
-func Versions() []string {
-	return []string{release.OldestKubernetes, release.NewestKubernetes}
-}
+// Default names the bundle that a user would make: of the default version, with its runtime.
+const Default = "default"
+
+// Versions lists the older Kubernetes releases for which hosts have a bundle, of
+// kubeadm and of k3s. Those of kubeadm leave the runtime to the host.
+func Versions() []string { return []string{"v1.33.4", "v1.34.3"} }
+
+// Between lists the releases on the way from those to the default. Only the long
+// scenarios prepare their bundles.
+func Between() []string { return []string{"v1.35.12", "v1.36.8"} }
+
+// LastRelease is the commit of kubetend that users last got.
+const LastRelease = "aaa725f"
 
 // Path returns the place of something in the cache.
 func (c Cache) Path(elements ...string) string {
@@ -52,9 +59,11 @@ func (c Cache) Kubernetes(version string) string {
 // K3sBuild ends the names of the lab's releases of k3s.
 const K3sBuild = "+k3s1"
 
-// WithRuntime names the bundle that also has containerd 2, runc and the CNI
-// plugins. Only the long scenarios prepare it.
-const WithRuntime = release.NewestKubernetes + "+runtime"
+// Released returns the program of [LastRelease].
+func (c Cache) Released() string { return c.Path("released-kubetend", "kubetend") }
+
+// ReleasedBundle returns the bundle that it has made of its own default versions.
+func (c Cache) ReleasedBundle() string { return c.Path("released-bundle", "bundle.tar") }
 
 // VMImage returns the folder that holds a virtual machine's system.
 func (c Cache) VMImage() string { return c.Path("vm-image") }

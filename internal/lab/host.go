@@ -110,7 +110,7 @@ func (h *Host) boot(ctx context.Context) error {
 		Socket:     string(h.socket()),
 		MountPoint: h.path("mnt"),
 		Programs:   h.lab.programs(),
-		Bundles:    h.lab.bundles(),
+		Served:     h.lab.served(),
 	})
 	if err != nil {
 		return err

@@ -9,9 +9,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -49,7 +51,7 @@ func Open(cache Cache, name, bin string) (*Lab, error) {
 
 // Prepared returns nil if everything that a host is made of is there.
 func (l *Lab) Prepared() error {
-	for _, path := range append(append(l.programs(), l.bundles()...), l.self()) {
+	for _, path := range slices.AppendSeq(append(l.programs(), l.self()), maps.Values(l.served())) {
 		if _, err := os.Stat(path); err != nil {
 			return fmt.Errorf("the lab is not prepared, run 'make lab': %w", err)
 		}
@@ -66,15 +68,17 @@ func (l *Lab) programs() []string {
 	}
 }
 
-func (l *Lab) bundles() []string {
-	var paths []string
+// served maps paths below a host's /srv to the files of the cache that appear there.
+func (l *Lab) served() map[string]string {
+	files := map[string]string{"released/kubetend": l.cache.Released(), "released/bundle.tar": l.cache.ReleasedBundle()}
+	bundles := slices.DeleteFunc(Between(), func(version string) bool { return !exists(l.cache.Bundle(version)) })
 	for _, version := range Versions() {
-		paths = append(paths, l.cache.Bundle(version), l.cache.Bundle(version+K3sBuild))
+		bundles = append(bundles, version, version+K3sBuild)
 	}
-	if _, err := os.Stat(l.cache.Bundle(WithRuntime)); err == nil {
-		paths = append(paths, l.cache.Bundle(WithRuntime))
+	for _, name := range append(bundles, Default) {
+		files["bundles/"+name+".tar"] = l.cache.Bundle(name)
 	}
-	return paths
+	return files
 }
 
 // Up boots a number of empty hosts. If that fails, it leaves nothing.

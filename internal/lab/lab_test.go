@@ -57,13 +57,13 @@ func TestHostsStartEmpty(t *testing.T) {
 	for command, want := range map[string]string{
 		"hostname": "n2\n",
 		"find /var/lib /var/log /opt -mindepth 1": "",
-		// The bundle with a runtime is there only once the long scenarios have been prepared.
-		"ls -I '*+runtime.tar' /srv/bundles":       "v1.33.4+k3s1.tar\nv1.33.4.tar\nv1.34.3+k3s1.tar\nv1.34.3.tar\n",
-		"find /srv/bundles -type f -writable":      "",
+		// Those two are there only once the long scenarios have been prepared.
+		"ls -I 'v1.3[56].*' /srv/bundles":       "default.tar\nv1.33.4+k3s1.tar\nv1.33.4.tar\nv1.34.3+k3s1.tar\nv1.34.3.tar\n",
+		"find /srv -type f -writable":      "",
 		"cat /proc/sys/net/ipv4/ip_forward":        "0\n",
 		"findmnt -no PROPAGATION /":                "private\n",
 		"find /etc -maxdepth 1 -name containerd":   "",
-		"kubectl version --client | grep -c 1.34.": "1\n",
+		"kubectl version --client | grep -c 1.37.": "1\n",
 	} {
 		if got := n2.Must("sh", "-c", command); got != want {
 			t.Errorf("%s gave %q, want %q", command, got, want)

@@ -14,6 +14,7 @@ import (
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/podnet"
 	"github.com/kubetend/kubetend/internal/state"
@@ -53,8 +54,8 @@ func (w *work) fetchArtifacts(ctx context.Context, progress operation.Progress) 
 		}
 	}
 	own := request(cfg.Version)
-	_, hostHasPlugins := podnet.Plugins()
-	own.Runtime, own.CNI = w.runtime.NeedsPrograms(), !hostHasPlugins && !cfg.Network.CNI.BringsPlugins()
+	own.Fresh = w.store.Get().Node.Stage == state.Untouched
+	own.Runtime, own.CNI = w.runtimeNeeds(own.Fresh && w.action() != lifecycle.DoAdopt)
 	// File names recur in each release, and the digests are of the one that the config names.
 	if asked := w.entry.Target.Asked.Version; asked == "" || asked == cfg.Version {
 		own.Digests = cfg.Artifacts.Digests
@@ -72,6 +73,24 @@ func (w *work) fetchArtifacts(ctx context.Context, progress operation.Progress) 
 	}
 	w.images, err = w.driver.Images(ctx, w.site)
 	return err
+}
+
+// runtimeNeeds gives a new node kubetend's programs even if the host has its own, which
+// are often years behind. Data that another containerd has written stays with that one.
+func (w *work) runtimeNeeds(isNew bool) (runtime, plugins artifact.Need) {
+	if w.runtime.NeedsPrograms() {
+		runtime = artifact.Required
+	} else if isNew && w.runtime.Managed && w.runtime.OwnsData {
+		runtime = artifact.Preferred
+	}
+	switch _, hostHasPlugins := podnet.Plugins(); {
+	case w.site.Config.Network.CNI.BringsPlugins():
+	case !hostHasPlugins:
+		plugins = artifact.Required
+	case isNew && !w.site.Config.EVE.Enabled:
+		plugins = artifact.Preferred
+	}
+	return runtime, plugins
 }
 
 func (w *work) loadImages(ctx context.Context, progress operation.Progress) error {

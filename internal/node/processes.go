@@ -74,7 +74,7 @@ func (w *work) runtimeSetup(ctx context.Context) (cri.Setup, error) {
 		direct = append(direct, address.String())
 	}
 	settings := cri.Settings{
-		Config: w.site.Config, Facts: w.site.Facts, ProgramDir: w.site.Programs.RuntimeDir,
+		Config: w.site.Config, Facts: w.site.Facts, ProgramDirs: w.site.Programs.RuntimeDirs(),
 		SandboxImage: w.images.Sandbox, Direct: direct,
 	}
 	if w.site.Config.Network.CNI.BringsPlugins() {

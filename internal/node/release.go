@@ -98,7 +98,7 @@ func (w *work) leavePrograms(ctx context.Context, _ operation.Progress) error {
 	maps.DeleteFunc(tools, func(name, tool string) bool {
 		return !strings.HasPrefix(tool, layout.ArtifactDir) || !w.ownLink(filepath.Join(toolDir, name)) && hostsServe
 	})
-	if dir := w.site.Programs.RuntimeDir; dir != "" {
+	for _, dir := range w.site.Programs.RuntimeDirs() {
 		entries, err := os.ReadDir(dir)
 		if err != nil {
 			return err

@@ -93,6 +93,8 @@ func (w *work) claimHost(context.Context, operation.Progress) error {
 
 func (w *work) record(s *state.State, stage state.Stage) {
 	s.Node = state.Node{Stage: stage, Settings: w.entry.Target, Addresses: w.site.Addresses, Runtime: w.runtime, Since: cmp.Or(s.Node.Since, w.entry.Started)}
+	// If they were lost, the host's older containerd must not get the data.
+	s.Node.Runtime.OwnPrograms = w.runtime.OwnPrograms || w.site.Programs.ContainerdDir != ""
 }
 
 // enterCluster clears the ground. From here on, what is found there is this cluster's.

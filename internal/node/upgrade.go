@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/lifecycle"
@@ -237,7 +238,7 @@ func (j *job) arrive(st state.State, s upgrade.Situation) error {
 		}
 	})
 	needed := []string{journey.From, s.Parts.Datastore, cmp.Or(s.View.Addons, journey.From), cmp.Or(st.Saved.Node.Config.Version, journey.From)}
-	return errors.Join(err, j.artifacts.DropBefore(needed...))
+	return errors.Join(err, j.artifacts.DropBefore(cri.SearchedDirs(), needed...))
 }
 
 // afterPreparing notes how that stage has ended. Its failure leaves the node ready.

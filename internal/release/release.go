@@ -10,18 +10,11 @@ import (
 // with a notice.
 const (
 	OldestKubernetes = "v1.33.4"
-	NewestKubernetes = "v1.34.3"
+	NewestKubernetes = "v1.37.3"
 )
 
 // DefaultK3s is the release of k3s that its driver was written for.
 const DefaultK3s = "v1.34.2+k3s1"
-
-// What kubetend installs on a host that has none of its own.
-const (
-	Containerd = "v2.1.5"
-	Runc       = "v1.3.3"
-	CNIPlugins = "v1.8.0"
-)
 
 // stamp is the version that make gives the linker.
 var stamp string //nolint:gochecknoglobals // The linker can set only a variable.

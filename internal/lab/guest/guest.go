@@ -30,8 +30,8 @@ type Spec struct {
 	MountPoint string
 	// Programs are copied to /usr/bin at each boot.
 	Programs []string
-	// Bundles appear, read-only, in /srv/bundles.
-	Bundles []string
+	// Served files appear, read-only, at their keys' paths below /srv.
+	Served map[string]string
 }
 
 // Gateway is the switch's address. Hosts route and send DNS queries to it, and it

@@ -113,8 +113,8 @@ func install(spec Spec) error {
 			return err
 		}
 	}
-	for _, path := range spec.Bundles {
-		inside := filepath.Join(RootDir, "srv/bundles", filepath.Base(path))
+	for name, path := range spec.Served {
+		inside := filepath.Join(RootDir, "srv", name)
 		if err := durable.WriteFile(inside, nil, 0o644); err != nil {
 			return err
 		}

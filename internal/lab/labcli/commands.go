@@ -30,8 +30,8 @@ func (a *app) commands() []*cobra.Command {
 	var extras prepare.Extras
 	prep := a.command("prepare", "Build the programs, images and bundles that hosts need", cobra.NoArgs,
 		func(ctx context.Context, _ []string) error { return a.prepare(ctx, extras) })
-	prep.Flags().BoolVar(&extras.Runtime, "runtime", false, "also a bundle with containerd 2")
-	prep.Flags().BoolVar(&extras.VM, "vm", false, "also that bundle, and a virtual machine's disks")
+	prep.Flags().BoolVar(&extras.Between, "between", false, "also the bundles of the Kubernetes releases between the old ones and the default")
+	prep.Flags().BoolVar(&extras.VM, "vm", false, "also a virtual machine's disks")
 
 	return []*cobra.Command{
 		up,

@@ -8,10 +8,11 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
-	"strconv"
+	"slices"
 	"strings"
 
 	"github.com/kubetend/kubetend/internal/lab"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 const (
@@ -22,7 +23,12 @@ const (
 )
 
 // parts are the entries that a bundle is made of.
-type parts struct{ kubernetes, etcd, coredns, pause entry }
+type parts struct {
+	kubernetes, coredns, pause entry
+	// etcd is the release's own, and bridge the one on the way to it.
+	etcd, bridge entry
+	bridgeImage  string
+}
 
 func (b Builder) parts(ctx context.Context, version string) (p parts, images []string, err error) {
 	if p.kubernetes, err = b.kubernetes(ctx, version); err != nil {
@@ -33,63 +39,88 @@ func (b Builder) parts(ctx context.Context, version string) (p parts, images []s
 		return p, nil, err
 	}
 	images = strings.Fields(list)
-	line, err := etcdLine(images)
-	if err != nil {
+	i := slices.IndexFunc(images, func(image string) bool { return strings.HasPrefix(path.Base(image), "etcd:") })
+	if i < 0 {
+		return p, nil, fmt.Errorf("kubeadm lists no etcd among %v", images)
+	}
+	repository, tag, _ := strings.Cut(images[i], ":")
+	if p.etcd, err = b.etcd(ctx, tag); err != nil {
 		return p, nil, err
 	}
-	if p.etcd, err = b.tool(ctx, "etcd-"+line, "etcd"); err != nil {
-		return p, nil, err
+	// The older bundles stay as users have made them, without it.
+	if bridge := release.EtcdBridgeFor(version); bridge != "" && !slices.Contains(lab.Versions(), version) {
+		if p.bridge, err = b.etcd(ctx, bridge); err != nil {
+			return p, nil, err
+		}
+		p.bridgeImage = repository + ":" + bridge
+		images = append(images, p.bridgeImage)
 	}
-	if p.coredns, err = b.tool(ctx, "coredns", "coredns"); err != nil {
+	if p.coredns, err = b.tool(ctx, "coredns", "coredns", build{}); err != nil {
 		return p, nil, err
 	}
 	p.pause, err = b.pause(ctx)
 	return p, images, err
 }
 
-// etcdLine returns the major and minor version of the etcd among the images.
-func etcdLine(images []string) (string, error) {
-	for _, image := range images {
-		if tag, ok := strings.CutPrefix(path.Base(image), "etcd:"); ok {
-			if numbers := strings.Split(tag, "."); len(numbers) > 2 {
-				return numbers[0] + "." + numbers[1], nil
-			}
-		}
+// etcd builds the very release that an image's tag names if tools/ has it, and else a late one of its line.
+func (b Builder) etcd(ctx context.Context, tag string) (entry, error) {
+	number, _, _ := strings.Cut(tag, "-")
+	if _, err := os.Stat(filepath.Join(b.Checkout, "tools", "etcd-"+number)); err != nil {
+		number = release.Minor(number)[1:]
 	}
-	return "", fmt.Errorf("kubeadm lists no etcd release among %v", images)
+	return b.tool(ctx, "etcd-"+number, "etcd", build{})
 }
 
-func (b Builder) bundle(ctx context.Context, version string) error {
-	return b.bundleWith(ctx, version, b.Cache.Bundle(version), nil)
-}
-
-// bundleWith makes a release's bundle. The entry extra, if there is one, holds a runtime's files.
-func (b Builder) bundleWith(ctx context.Context, version, file string, extra *entry) error {
-	p, images, err := b.parts(ctx, version)
+// currentBundles makes those that have the current runtime, as a user's would.
+func (b Builder) currentBundles(ctx context.Context, extras Extras) error {
+	runtime, err := b.currentRuntime(ctx)
 	if err != nil {
 		return err
 	}
+	if extras.Between {
+		for _, version := range lab.Between() {
+			if err := b.ownBundle(ctx, version, version, runtime); err != nil {
+				return err
+			}
+		}
+	}
+	return b.ownBundle(ctx, lab.Default, release.NewestKubernetes, runtime)
+}
+
+// ownBundle has the checkout's kubetend make one.
+func (b Builder) ownBundle(ctx context.Context, name, version string, runtime entry) error {
 	recipe, err := b.recipe()
 	if err != nil {
 		return err
 	}
-	key := strings.Join([]string{p.kubernetes.key, p.etcd.key, p.coredns.key, p.pause.key, recipe}, "\n")
-	if extra != nil {
-		key += extra.key
+	return b.bundle(ctx, bundleSpec{version, b.Cache.Bundle(name), entry{dir: filepath.Join(b.Checkout, "bin"), key: recipe}, runtime})
+}
+
+// bundleSpec says what a bundle is made of.
+type bundleSpec struct {
+	version, file string
+	// maker holds the kubetend that makes it. The runtime is optional.
+	maker, runtime entry
+}
+
+func (b Builder) bundle(ctx context.Context, spec bundleSpec) error {
+	p, images, err := b.parts(ctx, spec.version)
+	if err != nil {
+		return err
 	}
-	return b.ensure(entry{dir: filepath.Dir(file), key: key}, func(dir string) error {
+	key := strings.Join([]string{p.kubernetes.key, p.etcd.key, p.bridge.key, p.coredns.key, p.pause.key, spec.maker.key, spec.runtime.key}, "\n")
+	return b.ensure(entry{dir: filepath.Dir(spec.file), key: key}, func(dir string) error {
 		from := filepath.Join(dir, "from")
 		if err := p.layOut(ctx, from, append(images, busyboxImage)); err != nil {
 			return err
 		}
-		if extra != nil {
-			if err := os.CopyFS(from, os.DirFS(extra.file(releasesDir))); err != nil {
+		if spec.runtime != (entry{}) {
+			if err := os.CopyFS(from, os.DirFS(spec.runtime.file(releasesDir))); err != nil {
 				return err
 			}
 		}
-		_, err := run(ctx, filepath.Join(b.Checkout, "bin/kubetend"), "bundle", "create",
-			"--version", version, "--arch", runtime.GOARCH, "--from", from, "--image", busyboxImage,
-			"--without-runtime="+strconv.FormatBool(extra == nil), filepath.Join(dir, filepath.Base(file)))
+		_, err := run(ctx, spec.maker.file("kubetend"), "bundle", "create",
+			"--version", spec.version, "--arch", runtime.GOARCH, "--from", from, "--image", busyboxImage, filepath.Join(dir, filepath.Base(spec.file)))
 		if err != nil {
 			return err
 		}
@@ -140,6 +171,9 @@ func (p parts) layOut(ctx context.Context, dir string, images []string) error {
 	}
 	for _, name := range images {
 		program, _, _ := strings.Cut(path.Base(name), ":")
+		if name == p.bridgeImage {
+			program = "bridge"
+		}
 		img, err := p.image(ctx, program)
 		if err == nil {
 			err = img.write(name, filepath.Join(dir, "images", program+".tar"))
@@ -157,6 +191,8 @@ func (p parts) image(ctx context.Context, program string) (*image, error) {
 		return shellImage(ctx)
 	case "etcd":
 		return programImage(ctx, p.etcd.file(program))
+	case "bridge":
+		return programImage(ctx, p.bridge.file("etcd"))
 	case "coredns":
 		return programImage(ctx, p.coredns.file(program))
 	case "pause":

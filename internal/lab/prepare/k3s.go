@@ -116,7 +116,7 @@ func (b Builder) program(ctx context.Context, folder, name, program, sums string
 		return entry{}, err
 	}
 	e := entry{dir: b.Cache.Path(name), key: key}
-	return e, b.ensure(e, func(dir string) error { return goBuild(ctx, source, ".", filepath.Join(dir, program)) })
+	return e, b.ensure(e, func(dir string) error { return build{}.run(ctx, source, ".", filepath.Join(dir, program)) })
 }
 
 // pack writes the format that test/k3s/internal/payload reads. Nothing is

@@ -31,9 +31,9 @@ type Builder struct {
 
 // Extras are the parts that only long scenarios need.
 type Extras struct {
-	// Runtime is the bundle lab.WithRuntime.
-	Runtime bool
-	// VM is a virtual machine's disks, one of which holds that bundle.
+	// Between is the bundles of [lab.Between].
+	Between bool
+	// VM is a virtual machine's disks.
 	VM bool
 }
 
@@ -47,8 +47,11 @@ func (b Builder) Run(ctx context.Context, extras Extras) error {
 		return fmt.Errorf("wait for another 'lab prepare': %w", err)
 	}
 	defer lock.Close()
+	if err := b.currentBundles(ctx, extras); err != nil {
+		return err
+	}
 	for _, version := range lab.Versions() {
-		if err := b.bundle(ctx, version); err != nil {
+		if err := b.ownBundle(ctx, version, version, entry{}); err != nil {
 			return err
 		}
 		if err := b.k3s(ctx, version); err != nil {
@@ -64,10 +67,8 @@ func (b Builder) Run(ctx context.Context, extras Extras) error {
 	if err := b.optional(ctx, "kubernetes-helm==4.2.0", b.Cache.Helm()); err != nil {
 		return err
 	}
-	if extras.Runtime || extras.VM {
-		if err := b.runtimeBundle(ctx); err != nil {
-			return err
-		}
+	if err := b.released(ctx); err != nil {
+		return err
 	}
 	if extras.VM {
 		return b.vm(ctx)
@@ -133,7 +134,7 @@ func digest(paths ...string) (string, error) {
 func run(ctx context.Context, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), &stderr
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))

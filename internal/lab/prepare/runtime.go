@@ -3,55 +3,69 @@ package prepare
 import (
 	"context"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 
-	"github.com/kubetend/kubetend/internal/lab"
 	"github.com/kubetend/kubetend/internal/release"
 )
 
-const (
-	cniPlugins = "/usr/lib/cni"
-	// releasesDir keeps the files for a bundle apart from the entry's key.
-	releasesDir = "releases"
-)
+// releasesDir keeps the files for a bundle apart from the entry's key.
+const releasesDir = "releases"
 
-// runtimeBundle packs containerd from tools/, and the machine's runc and CNI
-// plugins, under the names that their makers publish them by.
-func (b Builder) runtimeBundle(ctx context.Context) error {
-	containerd, err := b.tool(ctx, "containerd", ".")
+// runtimeParts are the programs of a container runtime.
+type runtimeParts struct {
+	containerds []string
+	runc        entry
+	plugins     entry
+	// pluginsVersion goes into their file's name.
+	pluginsVersion string
+}
+
+// currentRuntime is what "kubetend bundle create" would download.
+func (b Builder) currentRuntime(ctx context.Context) (entry, error) {
+	runc, err := b.tool(ctx, "runc", "runc", build{cgo: true, tags: "seccomp,urfave_cli_no_docs,netgo,osusergo", link: "-linkmode external -extldflags -static"})
 	if err != nil {
-		return err
+		return entry{}, err
 	}
-	runc, err := exec.LookPath("runc")
+	plugins, err := b.tool(ctx, "cni-plugins", ".", build{link: "-X github.com/containernetworking/plugins/pkg/utils/buildversion.BuildVersion=" + release.CNIPlugins})
 	if err != nil {
-		return err
+		return entry{}, err
 	}
-	borrowed, err := digest(runc, filepath.Join(cniPlugins, "bridge"))
-	if err != nil {
-		return err
+	return b.packRuntime(ctx, "runtime", runtimeParts{release.BundledContainerds(), runc, plugins, release.CNIPlugins})
+}
+
+// packRuntime gives the programs the form and the names in which their makers publish them.
+func (b Builder) packRuntime(ctx context.Context, name string, p runtimeParts) (entry, error) {
+	files := entry{dir: b.Cache.Path(name), key: p.runc.key + p.plugins.key}
+	commands := [][]string{
+		{"cp", p.runc.file("runc"), "runc." + runtime.GOARCH},
+		{"tar", "-czf", "cni-plugins-linux-" + runtime.GOARCH + "-" + p.pluginsVersion + ".tgz", "-C", p.plugins.dir, "bridge", "host-local", "loopback", "portmap"},
 	}
-	files := entry{dir: b.Cache.Path("runtime"), key: containerd.key + borrowed}
-	err = b.ensure(files, func(dir string) error {
+	for _, version := range p.containerds {
+		module := "containerd-" + release.Minor(version)[1:]
+		if err := requires(ctx, filepath.Join(b.Checkout, "tools", module), "github.com/containerd/containerd/v2", version); err != nil {
+			return files, err
+		}
+		containerd, err := b.tool(ctx, module, ".", build{})
+		if err != nil {
+			return files, err
+		}
+		files.key += containerd.key
+		commands = append(commands, []string{
+			"tar", "-czf", "containerd-static-" + version[1:] + "-linux-" + runtime.GOARCH + ".tar.gz",
+			"-C", containerd.dir, "--transform", "s,^,bin/,", "containerd", "containerd-shim-runc-v2", "ctr",
+		})
+	}
+	return files, b.ensure(files, func(dir string) error {
 		dir = filepath.Join(dir, releasesDir)
 		if err := os.Mkdir(dir, 0o755); err != nil {
 			return err
 		}
-		for _, command := range [][]string{
-			{"tar", "-czf", dir + "/containerd-" + release.Containerd[1:] + "-linux-" + runtime.GOARCH + ".tar.gz",
-				"-C", containerd.dir, "--transform", "s,^,bin/,", "containerd", "containerd-shim-runc-v2", "ctr"},
-			{"tar", "-czf", dir + "/cni-plugins-linux-" + runtime.GOARCH + "-lab.tgz", "-C", cniPlugins, "bridge", "host-local", "loopback", "portmap"},
-			{"cp", runc, dir + "/runc." + runtime.GOARCH},
-		} {
-			if _, err := run(ctx, command...); err != nil {
+		for _, command := range commands {
+			if _, err := run(ctx, append([]string{"env", "--chdir", dir}, command...)...); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	return b.bundleWith(ctx, release.NewestKubernetes, b.Cache.Bundle(lab.WithRuntime), &files)
 }

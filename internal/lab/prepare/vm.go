@@ -31,7 +31,7 @@ func (b Builder) vm(ctx context.Context) error {
 // vmBundles is a disk of its own because bundles change far more often than the system.
 func (b Builder) vmBundles(ctx context.Context) error {
 	var bundles, keys []string
-	for _, name := range append(lab.Versions(), lab.WithRuntime) {
+	for _, name := range append(lab.Versions(), lab.Default) {
 		file := b.Cache.Bundle(name)
 		bundles, keys = append(bundles, file), append(keys, filepath.Join(filepath.Dir(file), keyFile))
 	}

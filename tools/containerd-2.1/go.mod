@@ -1,4 +1,4 @@
-module github.com/kubetend/kubetend/tools/containerd
+module github.com/kubetend/kubetend/tools/containerd-2.1
 
 go 1.26.8
 
