@@ -13,7 +13,7 @@ DIST ?= dist
 VERSION := $(shell packaging/version)
 LDFLAGS := -s -w -X github.com/kubetend/kubetend/internal/release.stamp=$(VERSION)
 
-.PHONY: build install dist packages lab test e2e e2e-vm chaos bench bench-page lint demo
+.PHONY: build install dist packages lab test e2e e2e-vm conformance chaos bench bench-page lint demo
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -50,6 +50,14 @@ e2e-vm: lab
 	$(MAKE) dist ARCHES=amd64 DIST=bin/dist VERSION=v0.0.1
 	$(MAKE) dist ARCHES=amd64 DIST=bin/dist VERSION=v0.0.2
 	go test -tags lab,e2e,vm -count=1 -v -timeout 3h -run '^TestVM' ./test/e2e
+
+# PART is a pattern for the parts to run, which are 1, 2 and serial.
+PART ?= .
+
+conformance: lab
+	tools/install-packages conformance
+	bin/lab prepare --conformance
+	go test -tags lab,e2e -count=1 -v -timeout 3h -run '^TestConformance$$/$(PART)' ./test/conformance
 
 SEED ?= 1
 FAULTS ?= 34

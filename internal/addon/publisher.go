@@ -37,9 +37,9 @@ func request(cfg config.Config, a config.Addon, installed record) source.Request
 		a.Version, a.Manifests, a.Kustomize, a.Helm = installed.Version, nil, "", config.Helm{}
 		return source.Request{Config: cfg, Addon: a, Own: installed.Own || !installed.installed()}
 	case fromCatalog && !installed.Own:
-		a.Version = cmp.Or(a.Version, installed.Version, entry.Version)
+		a.Version = cmp.Or(a.Version, installed.Version, entry.VersionFor(cfg.Version))
 	case fromCatalog:
-		a.Version = cmp.Or(a.Version, entry.Version)
+		a.Version = cmp.Or(a.Version, entry.VersionFor(cfg.Version))
 	}
 	return source.Request{Config: cfg, Addon: a}
 }

@@ -53,7 +53,7 @@ func (d *draft) gatherFromNetwork(ctx context.Context) error {
 
 // addEtcdBridge goes on without it, as only some upgrades need it, and those look for it before they start.
 func (d *draft) addEtcdBridge(ctx context.Context, registries *registry.Client, required []string) {
-	name, err := ociarchive.Normalize(EtcdBridge(d.Version, required))
+	name, err := ociarchive.Normalize(etcdBridge(d.Version, required))
 	if err != nil {
 		return
 	}
@@ -65,9 +65,9 @@ func (d *draft) addEtcdBridge(ctx context.Context, registries *registry.Client, 
 	d.images[name] = image
 }
 
-// EtcdBridge returns the image that etcd may have to run on its way to the one
+// etcdBridge returns the image that etcd may have to run on its way to the one
 // among a version's images, or "".
-func EtcdBridge(version string, images []string) string {
+func etcdBridge(version string, images []string) string {
 	for _, image := range images {
 		if i, tag := strings.LastIndex(image, "/etcd:"), release.EtcdBridgeFor(version); i >= 0 && tag != "" {
 			return image[:i] + "/etcd:" + tag

@@ -15,7 +15,7 @@ func (s *Store) Lookup(version string) Set {
 	if info, err := os.Stat(program); err == nil && info.Size() > 0 {
 		set.Kubeadm = program
 	}
-	set.Images, set.ImageNames = s.bundleCopy(version).images()
+	set.Images, set.ImageNames, set.Bridge = s.bundleCopy(version).images()
 	return set
 }
 

@@ -73,6 +73,8 @@ type Set struct {
 	// Images is the bundle's OCI-layout tar, or empty if there is none.
 	Images     string
 	ImageNames []string
+	// Bridge names one more image in it, which only an upgrade to this version may need.
+	Bridge string
 }
 
 // RuntimeDirs lists the folders of containerd, its shim, ctr and runc, if those are the store's.
@@ -122,7 +124,7 @@ func (s *Store) ensure(ctx context.Context, req Request) (Set, error) {
 		return Set{}, err
 	}
 	set.Kubeadm, set.Kubelet, set.Kubectl, set.K3s = filepath.Join(bin, kubeadm), filepath.Join(bin, kubelet), filepath.Join(bin, kubectl), filepath.Join(bin, k3s)
-	set.Images, set.ImageNames = copied.images()
+	set.Images, set.ImageNames, set.Bridge = copied.images()
 	if _, listed := copied.Manifest.File(bundle.ImagesComponent); listed && set.Images == "" {
 		// The runtime most likely has them already, so this must not stop a boot.
 		req.Progress("the copy of the bundle's images is damaged; supply the bundle again to restore it")
@@ -152,6 +154,14 @@ func (s *Store) Versions() (versions []string) {
 	}
 	slices.SortFunc(versions, func(a, b string) int { return release.Compare(b, a) })
 	return versions
+}
+
+// Staged lists those of [Store.Versions] whose programs have been installed, or whose bundle has been copied in.
+func (s *Store) Staged() []string {
+	return slices.DeleteFunc(s.Versions(), func(version string) bool {
+		programs, _ := os.ReadDir(slot{dir: filepath.Join(s.dir, version)}.bin()) // A folder that is not there has none.
+		return len(programs) == 0 && s.bundleCopy(version).Manifest.Files == nil
+	})
 }
 
 // DropBefore removes the versions that are older than all of those given. Of each it

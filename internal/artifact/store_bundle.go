@@ -69,15 +69,20 @@ func (b *bundleCopy) release(f bundle.File) Release {
 }
 
 // images returns the path of the image archive and the names in it, if it is whole.
-func (b *bundleCopy) images() (archive string, names []string) {
+func (b *bundleCopy) images() (archive string, names []string, bridge string) {
 	file, ok := b.Manifest.File(bundle.ImagesComponent)
 	if !ok || !b.has(file) {
-		return "", nil
+		return "", nil, ""
 	}
 	for _, image := range b.Manifest.Images {
 		names = append(names, image.Name)
 	}
-	return b.path(file), names
+	// The config may name that very release of etcd, and it is then the only one.
+	bridge = etcdBridge(b.Manifest.Version, names)
+	if rest := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == bridge }); len(rest) < len(names) && etcdBridge(b.Manifest.Version, rest) != "" {
+		return b.path(file), rest, bridge
+	}
+	return b.path(file), names, ""
 }
 
 // refresh copies in the requested bundle, unless that has been done.

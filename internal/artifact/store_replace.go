@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/release"
@@ -21,6 +22,22 @@ import (
 type Replacement struct {
 	From []Release `json:"from"`
 	To   []Release `json:"to"`
+}
+
+func (r Replacement) String() string {
+	var moves []string
+	for i, to := range r.To {
+		moves = append(moves, fmt.Sprintf("%s by %s", r.From[i], to.Version))
+	}
+	return strings.Join(moves, ", ")
+}
+
+// Digest identifies the files that it moves to.
+func (r Replacement) Digest() (digest string) {
+	for _, to := range r.To {
+		digest += to.SHA256
+	}
+	return digest
 }
 
 // Restarts reports whether containerd has to. It asks runc for its features only when it starts.

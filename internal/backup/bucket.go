@@ -47,10 +47,22 @@ func OpenBucket(cfg config.Config) (*Bucket, error) {
 		b.transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 	}
 	b.client, err = minio.New(u.Host, &minio.Options{
-		Creds: credentials.NewStaticV4(s3.AccessKey, string(s3.SecretKey), ""), Region: s3.Region,
+		Creds: credentialsOf(s3), Region: s3.Region,
 		Secure: u.Scheme == "https", Transport: b.transport, MaxRetries: 3,
 	})
 	return b, b.explain("use", err)
+}
+
+func credentialsOf(s3 config.S3) *credentials.Credentials {
+	switch {
+	case s3.InstanceRole:
+		// The instance's own service is not behind the node's proxy.
+		return credentials.New(&credentials.IAM{Client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 10 * time.Second}})
+	case s3.CredentialsFile != "":
+		return credentials.NewFileAWSCredentials(s3.CredentialsFile, "default")
+	default:
+		return credentials.NewStaticV4(s3.AccessKey, string(s3.SecretKey), "")
+	}
 }
 
 // Close ends the connections.

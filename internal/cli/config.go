@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -120,6 +121,7 @@ func (a *app) validateCommand() *cobra.Command {
 
 func (a *app) planCommand() *cobra.Command {
 	var file, version string
+	var bundles []string
 	cmd := &cobra.Command{
 		Use:   "plan",
 		Short: "Show what applying a config would change, and by which steps",
@@ -137,7 +139,12 @@ func (a *app) planCommand() *cobra.Command {
 					return usageError{err}
 				}
 			}
-			plan, err := c.plan(control.Request{})
+			var plan node.Plan
+			if bundles == nil {
+				plan, err = c.plan(control.Request{})
+			} else {
+				plan, err = planUpgrade(c.Config.Version, bundles)
+			}
 			if err != nil && len(plan.Problems) == 0 {
 				return err
 			}
@@ -146,7 +153,25 @@ func (a *app) planCommand() *cobra.Command {
 	}
 	fileFlag(cmd, &file)
 	cmd.Flags().StringVar(&version, "version", "", "plan with this Kubernetes version in the config's place")
+	cmd.Flags().StringArrayVar(&bundles, "bundle", nil, "plan 'kubetend upgrade' to --version with this bundle; give one for each minor version")
+	cmd.MarkFlagsMutuallyExclusive("bundle", "file")
 	return cmd
+}
+
+func planUpgrade(version string, bundles []string) (plan node.Plan, err error) {
+	if version == "" {
+		return plan, usageError{errors.New("--bundle needs --version")}
+	}
+	if bundles, err = bundlesFor(bundles); err != nil {
+		return plan, usageError{err}
+	}
+	err = readingNode(func(n *node.Node) (err error) {
+		if plan, err = n.PlanUpgrade(version, bundles); err == nil && len(plan.Problems) > 0 {
+			return usageError{plan.Problems}
+		}
+		return err
+	})
+	return plan, err
 }
 
 func writePlan(w io.Writer, plan node.Plan) {
@@ -154,13 +179,15 @@ func writePlan(w io.Writer, plan node.Plan) {
 		fmt.Fprintf(w, "%s\t%s -> %s\t(%s)\n", c.Path, cmp.Or(c.From, "unset"), cmp.Or(c.To, "unset"), c.Effect)
 	}
 	switch {
+	case len(plan.Route) > 1:
+		fmt.Fprintf(w, "Operation %s, to each of %s in turn:\n", plan.Operation, strings.Join(plan.Route, ", "))
 	case plan.Operation != "":
 		fmt.Fprintf(w, "Operation %s, on Kubernetes %s:\n", plan.Operation, cmp.Or(plan.Version, "of the cluster's version"))
-		for i, step := range plan.Steps {
-			fmt.Fprintf(w, "%4d. %s\n", i+1, step)
-		}
 	case len(plan.Problems) == 0:
 		fmt.Fprintln(w, "Nothing to do.")
+	}
+	for i, step := range plan.Steps {
+		fmt.Fprintf(w, "%4d. %s\n", i+1, step)
 	}
 }
 

@@ -33,7 +33,7 @@ type rolloutNode struct {
 }
 
 func (f *follower) upgradeCluster(ctx context.Context, request control.Request) error {
-	if request.Stage = true; request.Bundle != "" {
+	if request.Stage = true; request.Bundles != nil {
 		result, err := f.daemon.Follow(ctx, request, f.steps.Show)
 		if f.steps.Close(); err != nil || result.Problems != nil {
 			return cmp.Or(err, error(result.Problems))
@@ -87,12 +87,12 @@ func nodeProgress(n cluster.Node, target cluster.Target) string {
 	switch {
 	case n.Upgrade.Followed != target.Serial:
 		return "has not answered yet"
-	case n.Upgrade.To == target.Version || !n.Upgrade.State.Final():
+	case n.Upgrade.Target() == target.Version || !n.Upgrade.State.Final():
 		return progressText(n.Upgrade)
 	case n.Version == target.Version:
 		return "is on " + n.Version
 	default:
-		return "stays on " + n.Version + ": its config names a version, or it cannot get there in one upgrade"
+		return "stays on " + n.Version + ": its config names a version, or it knows no way there"
 	}
 }
 
@@ -111,7 +111,7 @@ func (f *follower) printRollout(before, view cluster.View, target cluster.Target
 	for _, n := range view.Nodes {
 		was, _ := before.Node(n.Name)
 		r.Nodes, r.Changed = append(r.Nodes, rolloutNode{n.Name, n.Version, n.Upgrade}), r.Changed || was.Version != n.Version
-		if p := n.Upgrade; p.Followed == target.Serial && p.To == target.Version && p.State.Abortive() {
+		if p := n.Upgrade; p.Followed == target.Serial && p.Target() == target.Version && p.State.Abortive() {
 			failures = append(failures, problem.Problem{
 				Code: upgrade.CodeFailed, Severity: problem.Error, Message: n.Name + ": " + progressText(p),
 				Remedy: "see 'kubetend status' there, remove the cause, and run this again",

@@ -26,12 +26,14 @@ func (a *app) upgradeCommand() *cobra.Command {
 	request := control.Request{Verb: lifecycle.Upgrade}
 	var all bool
 	cmd := &cobra.Command{
-		Use:     "upgrade VERSION",
-		Short:   "Move this node, or the cluster, to a Kubernetes version; rolls back by itself if that fails",
-		Example: "  kubetend plan --version v1.34.3\n  kubetend upgrade v1.34.3 --bundle /media/usb/v1.34.3.tar\n  kubetend upgrade v1.34.3 --cluster",
+		Use:   "upgrade VERSION",
+		Short: "Move this node, or the cluster, to a Kubernetes version; rolls back by itself if that fails",
+		Long: "Move this node, or the cluster, to a Kubernetes version, through every minor version between.\n" +
+			"If one of those fails, the node goes back to the one before it.",
+		Example: "  kubetend plan --version v1.37.3\n  kubetend upgrade v1.37.3 --cluster\n  kubetend upgrade v1.37.3 --bundle v1.36.8.tar --bundle v1.37.3.tar",
 		Args:    cobra.ExactArgs(1),
 	}
-	cmd.Flags().StringVar(&request.Bundle, "bundle", "", "take this node's programs and images from this air-gap bundle")
+	cmd.Flags().StringArrayVar(&request.Bundles, "bundle", nil, "take this node's programs and images from this air-gap bundle; give one for each minor version")
 	cmd.Flags().BoolVar(&request.Stage, "stage", false, "only fetch and check the version")
 	cmd.Flags().BoolVar(&all, "cluster", false, "upgrade every node whose config has no version, in turn")
 	cmd.MarkFlagsMutuallyExclusive("stage", "cluster")
@@ -39,7 +41,7 @@ func (a *app) upgradeCommand() *cobra.Command {
 		if request.Version, err = artifact.ParseVersion(cmd.Flags().Arg(0)); err != nil {
 			return usageError{err}
 		}
-		if request.Bundle, err = bundleFor(request.Bundle, request.Version); err != nil {
+		if request.Bundles, err = bundlesFor(request.Bundles); err != nil {
 			return usageError{err}
 		}
 		if err := f.vetUpgrade(ctx, request); err != nil {
@@ -74,8 +76,20 @@ func bundleFor(path, version string) (string, error) {
 	return filepath.Abs(path)
 }
 
+func bundlesFor(given []string) (paths []string, err error) {
+	for _, path := range given {
+		if path, err = bundleFor(path, ""); err != nil {
+			return nil, err
+		}
+		if path != "" {
+			paths = append(paths, path)
+		}
+	}
+	return paths, nil
+}
+
 func (f *follower) vetUpgrade(ctx context.Context, request control.Request) error {
-	err := readingNode(func(n *node.Node) error { return n.CheckUpgrade(ctx, request.Version, request.Stage) })
+	err := readingNode(func(n *node.Node) error { return n.CheckUpgrade(ctx, request.Version, request.Bundles, request.Stage) })
 	if p, ok := errors.AsType[*problem.Problem](err); ok && (p.Code == upgrade.CodePath || p.Code == cluster.CodeSkew) {
 		return usageError{err}
 	} else if err != nil {
@@ -127,6 +141,9 @@ func (f *follower) finishUpgrade(ctx context.Context, result control.Result) err
 }
 
 func progressText(p cluster.Progress) string {
+	if p.Goal != "" {
+		p.To += " on the way to " + p.Goal
+	}
 	return strings.TrimSuffix(fmt.Sprintf("%s to %s, %s: %s", p.From, p.To, p.State, p.Detail), ": ")
 }
 
@@ -136,7 +153,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rollback",
 		Short: "Take back this node's last upgrade",
-		Long: "Take this node's kubelet, runtime and control plane back to the version before its last upgrade.\n" +
+		Long: "Take this node's kubelet and control plane back to the version before its last upgrade, by at most one minor version.\n" +
 			"etcd and its data stay, unless --data restores the backup that was made before the upgrade.",
 	}
 	cmd.Flags().BoolVar(&data, "data", false, "also restore the data from before the upgrade, and lose all writes since")

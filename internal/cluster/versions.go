@@ -57,14 +57,21 @@ const progressAnnotation = "kubetend.io/upgrade"
 
 // Progress is what a node tells the others of its last upgrade.
 type Progress struct {
+	// From and To are at most one minor version apart. Goal is set if the node goes on from To.
 	From  string `json:"from,omitempty"`
 	To    string `json:"to,omitempty"`
+	Goal  string `json:"goal,omitempty"`
 	State Phase  `json:"state,omitempty"`
+	// Preparing means that it is still fetching and checking what it needs.
+	Preparing bool `json:"preparing,omitempty"`
 	// Detail is the stage, what it waits for, or why it has failed.
 	Detail string `json:"detail,omitempty"`
 	// Followed is the serial of the last target that the node has answered.
 	Followed string `json:"followed,omitempty"`
 }
+
+// Target returns the version that was asked for.
+func (p Progress) Target() string { return cmp.Or(p.Goal, p.To) }
 
 // Phase is how far an upgrade is.
 type Phase string

@@ -46,8 +46,14 @@ func (d *draft) checkS3(s *S3, encrypted bool) {
 	if u, err := url.Parse(s.URL); err == nil && strings.Trim(u.Path, "/") == "" && !d.reported(p.key("url")) {
 		d.fault(p.key("url"), "names no bucket", "write one such as https://s3.example.com/backups")
 	}
-	if s.AccessKey == "" || s.SecretKey == "" && s.SecretKeyFile == "" {
-		d.fault(p, "has no credentials", "add accessKey, and secretKey or secretKeyFile")
+	hasID, hasSecret, hasFile := s.AccessKey != "", s.SecretKey != "" || s.SecretKeyFile != "", s.CredentialsFile != ""
+	switch {
+	case hasFile && s.InstanceRole, (hasID || hasSecret) && (hasFile || s.InstanceRole):
+		d.fault(p, "has several kinds of credentials", "keep one of accessKey, credentialsFile and instanceRole")
+	case hasFile:
+		d.checkPath(p.key("credentialsFile"), s.CredentialsFile)
+	case !s.InstanceRole && (!hasID || !hasSecret):
+		d.fault(p, "has no credentials", "add accessKey, and secretKey or secretKeyFile; or credentialsFile; or instanceRole: true")
 	}
 	d.readSecret(p, "secretKey", &s.SecretKey, s.SecretKeyFile)
 	if s.CAFile != "" {

@@ -33,14 +33,15 @@ func rule(key string) (Effect, string) {
 		"join.token", "join.tokenFile", "join.standalone", "join.watchdog.stall", "join.watchdog.attempts", "join.watchdog.reboot",
 		"artifacts.bundle", "artifacts.mirror", "artifacts.digests",
 		"backup.schedule", "backup.keep", "backup.dir", "backup.recipients", "backup.s3.url", "backup.s3.region",
-		"backup.s3.accessKey", "backup.s3.secretKey", "backup.s3.secretKeyFile", "backup.s3.caFile", "backup.s3.allowUnencrypted",
+		"backup.s3.accessKey", "backup.s3.secretKey", "backup.s3.secretKeyFile", "backup.s3.credentialsFile", "backup.s3.instanceRole",
+		"backup.s3.caFile", "backup.s3.allowUnencrypted",
 		"backup.autoRestore", "repairs.disabled", "host.advanceClock", "upgrade.window.start", "upgrade.window.duration", "upgrade.runtime",
 		"hooks.dirs", "eve.without", "monitoring.listen", "monitoring.logFormat",
 		"host.hostname", "host.interface.gateway",
 		"host.dns.servers", "host.dns.search", "host.waitFor.mounts", "host.waitFor.paths", "host.modules", "host.sysctls":
 		return Live, ""
 	case "network.address", "host.interface.name", "host.interface.address",
-		"api.port", "api.endpoint", "api.extraSANs", "secrets.encryptAtRest", "registries",
+		"api.port", "api.endpoint", "api.extraSANs", "secrets.encryptAtRest", "registries", "runtime.selinux",
 		"k3s.override", "k3s.overrideFile", "k3s.token", "k3s.tokenFile",
 		"components.apiServer.args", "components.controllerManager.args", "components.scheduler.args",
 		"components.etcd.args", "components.kubelet.args", "components.stockTiming",

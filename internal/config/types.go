@@ -241,6 +241,8 @@ type Runtime struct {
 	Endpoint string `json:"endpoint,omitempty"`
 	// The runtime that kubetend runs when the host runs none. CRI-O must be installed already. For k3s the default is embedded: the containerd within it.
 	Start RuntimeKind `json:"start,omitempty" enum:"containerd,cri-o,embedded"`
+	// Have the containerd that kubetend runs give each pod SELinux labels of its own. The host needs container-selinux.
+	SELinux bool `json:"selinux,omitempty"`
 }
 
 // IsEmbedded reports whether the runtime starts and stops with the distribution's main process.
@@ -338,6 +340,10 @@ type S3 struct {
 	SecretKey Secret `json:"secretKey,omitempty"`
 	// A file that holds the secret.
 	SecretKeyFile string `json:"secretKeyFile,omitempty"`
+	// A file in the form of AWS's shared credentials, whose default profile is read at each use. It may hold temporary keys.
+	CredentialsFile string `json:"credentialsFile,omitempty"`
+	// Use the role of the cloud instance that the node runs on.
+	InstanceRole bool `json:"instanceRole,omitempty"`
 	// A PEM file with the authority that signed the server's certificate.
 	CAFile string `json:"caFile,omitempty"`
 	// Copy backups that are not encrypted, and so show the cluster's keys to whoever reads the bucket.

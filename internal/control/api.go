@@ -80,6 +80,8 @@ type Request struct {
 	Verb lifecycle.Verb `json:"verb"`
 	// Bundle is the absolute path of a bundle for a reconcile, an upgrade, a restore or an adoption to use.
 	Bundle string `json:"bundle,omitempty"`
+	// Bundles are more of them, for an upgrade through several minor versions.
+	Bundles []string `json:"bundles,omitempty"`
 	// Token makes a reconcile join a cluster.
 	Token config.Secret `json:"token,omitempty"`
 	// Fresh and Force are the flags of a leave.

@@ -157,6 +157,8 @@ func readRequest(body io.Reader) (Request, error) {
 		return request, fmt.Errorf("the verb %q is none of %q", request.Verb, verbs)
 	case request.Bundle != "" && (!slices.Contains([]lifecycle.Verb{lifecycle.Reconcile, lifecycle.Upgrade, lifecycle.Restore, lifecycle.Adopt}, request.Verb) || !filepath.IsAbs(request.Bundle)):
 		return request, errors.New("only a reconcile, an upgrade, a restore or an adoption takes a bundle, by its absolute path")
+	case request.Bundles != nil && (request.Verb != lifecycle.Upgrade || slices.ContainsFunc(request.Bundles, func(path string) bool { return !filepath.IsAbs(path) })):
+		return request, errors.New("only an upgrade takes several bundles, by their absolute paths")
 	case (request.Version != "" || request.Stage) != (request.Verb == lifecycle.Upgrade):
 		return request, errors.New("an upgrade needs a version, and nothing else takes one")
 	case (request.Unpacked != "") != (request.Verb == lifecycle.Restore) || strings.ContainsAny(request.Unpacked, "/."):

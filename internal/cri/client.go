@@ -126,12 +126,26 @@ func driverName(systemd bool) string {
 	return "cgroupfs"
 }
 
+// CNIDirs returns where the runtime looks for CNI plugins and their configs, if it tells.
+func (c *Client) CNIDirs(ctx context.Context) (plugins []string, configs string, err error) {
+	live, err := c.liveConfig(ctx)
+	if live.CNI.BinDir != "" {
+		return []string{live.CNI.BinDir}, live.CNI.ConfDir, err
+	}
+	return live.CNI.BinDirs, live.CNI.ConfDir, err
+}
+
 // liveConfig is the part of a runtime's verbose status that kubetend reads.
 // The rest may hold registry passwords.
 type liveConfig struct {
 	SandboxImage string `json:"sandboxImage"`
 	Root         string `json:"containerdRootDir"`
-	Containerd   struct {
+	CNI          struct {
+		BinDir  string   `json:"binDir"`
+		BinDirs []string `json:"binDirs"`
+		ConfDir string   `json:"confDir"`
+	} `json:"cni"`
+	Containerd struct {
 		DefaultRuntimeName string `json:"defaultRuntimeName"`
 		Runtimes           map[string]struct {
 			Options runcOptions `json:"options"`

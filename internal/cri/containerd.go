@@ -39,6 +39,7 @@ type runtimePlugin struct {
 	RestrictOOMScoreAdj bool `toml:"restrict_oom_score_adj"`
 	DisableHugetlb      bool `toml:"disable_hugetlb_controller"`
 	PodsOwnDevices      bool `toml:"device_ownership_from_security_context,omitempty"`
+	SELinux             bool `toml:"enable_selinux,omitempty"`
 	CNI                 struct {
 		BinDir  string   `toml:"bin_dir,omitempty"`
 		BinDirs []string `toml:"bin_dirs,omitempty"`
@@ -144,6 +145,7 @@ func newContainerdConfig(s Settings, release *version.Version, byHost map[string
 	runtime.RestrictOOMScoreAdj = !s.Facts.CanLowerOOMScore
 	runtime.DisableHugetlb = !s.Facts.Hugetlb
 	runtime.PodsOwnDevices = s.Config.EVE.Enabled // CDI writes to block volumes without root
+	runtime.SELinux = s.Config.Runtime.SELinux
 	runtime.CNI.ConfDir = s.network().ConfDir
 	runtime.Containerd.Runtimes = map[string]runtimeHandler{"runc": {
 		Type:    "io.containerd.runc.v2",

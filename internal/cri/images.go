@@ -118,6 +118,25 @@ func (c *Client) Unpin(ctx context.Context) error {
 	return store.Release(ctx)
 }
 
+// UnpinOtherTags lets kubelet collect the other releases of some images. A runtime may have any pause image for its own.
+func (c *Client) UnpinOtherTags(ctx context.Context, needed []string) error {
+	live, err := c.liveConfig(ctx)
+	if err != nil {
+		return err
+	}
+	store, err := c.openStore(ctx, live)
+	if err != nil {
+		return err
+	}
+	if needed, err = normalize(needed...); err != nil {
+		return err
+	}
+	repository := func(name string) string { return name[:strings.LastIndex(name, ":")+1] }
+	return store.Unpin(ctx, func(name string) bool {
+		return !IsPause(name) && !slices.Contains(needed, name) && slices.ContainsFunc(needed, func(n string) bool { return repository(n) == repository(name) })
+	})
+}
+
 // awaitMissing waits until CRI lacks exactly count of the names. containerd's
 // CRI plugin learns of changes to its images a moment after they are made.
 func (c *Client) awaitMissing(ctx context.Context, names []string, count int) error {

@@ -100,6 +100,10 @@ func (r Runtime) Unapplied(cfg config.Config) problem.List {
 	warn := func(message, remedy string) {
 		list = append(list, problem.Problem{Code: CodeUnapplied, Severity: problem.Warning, Message: message, Remedy: remedy})
 	}
+	if cfg.Runtime.SELinux && (!r.Managed || r.Kind != config.Containerd) {
+		warn("runtime.selinux reaches only a containerd that kubetend runs",
+			"Turn SELinux on in the runtime's own config, or for k3s with selinux: true in k3s.override, and remove runtime.selinux.")
+	}
 	if r.Managed || r.Embedded() {
 		if r.Kind == config.CRIO && namesCA(cfg.Registries) {
 			warn("caFile under registries does not reach CRI-O",

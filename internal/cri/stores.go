@@ -21,6 +21,7 @@ type store interface {
 	Import(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) error
 	Pull(ctx context.Context, name string, pull func(context.Context) error) error
 	Pin(ctx context.Context, name string) error
+	Unpin(ctx context.Context, outdated func(name string) bool) error
 	Release(ctx context.Context) error
 	Compare(ctx context.Context, name string, mend bool) (damaged []string, err error)
 }
@@ -48,9 +49,10 @@ type crioStore struct {
 	staging sync.Mutex
 }
 
-func (*crioStore) Recover(context.Context) ([]string, error) { return nil, nil }
-func (*crioStore) Pin(context.Context, string) error         { return nil }
-func (*crioStore) Release(context.Context) error             { return nil }
+func (*crioStore) Recover(context.Context) ([]string, error)      { return nil, nil }
+func (*crioStore) Pin(context.Context, string) error              { return nil }
+func (*crioStore) Unpin(context.Context, func(string) bool) error { return nil }
+func (*crioStore) Release(context.Context) error                  { return nil }
 
 func (*crioStore) Compare(context.Context, string, bool) ([]string, error) { return nil, nil }
 

@@ -69,7 +69,10 @@ func Record(n *node.Node, request control.Request, input node.Input) error {
 	case lifecycle.Leave:
 		return n.Intend(node.Command{Fresh: request.Fresh, Force: request.Force}, input)
 	case lifecycle.Upgrade:
-		return n.Upgrade(request.Version, request.Bundle, request.Stage)
+		if request.Bundle != "" {
+			request.Bundles = append(request.Bundles, request.Bundle)
+		}
+		return n.Upgrade(request.Version, request.Bundles, request.Stage)
 	case lifecycle.Maintain, lifecycle.Unmaintain:
 		return n.Maintain(request.Verb == lifecycle.Maintain)
 	case lifecycle.Adopt:

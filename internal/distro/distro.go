@@ -204,6 +204,8 @@ type Traces struct {
 type Images struct {
 	Required []string
 	Sandbox  string
+	// DNS is the image that an upgrade gives CoreDNS, if kubetend does that.
+	DNS string
 	// Datastore is among the required ones on a node that votes. Where etcd has no
 	// image, it is only a tag that names its version.
 	Datastore string

@@ -45,6 +45,14 @@ type Elector interface {
 	FreeLeases(context.Context, Site, Running, *kube.Connection) (freed []string, err error)
 }
 
+// Upgrader is a driver that has to look ahead to a newer release.
+type Upgrader interface {
+	// CheckUpgrade refuses settings on which the site's release would not start.
+	CheckUpgrade(context.Context, Site) error
+	// GrantAhead gives the rights that a newer API server needs from its first moment.
+	GrantAhead(context.Context, *kube.Connection) error
+}
+
 // Swapper is [Files] that can be installed under a running main process.
 type Swapper interface {
 	Swap(context.Context, Site, Running) error

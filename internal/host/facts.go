@@ -3,11 +3,13 @@
 package host
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -109,6 +111,16 @@ func Program(name string) (path string, ok bool) {
 		}
 	}
 	return "", false
+}
+
+// ProgramVersion returns the first version that a host program prints for --version, or "".
+func ProgramVersion(ctx context.Context, name string) string {
+	path, found := Program(name)
+	if !found {
+		return ""
+	}
+	out, _ := exec.CommandContext(ctx, path, "--version").Output() // One that fails tells none.
+	return string(regexp.MustCompile(`\d+\.\d+\.\d+`).Find(out))
 }
 
 func cgroups() (v2 bool, controllers []string, err error) {

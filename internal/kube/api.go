@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
+	batchv1 "k8s.io/client-go/kubernetes/typed/batch/v1"
 	certificatesv1 "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -17,6 +18,7 @@ import (
 // would link a client for every version of every group.
 type API interface {
 	AppsV1() appsv1.AppsV1Interface
+	BatchV1() batchv1.BatchV1Interface
 	CertificatesV1() certificatesv1.CertificatesV1Interface
 	CoordinationV1() coordinationv1.CoordinationV1Interface
 	CoreV1() corev1.CoreV1Interface
@@ -26,6 +28,7 @@ type API interface {
 
 type groups struct {
 	apps         *appsv1.AppsV1Client
+	batch        *batchv1.BatchV1Client
 	certificates *certificatesv1.CertificatesV1Client
 	coordination *coordinationv1.CoordinationV1Client
 	core         *corev1.CoreV1Client
@@ -35,17 +38,19 @@ type groups struct {
 
 func newGroups(config *rest.Config, client *http.Client) (*groups, error) {
 	var g groups
-	var errs [6]error
+	var errs [7]error
 	g.apps, errs[0] = appsv1.NewForConfigAndClient(config, client)
 	g.certificates, errs[1] = certificatesv1.NewForConfigAndClient(config, client)
 	g.coordination, errs[2] = coordinationv1.NewForConfigAndClient(config, client)
 	g.core, errs[3] = corev1.NewForConfigAndClient(config, client)
 	g.networking, errs[4] = networkingv1.NewForConfigAndClient(config, client)
 	g.rbac, errs[5] = rbacv1.NewForConfigAndClient(config, client)
+	g.batch, errs[6] = batchv1.NewForConfigAndClient(config, client)
 	return &g, errors.Join(errs[:]...)
 }
 
 func (g *groups) AppsV1() appsv1.AppsV1Interface                         { return g.apps }
+func (g *groups) BatchV1() batchv1.BatchV1Interface                      { return g.batch }
 func (g *groups) CertificatesV1() certificatesv1.CertificatesV1Interface { return g.certificates }
 func (g *groups) CoordinationV1() coordinationv1.CoordinationV1Interface { return g.coordination }
 func (g *groups) CoreV1() corev1.CoreV1Interface                         { return g.core }

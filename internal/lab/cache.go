@@ -65,6 +65,13 @@ func (c Cache) Released() string { return c.Path("released-kubetend", "kubetend"
 // ReleasedBundle returns the bundle that it has made of its own default versions.
 func (c Cache) ReleasedBundle() string { return c.Path("released-bundle", "bundle.tar") }
 
+// Conformance returns the files of Kubernetes's own suite, by their names in a host's /srv/conformance.
+func (c Cache) Conformance() map[string]string {
+	return map[string]string{
+		"e2e.test": c.Path("conformance", "e2e.test"), "ginkgo": c.Path("conformance", "ginkgo"), "images.tar": c.Path("conformance-images", "images.tar"),
+	}
+}
+
 // VMImage returns the folder that holds a virtual machine's system.
 func (c Cache) VMImage() string { return c.Path("vm-image") }
 

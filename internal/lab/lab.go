@@ -78,6 +78,11 @@ func (l *Lab) served() map[string]string {
 	for _, name := range append(bundles, Default) {
 		files["bundles/"+name+".tar"] = l.cache.Bundle(name)
 	}
+	for name, path := range l.cache.Conformance() {
+		if exists(path) {
+			files["conformance/"+name] = path
+		}
+	}
 	return files
 }
 

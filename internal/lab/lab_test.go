@@ -58,8 +58,8 @@ func TestHostsStartEmpty(t *testing.T) {
 		"hostname": "n2\n",
 		"find /var/lib /var/log /opt -mindepth 1": "",
 		// Those two are there only once the long scenarios have been prepared.
-		"ls -I 'v1.3[56].*' /srv/bundles":       "default.tar\nv1.33.4+k3s1.tar\nv1.33.4.tar\nv1.34.3+k3s1.tar\nv1.34.3.tar\n",
-		"find /srv -type f -writable":      "",
+		"ls -I 'v1.3[56].*' /srv/bundles":          "default.tar\nv1.33.4+k3s1.tar\nv1.33.4.tar\nv1.34.3+k3s1.tar\nv1.34.3.tar\n",
+		"find /srv -type f -writable":              "",
 		"cat /proc/sys/net/ipv4/ip_forward":        "0\n",
 		"findmnt -no PROPAGATION /":                "private\n",
 		"find /etc -maxdepth 1 -name containerd":   "",

@@ -42,6 +42,8 @@ type Desired struct {
 	Repair bool
 	// Convert means that the node's data has to move to a store that takes more voters.
 	Convert bool
+	// Runtime means that a newer one is at hand, and may take the place of the one in use now.
+	Runtime bool
 	// Upgrade and RollBack mean that a stage of one may begin.
 	Upgrade, RollBack bool
 	// Restart means that the operator has asked for a restart that has not yet
@@ -94,13 +96,14 @@ const (
 	DoConvert     Action = "convert"
 	DoRecover     Action = "recover-quorum"
 	DoUpgrade     Action = "upgrade" // one stage of it, in either direction
+	DoRuntime     Action = "replace-runtime"
 	DoRestore     Action = "restore"
 	DoWithdraw    Action = "withdraw" // stop serving a cluster that has gone on without the node
 )
 
 // Operations lists the actions that name one.
 func Operations() []Action {
-	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoConvert, DoRecover, DoUpgrade, DoRestore, DoRepair, DoWithdraw, DoAdopt, DoRelease, DoReset}
+	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoConvert, DoRecover, DoUpgrade, DoRuntime, DoRestore, DoRepair, DoWithdraw, DoAdopt, DoRelease, DoReset}
 }
 
 // Ends reports whether an operation leaves the host without kubetend.
@@ -199,6 +202,9 @@ func Classify(want Desired, have Observed) Action {
 		return DoStart
 	case want.Convert:
 		return DoConvert
+	// A new Kubernetes may need it.
+	case want.Runtime:
+		return DoRuntime
 	case want.Upgrade:
 		return DoUpgrade
 	default:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/kubetend/kubetend/internal/artifact"
@@ -63,6 +64,13 @@ func (w *work) fetchArtifacts(ctx context.Context, progress operation.Progress) 
 	if w.site.Programs, err = w.artifacts.Ensure(ctx, own); err != nil {
 		return err
 	}
+	// A member takes a newer runtime from a bundle of any Kubernetes version.
+	if other := request(cfg.Version); w.entry.Bundle != "" && w.entry.Bundle != own.Bundle && !w.entry.Did("fetch-artifacts") {
+		other.Bundle = w.entry.Bundle
+		if err := w.artifacts.TakeRuntime(ctx, other); err != nil {
+			return err
+		}
+	}
 	w.site.Others = map[string]artifact.Set{}
 	for _, version := range []string{w.site.Apart.ControlPlane, w.site.Apart.Datastore} {
 		if version != "" {
@@ -109,7 +117,46 @@ func (w *work) loadImages(ctx context.Context, progress operation.Progress) erro
 	return w.client.EnsureImages(ctx, images)
 }
 
-func (w *work) installTools(context.Context, operation.Progress) error {
+// dropVersions gives back the disk space of the versions before all that are needed.
+func (n *Node) dropVersions(ctx context.Context, needed []string) error {
+	before := len(n.artifacts.Versions())
+	if err := n.artifacts.DropBefore(cri.SearchedDirs(), needed...); err != nil || len(n.artifacts.Staged()) == before {
+		return err
+	}
+	// Images that stay pinned are no reason to call an upgrade failed.
+	if err := n.unpinDropped(ctx); err != nil {
+		n.warn(err.Error())
+	}
+	return nil
+}
+
+func (n *Node) unpinDropped(ctx context.Context) error {
+	w, err := n.inspected(ctx)
+	if err != nil {
+		return err
+	}
+	var kept []string
+	for _, version := range n.artifacts.Staged() {
+		site := w.site.As(version)
+		site.Programs = n.artifacts.Lookup(version)
+		images, err := w.driver.Images(ctx, site)
+		if err != nil {
+			return err
+		}
+		kept = slices.Concat(kept, images.Required, site.Programs.ImageNames, []string{site.Programs.Bridge})
+	}
+	// An image that only an earlier bundle had, such as an application's, may be the only copy.
+	own := w.neededImages().Required
+	kept = slices.DeleteFunc(kept, func(image string) bool {
+		repository, _ := splitTag(image)
+		return !slices.ContainsFunc(own, func(needed string) bool { return strings.HasPrefix(needed, repository+":") })
+	})
+	w.loading.Lock()
+	defer w.loading.Unlock()
+	return w.client.UnpinOtherTags(ctx, kept)
+}
+
+func (w *work) installTools(ctx context.Context, _ operation.Progress) error {
 	for name, tool := range w.driver.Tools(w.site) {
 		link := filepath.Join(toolDir, name)
 		_, hostHasIt := host.Program(name)
@@ -124,7 +171,12 @@ func (w *work) installTools(context.Context, operation.Progress) error {
 		return nil
 	}
 	plugins, _ := podnet.Plugins()
-	return podnet.InstallPlugins(cmp.Or(w.site.Programs.CNIDir, plugins))
+	if err := podnet.InstallPlugins(cmp.Or(w.site.Programs.CNIDir, plugins)); err != nil || w.runtime.Managed || w.runtime.Embedded() {
+		return err
+	}
+	// A runtime that is down is for the next step to name.
+	searched, _, _ := w.client.CNIDirs(ctx)
+	return podnet.LinkPlugins(searched)
 }
 
 func (w *work) ownLink(path string) bool {

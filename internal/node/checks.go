@@ -5,15 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
+	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/podnet"
 	"github.com/kubetend/kubetend/internal/preflight"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/registry"
@@ -122,7 +126,7 @@ func (w *work) openPorts() []string {
 	if cfg.Network.CNI == config.CNIFlannel {
 		ports = append(ports, "8472/udp")
 	}
-	return ports
+	return append(ports, catalog.Ports(cfg.Addons, func(link string) bool { return distro.Exists("/sys/class/net/" + link) })...)
 }
 
 func (w *work) checkRuntime(ctx context.Context) error {
@@ -130,7 +134,10 @@ func (w *work) checkRuntime(ctx context.Context) error {
 	case w.client == nil, w.runtime.Embedded():
 		return nil
 	case !w.runtime.Managed:
-		return w.client.Healthy(ctx)
+		if err := w.client.Healthy(ctx); err != nil {
+			return err
+		}
+		return w.checkCNIDirs(ctx)
 	case !w.children.Status(string(w.runtime.Kind)).Running && w.client.Healthy(ctx) == nil:
 		return &problem.Problem{
 			Severity: problem.Error,
@@ -139,6 +146,24 @@ func (w *work) checkRuntime(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// checkCNIDirs looks at a runtime that kubetend does not configure.
+func (w *work) checkCNIDirs(ctx context.Context) error {
+	plugins, configs, err := w.client.CNIDirs(ctx)
+	switch cni := w.site.Config.Network.CNI; {
+	case cni == config.CNIBridge && configs != "" && filepath.Clean(configs) != podnet.ConfDir:
+		return &problem.Problem{
+			Severity: problem.Error, Message: fmt.Sprintf("the host's runtime reads CNI configs from %s, and kubetend writes its own to %s", configs, podnet.ConfDir),
+			Remedy: "set conf_dir to " + podnet.ConfDir + " in /etc/containerd/config.toml, and restart containerd",
+		}
+	case cni == config.CNINone && !podnet.Searches(plugins):
+		return &problem.Problem{
+			Severity: problem.Warning, Message: fmt.Sprintf("the host's runtime looks for CNI plugins in %s, and most add-ons install theirs in %s", strings.Join(plugins, ", "), podnet.BinDir),
+			Remedy: "set bin_dir to " + podnet.BinDir + " in /etc/containerd/config.toml, and restart containerd",
+		}
+	}
+	return err
 }
 
 // checkImages makes sure that each image is in a bundle, in the runtime, or can
@@ -187,13 +212,19 @@ func (w *work) checkPulls(ctx context.Context, images []string) error {
 		wg.Go(func() { errs[i] = client.Pullable(ctx, image) })
 	}
 	wg.Wait()
-	if err := errors.Join(errs...); err != nil {
+	switch err := errors.Join(errs...); {
+	case err == nil:
+		return nil
+	// It has mirrors and a proxy of its own, and says so itself if it cannot pull.
+	case w.client != nil && !w.runtime.Managed && !w.runtime.Embedded():
 		return &problem.Problem{
-			Severity: problem.Error,
-			Message:  "images that the node needs are not here and cannot be pulled",
-			Evidence: err.Error(),
-			Remedy:   "give the command a --bundle, or set registries or proxy in the config",
+			Severity: problem.Warning, Message: "images that the node needs are not here, and only the host's runtime may know a way to them", Evidence: err.Error(),
+			Remedy: "if it has no mirror or proxy for them, give the command a --bundle",
+		}
+	default:
+		return &problem.Problem{
+			Severity: problem.Error, Message: "images that the node needs are not here and cannot be pulled", Evidence: err.Error(),
+			Remedy: "give the command a --bundle, or set registries or proxy in the config",
 		}
 	}
-	return nil
 }

@@ -38,8 +38,8 @@ type desire struct {
 	// token has no kind unless there is one.
 	token token.Token
 	move  lifecycle.Move
-	// upgradeTo is set if the config asks for a new version.
-	upgradeTo string
+	// route is set if the config asks for a new version.
+	route upgrade.Route
 	// changes lead from the config in force to the input, usable or not.
 	changes    []config.Change
 	difference lifecycle.Difference
@@ -230,9 +230,9 @@ func (d *desire) judgeVersion(st state.State) {
 	switch to, own := d.Asked.Version, d.Config.Version; {
 	case to == "" || to == own:
 	case to != st.Node.Asked.Version:
-		d.upgradeTo = to
 		d.changes = append(d.changes, config.Change{Path: "version", From: own, To: to, Effect: config.Upgrades})
-		if err := upgrade.CheckPath(d.Parts(), to); err != nil {
+		var err error
+		if d.route, err = findRoute(d.Parts(), to); err != nil {
 			d.objections = slices.Concat(d.objections, problem.From(err, "", ""))
 		}
 	case st.Upgrade.Phase.Final() && st.Upgrade.Cause == nil:

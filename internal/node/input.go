@@ -26,7 +26,7 @@ type Input struct {
 
 // Loader returns the loader for this build's configs.
 func Loader() config.Loader {
-	return config.Loader{Checks: preflight.Names(), Repairs: append(RepairNames(), duty.Names()...), Catalog: catalog.ForConfig(), Overlay: overlay.Installed}
+	return config.Loader{Checks: append(preflight.Names(), checkDNSTrial), Repairs: append(RepairNames(), duty.Names()...), Catalog: catalog.ForConfig(), Overlay: overlay.Installed}
 }
 
 // ReadInput reads the installed config. Without a main file, the defaults and

@@ -87,12 +87,17 @@ func (j journal) Finish(cause problem.List) error {
 		case action == lifecycle.DoConvert:
 			s.Cluster.Declined, s.Setback = s.Cluster.Grow, state.Setback{GaveUp: true, Cause: cause}
 		case action == lifecycle.DoUpdate, action == lifecycle.DoReconfigure:
-			rejection := state.Rejection{Digest: j.entry.Target.Config.Digest(), Cause: cause}
-			s.Rejected = slices.Concat(s.Rejected[max(0, len(s.Rejected)+1-keptRejections):], []state.Rejection{rejection})
+			reject(s, j.entry.Target.Config.Digest(), cause)
+		case action == lifecycle.DoRuntime && cause[0].Code != codePutOff:
+			reject(s, j.entry.Runtime.Digest(), cause)
 		}
 	})
 	if err != nil || j.entry.Unpacked == "" {
 		return err
 	}
 	return os.RemoveAll(j.entry.Unpacked)
+}
+
+func reject(s *state.State, digest string, cause problem.List) {
+	s.Rejected = slices.Concat(s.Rejected[max(0, len(s.Rejected)+1-keptRejections):], []state.Rejection{{Digest: digest, Cause: cause}})
 }

@@ -28,6 +28,10 @@ func (w *work) podNetwork(ctx context.Context, progress operation.Progress) erro
 		return w.absorb(view)
 	})
 	cfg := w.site.Config
+	// Its check tells of a failure.
+	if w.allowRepair(checkForwardRules) == nil {
+		_ = podnet.Admit(ctx, forwardedPods(cfg))
+	}
 	if err != nil || cfg.Network.CNI != config.CNIBridge {
 		return err
 	}
@@ -51,6 +55,23 @@ func (w *work) podNetwork(ctx context.Context, progress operation.Progress) erro
 	}
 	w.locked(func() { w.pods = network })
 	return podnet.Ensure(network)
+}
+
+// forwardedPods returns the networks that kubetend lets through the host's forward
+// chains. An add-on's pod network sees to that itself, and so does EVE.
+func forwardedPods(cfg config.Config) []netip.Prefix {
+	if cfg.Network.CNI == config.CNINone || cfg.EVE.Enabled {
+		return nil
+	}
+	return cfg.Network.PodCIDRs
+}
+
+func (n *Node) findDroppedPods(ctx context.Context) error {
+	return podnet.CheckAdmitted(ctx, forwardedPods(n.store.Get().Node.Config))
+}
+
+func (n *Node) admitPods(ctx context.Context) (string, error) {
+	return "admitted the pods' networks at the end of that chain", podnet.Admit(ctx, forwardedPods(n.store.Get().Node.Config))
 }
 
 // absorb brings what the node keeps of its cluster in line with a view: its

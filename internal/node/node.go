@@ -28,6 +28,7 @@ import (
 	"github.com/kubetend/kubetend/internal/service"
 	"github.com/kubetend/kubetend/internal/state"
 	"github.com/kubetend/kubetend/internal/supervisor"
+	"github.com/kubetend/kubetend/internal/upgrade"
 	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
@@ -52,10 +53,11 @@ type Node struct {
 	lastMirror *cluster.Mirror
 	mirrored   string // the instance whose cluster lastMirror shows
 
-	repair    atomic.Pointer[repairRequest] // until a job takes it
-	loading   sync.Mutex                    // held while images are loaded
-	operating sync.RWMutex                  // held by a journalled operation, and shared by repairs
-	absorbing sync.Mutex                    // a job and the watch both keep the routes
+	repair      atomic.Pointer[repairRequest] // until a job takes it
+	loading     sync.Mutex                    // held while images are loaded
+	operating   sync.RWMutex                  // held by a journalled operation, and shared by repairs
+	downloading sync.Mutex                    // held while a runtime is downloaded
+	absorbing   sync.Mutex                    // a job and the watch both keep the routes
 
 	mu           sync.Mutex
 	runtimes     map[cri.Runtime]*cri.Client
@@ -65,7 +67,8 @@ type Node struct {
 	rosterOf     string // the instance whose cluster it shows
 	waiting      problem.List
 	waitingSince time.Time
-	toStage      staging
+	toStage      upgrade.Route // to fetch and check
+	outlook      runtimeOutlook
 	obstacle     *problem.Problem // what an upgrade waits for
 	backupDue    time.Time
 	unwellSince  time.Time

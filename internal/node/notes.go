@@ -65,7 +65,8 @@ func (n *Node) Problems() problem.List {
 	upgrade, addons := n.upgradeProblems(st), n.Addons().Problems()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	list := slices.Concat(upgrade, slices.Concat(n.notes[:]...), overdue(n.backupDue), addons, maintenance(st))
+	list := slices.Concat(upgrade, slices.Concat(n.notes[:]...), overdue(n.backupDue), addons, maintenance(st),
+		kubernetesSupport(st, time.Now()), n.outlook.problems(st))
 	for i := range list {
 		list[i].Severity = problem.Warning
 	}

@@ -37,6 +37,9 @@ func (n *Node) observe(st state.State, d desire) lifecycle.Observed {
 	switch have.Pending {
 	case lifecycle.DoUpgrade:
 		have.PendingOutdated = stageOutdated(st, d)
+	case lifecycle.DoRuntime:
+		// Its first steps need a node that runs, and a cluster as it was then.
+		have.PendingOutdated = have.PendingOutdated || !op.Undoing && !op.Began(stepSwitchRuntime)
 	case lifecycle.DoConvert:
 		have.PendingOutdated = have.PendingOutdated && !op.Began("start-"+driverOf(op.Target.Config).Main())
 	case lifecycle.DoRestore:

@@ -168,6 +168,8 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 			}, goOnAlone, b.settle, b.ready)
 	case lifecycle.DoUpgrade:
 		op.Steps, op.Transient = w.stageSteps(b), w.entry.Stage == upgrade.Prepare
+	case lifecycle.DoRuntime:
+		op.Steps = w.runtimeSteps(b)
 	case lifecycle.DoRestore:
 		b.stop[0].NoReturn = true
 		op.Steps = slices.Concat(b.host, b.prepare, b.render, rebuild,

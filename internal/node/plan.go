@@ -9,15 +9,18 @@ import (
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
+	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // Plan is what applying a config would do.
 type Plan struct {
 	// Operation is empty if there is nothing to do.
-	Operation string          `json:"operation"`
-	Version   string          `json:"version,omitempty"`
-	Changes   []config.Change `json:"changes"`
-	Steps     []string        `json:"steps"`
+	Operation string `json:"operation"`
+	Version   string `json:"version,omitempty"`
+	// Route lists the releases that an upgrade takes in turn. The steps are those of each.
+	Route   []string        `json:"route,omitempty"`
+	Changes []config.Change `json:"changes"`
+	Steps   []string        `json:"steps"`
 	// Problems say why the config would be refused.
 	Problems problem.List `json:"problems"`
 	// Token is the one that the operation would use.
@@ -50,11 +53,8 @@ func (n *Node) Plan(input Input, bundle string, token config.Secret) (Plan, erro
 		plan.Problems = d.objections
 	case action == lifecycle.Refuse:
 		plan.Problems = n.refusal(st, d, have)
-	case d.upgradeTo != "":
-		var err error
-		plan.Operation, plan.Version = string(lifecycle.DoUpgrade), d.upgradeTo
-		plan.Steps, err = n.upgradeSteps(d.Settings, len(st.Cluster.Servers) <= 1)
-		return plan, err
+	case d.route != nil:
+		return n.planUpgrade(plan, st, d.Settings, d.route)
 	case action != lifecycle.Nothing:
 		w := n.newWork(entryFor(action, st, d))
 		op, err := w.operation(w.action())
@@ -65,6 +65,31 @@ func (n *Node) Plan(input Input, bundle string, token config.Secret) (Plan, erro
 		return plan, err
 	}
 	return plan, nil
+}
+
+// PlanUpgrade works out what 'upgrade' would do. It changes nothing.
+func (n *Node) PlanUpgrade(version string, bundles []string) (Plan, error) {
+	w, err := n.member(false)
+	if err != nil {
+		return Plan{}, err
+	}
+	st := n.store.Get()
+	plan := Plan{Version: w.site.Config.Version, Changes: []config.Change{}, Steps: []string{}, Problems: problem.List{}}
+	route, err := findRoute(w.site.Parts(), version, bundles...)
+	if err != nil {
+		plan.Problems = problem.From(err, upgrade.CodePath, "")
+	}
+	if err != nil || version == plan.Version {
+		return plan, nil
+	}
+	plan.Changes = []config.Change{{Path: "version", From: plan.Version, To: version, Effect: config.Upgrades}}
+	return n.planUpgrade(plan, st, st.Node.Settings, route)
+}
+
+func (n *Node) planUpgrade(plan Plan, st state.State, target state.Settings, route upgrade.Route) (_ Plan, err error) {
+	plan.Operation, plan.Route, plan.Version = string(lifecycle.DoUpgrade), route.Versions(), route[len(route)-1].Version
+	plan.Steps, err = n.upgradeSteps(target, len(st.Cluster.Servers) <= 1)
+	return plan, err
 }
 
 // StepNames lists the steps that the named operation can have: with the node's

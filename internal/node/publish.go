@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
@@ -43,6 +44,11 @@ func (w *work) publishConfig(ctx context.Context, progress operation.Progress) e
 			record = cluster.Record{ID: w.site.Cluster.ID, Addons: version, Shared: cfg.Shared(), Servers: w.site.Cluster.Servers}
 		} else if err != nil {
 			return err
+		}
+		if upgrader, looksAhead := w.driver.(distro.Upgrader); looksAhead && !founding {
+			if err := upgrader.GrantAhead(ctx, api); err != nil {
+				return err
+			}
 		}
 		// A node that is ahead of the cluster or behind it must not impose its settings.
 		if record.Report(cfg.Name, w.releases()); record.Version != version || !w.share(record.Shared).Equal(cfg.Shared()) {

@@ -128,6 +128,7 @@ func (j *job) converge(ctx context.Context) error {
 		}
 		have := j.observe(st, d)
 		have.Settled = j.settled
+		replacement, replace := j.nextRuntime(ctx, st)
 
 		// A stop holds back the config, but not a command.
 		told := j.recover || d.Wish != "" && d.Wish == st.Intent.Serial && st.Intent.Token == "" && (d.move == lifecycle.MoveOut || joining(st))
@@ -136,7 +137,7 @@ func (j *job) converge(ctx context.Context) error {
 			Adopt: st.Adopting, Release: j.release, Unknown: !d.known, Move: d.move, Difference: d.difference,
 			Repair:  j.renew || j.repair.Load() != nil,
 			Restore: st.Restore.Name != "", Convert: st.Cluster.MustGrow() && st.Node.Config.Role.Votes() && !j.current().hasMember(),
-			Upgrade: stage.Name != "", RollBack: stage.Back,
+			Runtime: replace && stage.Stage != upgrade.Prepare, Upgrade: stage.Name != "", RollBack: stage.Back,
 		}, have)
 		// Nothing is given up for a recovery that would be refused.
 		asked := action
@@ -173,6 +174,9 @@ func (j *job) converge(ctx context.Context) error {
 		entry := stage
 		if action != lifecycle.DoUpgrade {
 			entry = entryFor(action, st, d)
+		}
+		if action == lifecycle.DoRuntime {
+			entry.Runtime = replacement
 		}
 		if err := j.perform(ctx, action, st, entry); err != nil || j.result.Trigger == lifecycle.JobRemoved {
 			return err
@@ -217,7 +221,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 	j.recover, j.release = j.recover && name != lifecycle.DoRecover, j.release && name != lifecycle.DoRelease
 	undone, wasUndone := errors.AsType[*operation.UndoneError](err)
 	switch {
-	case wasUndone && name == lifecycle.DoUpgrade:
+	case wasUndone && (name == lifecycle.DoUpgrade || undone.Cause[0].Code == codePutOff):
 		return nil
 	case wasUndone:
 		return j.afterUndo(ctx, name, st.Setback, undone.Cause)

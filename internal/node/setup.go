@@ -16,7 +16,6 @@ import (
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // The steps in this file put files and records in place.
@@ -164,7 +163,11 @@ func (w *work) restoreFiles(ctx context.Context) error {
 func (w *work) commit(context.Context, operation.Progress) error {
 	err := w.store.Update(func(s *state.State) {
 		if to := w.entry.Target.Asked.Version; s.Node.Stage == state.Member && to != "" && to != s.Node.Asked.Version {
-			aim(s, upgrade.Journey{To: to, Bundle: w.entry.Bundle, Windowed: true})
+			// The config has been judged, and only one with a route gets here.
+			if route, err := findRoute(s.Node.Parts(), to); err == nil {
+				route[len(route)-1].Bundle = w.entry.Bundle
+				aim(s, route, true)
+			}
 		}
 		w.record(s, state.Member)
 		s.Bundle, s.Rejected = "", nil

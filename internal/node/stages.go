@@ -14,9 +14,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/backup"
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/lifecycle"
@@ -42,17 +40,18 @@ func (w *work) stageSteps(b blocks) (list steps) {
 		b.render = patiently(b.render)
 	}
 	var (
+		votes = w.entry.Target.Config.Role.Votes()
 		turn  = steps{{Name: "take-turn", Do: w.takeStageTurn}}
 		begin = slices.Concat(turn, patiently(slices.Concat(b.host, b.prepare)), b.render)
 		// The first stage that changes anything makes it.
-		backUp = when(!w.entry.Back, steps{{Name: "back-up", Do: w.backUpForUpgrade}})
+		backUp = when(votes && !w.entry.Back, steps{{Name: "back-up", Do: w.backUpForUpgrade}})
 		start  = slices.Concat(b.runtime, b.launch)
 		end    = slices.Concat(steps{{Name: stepCommit, Do: w.commitStage, NoReturn: true}}, b.serving, b.settle, b.ready)
 		prove  = func(do func(context.Context, operation.Progress) error) steps { return steps{{Name: "prove", Do: do}} }
 	)
 	switch w.entry.Stage {
 	case upgrade.Prepare:
-		list = slices.Concat(b.host, b.prepare, b.render, steps{{Name: "load-images", Do: w.loadImages}, {Name: "note-prepared", Do: w.notePrepared}})
+		list = slices.Concat(b.host, b.prepare, b.render, steps{{Name: "load-images", Do: w.loadImages}, {Name: "check-upgrade", Do: w.checkUpgrade}, {Name: "note-prepared", Do: w.notePrepared}})
 	case upgrade.Datastore:
 		b.install[0].Undo = w.restoreDatastore
 		list = slices.Concat(begin, backUp,
@@ -65,14 +64,14 @@ func (w *work) stageSteps(b blocks) (list steps) {
 		list = slices.Concat(begin, backUp, swap, patiently(start), prove(w.proveNode), end)
 	case upgrade.Kubelet:
 		b.install[0].Undo = w.restoreKubelet
-		list = slices.Concat(begin, steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks, b.install, b.runtime,
-			when(w.entry.Target.Config.Role.Votes(), steps{{Name: stepStopControlPlane, Do: w.clearForKubelet}}), b.launch, prove(w.proveNode), end)
+		list = slices.Concat(begin, backUp, steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks, b.install, b.runtime,
+			when(votes, steps{{Name: stepStopControlPlane, Do: w.clearForKubelet}}), b.launch, prove(w.proveNode), end)
 	case upgrade.Whole:
 		if b.install[0].Undo = w.restoreDatastore; w.entry.Began("prove") {
 			// The new version may have taken writes, which an undo would drop.
 			start = patientlyUnless(crashing, start)
 		}
-		list = slices.Concat(begin, when(w.entry.Target.Config.Role.Votes(), backUp), steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks,
+		list = slices.Concat(begin, backUp, steps{{Name: "drain", Do: w.drainForUpgrade}}, patiently(b.keep), b.stop, b.hooks,
 			when(w.entry.Snapshot, steps{{Name: "snapshot", Do: w.rebuildDatastore, Undo: w.dropRebuilt}}), b.install,
 			judged(slices.Concat(start, prove(w.proveWhole)), w.stayIfMoved), end)
 	case upgrade.Addons:
@@ -143,13 +142,13 @@ func (w *work) awaitTurn(ctx context.Context, now *work, progress operation.Prog
 	if w.entry.Back {
 		return operation.Later(now.until(ctx, 0, progress, func(ctx context.Context) error {
 			if api, err := now.anyAPI(ctx); err == nil && w.children.Status(w.driver.Main()).Running {
-				return now.askForTurn(ctx, api)
+				return w.askForTurn(ctx, api)
 			}
 			return nil
 		}))
 	}
 	err := now.withAPI(ctx, briefly, progress, func(api *kube.Connection) error {
-		if err := now.askForTurn(ctx, api); !turnHeld(err) {
+		if err := w.askForTurn(ctx, api); !turnHeld(err) {
 			return err
 		}
 		return nil
@@ -167,7 +166,7 @@ func turnHeld(err error) bool {
 
 // askForTurn fails until the node has the turn. Settling gives it back.
 func (w *work) askForTurn(ctx context.Context, api *kube.Connection) error {
-	turn := cluster.Turn{Holder: w.site.Config.Name, For: string(lifecycle.DoUpgrade)}
+	turn := cluster.Turn{Holder: w.site.Config.Name, For: w.entry.Name}
 	if w.site.Config.Role.Votes() {
 		_, err := cluster.Update(ctx, api, func(r *cluster.Record) error { return r.TakeTurn(turn) })
 		return err
@@ -182,53 +181,17 @@ func (w *work) askForTurn(ctx context.Context, api *kube.Connection) error {
 	return record.TakeTurn(turn)
 }
 
-// notePrepared also fetches the image that the datastore may need on its way.
-func (w *work) notePrepared(ctx context.Context, progress operation.Progress) error {
-	repository, tag := splitTag(w.images.Datastore)
-	if w.hasMember() && repository != "" {
-		d := w.datastore()
-		defer d.Close()
-		s, err := d.agreed(ctx)
-		own, _ := d.own(s, w.site.Cluster)
-		if bridge := etcd.Bridge(own.Version, tag); err == nil && bridge != "" {
-			err = w.fetchBridge(ctx, own.Version, repository+":"+bridge, progress)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return w.store.Update(func(s *state.State) {
-		if w.entry.Journey != "" && s.Upgrade.Serial == w.entry.Journey {
-			s.Upgrade.Prepared, s.Upgrade.DatastoreTag = true, tag
-		}
-	})
-}
-
-func splitTag(image string) (repository, tag string) {
-	i := strings.LastIndex(image, ":")
-	return image[:max(i, 0)], image[i+1:]
-}
-
-func (w *work) fetchBridge(ctx context.Context, running, image string, progress operation.Progress) error {
-	if err := w.client.EnsureImages(ctx, cri.Images{Required: []string{image}, Progress: progress}); err != nil {
-		return &problem.Problem{
-			Code: cri.CodeImagePull, Severity: problem.Error, Evidence: err.Error(),
-			Message: fmt.Sprintf("etcd %s can be upgraded only by way of %s, which is not to be had", running, image),
-			Remedy:  "make the bundle with 'kubetend bundle create --image " + image + "', or let the node reach the registry",
-		}
-	}
-	return nil
-}
-
 func (w *work) backUpForUpgrade(ctx context.Context, _ operation.Progress) error {
-	if w.store.Get().Upgrade.Backup != "" {
+	if j := w.store.Get().Upgrade; j.Backup != "" && !j.BackupDue {
 		return nil
 	}
 	made, err := w.CreateBackup(ctx, backup.Before(w.entry.Name))
 	if err != nil {
 		return err
 	}
-	return w.store.Update(func(s *state.State) { s.Upgrade.Backup = made.Name })
+	return w.store.Update(func(s *state.State) {
+		s.Upgrade.Backup, s.Upgrade.BackupDue = cmp.Or(s.Upgrade.Backup, made.Name), false
+	})
 }
 
 // swapFiles leaves kubelet running, as one that starts calls every pod unready for a while.

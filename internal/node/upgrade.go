@@ -9,10 +9,11 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/operation"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -26,14 +27,26 @@ import (
 // CodeNoRollback refuses a rollback of a node that has nowhere to go back to.
 const CodeNoRollback problem.Code = "nothing-to-roll-back"
 
-func aim(s *state.State, next upgrade.Journey) {
-	next.Serial = token.NewID()
-	s.Upgrade = s.Upgrade.Aim(s.Node.Parts(), next)
+func aim(s *state.State, route upgrade.Route, windowed bool) {
+	s.Upgrade = s.Upgrade.Aim(s.Node.Parts(), route, token.NewID(), windowed)
+}
+
+// findRoute returns the way to a version, through the releases of the bundles and of the store.
+func findRoute(from upgrade.Parts, to string, bundles ...string) (upgrade.Route, error) {
+	sources := upgrade.Sources{Staged: artifact.NewStore(layout.ArtifactDir).Staged()}
+	for _, path := range bundles {
+		manifest, err := bundle.Inspect(path)
+		if err != nil {
+			return nil, err
+		}
+		sources.Bundles = append(sources.Bundles, upgrade.Hop{Version: manifest.Version, Bundle: path})
+	}
+	return upgrade.FindRoute(from, to, sources)
 }
 
 // Upgrade records a request for a version. With stageOnly, the next job only
-// fetches and checks it, and a restart forgets that.
-func (n *Node) Upgrade(version, bundle string, stageOnly bool) error {
+// fetches and checks what it needs, and a restart forgets that.
+func (n *Node) Upgrade(version string, bundles []string, stageOnly bool) error {
 	w, err := n.member(false)
 	if err != nil {
 		return err
@@ -41,22 +54,20 @@ func (n *Node) Upgrade(version, bundle string, stageOnly bool) error {
 	if version, err = artifact.ParseVersion(version); err != nil {
 		return err
 	}
-	if err := upgrade.CheckPath(w.site.Parts(), version); err != nil {
+	route, err := findRoute(w.site.Parts(), version, bundles...)
+	if err != nil {
 		return err
 	}
 	if stageOnly {
-		n.locked(func() { n.toStage = staging{version, bundle} })
+		n.locked(func() { n.toStage = route })
 		return nil
 	}
-	return n.store.Update(func(s *state.State) { aim(s, upgrade.Journey{To: version, Bundle: bundle}) })
+	return n.store.Update(func(s *state.State) { aim(s, route, false) })
 }
 
-// staging is a version to fetch and check.
-type staging struct{ version, bundle string }
-
-func (n *Node) staging() (s staging) {
-	n.locked(func() { s = n.toStage })
-	return s
+func (n *Node) staging() (route upgrade.Route) {
+	n.locked(func() { route = n.toStage })
+	return route
 }
 
 // RollBack records a request to take back the last upgrade.
@@ -110,14 +121,15 @@ func noRollback(message string) error {
 }
 
 // CheckUpgrade says why the cluster cannot have this node go to a version now. It needs no daemon.
-func (n *Node) CheckUpgrade(ctx context.Context, version string, stageOnly bool) error {
+func (n *Node) CheckUpgrade(ctx context.Context, version string, bundles []string, stageOnly bool) error {
 	w, err := n.member(false)
 	if err != nil {
 		return err
 	}
 	j := n.store.Get().Upgrade
-	underWay := j.To == version && j.Phase == cluster.Upgrading
-	if err := upgrade.CheckPath(w.site.Parts(), version); err != nil || stageOnly || underWay || version == w.site.Config.Version {
+	underWay := j.Goal() == version && j.Phase == cluster.Upgrading
+	route, err := findRoute(w.site.Parts(), version, bundles...)
+	if err != nil || stageOnly || underWay || version == w.site.Config.Version {
 		return err
 	}
 	s := w.situation(ctx)
@@ -125,7 +137,7 @@ func (n *Node) CheckUpgrade(ctx context.Context, version string, stageOnly bool)
 	if unhealthy := s.CheckHealth(); unhealthy != nil && s.View.Turn.Holder == "" {
 		return unhealthy
 	}
-	if skew := s.CheckSkew(version); skew != nil {
+	if skew := s.CheckSkew(route[0].Version); skew != nil {
 		return skew
 	}
 	return nil
@@ -186,8 +198,8 @@ func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operat
 	switch {
 	case !idle(st) || !back && !j.settled:
 		return entry, nil
-	case staging.version != "" && j.settled:
-		return stageEntry(st, upgrade.Journey{Bundle: staging.bundle}, upgrade.Move{Stage: upgrade.Prepare, Parts: upgrade.Parts{}.With(staging.version)}), nil
+	case len(staging) > 0 && j.settled:
+		return stageEntry(st, upgrade.Journey{}, upgrade.Move{Stage: upgrade.Prepare, Parts: upgrade.Parts{}.With(staging[0].Version), Bundle: staging[0].Bundle}), nil
 	case journey.Phase.Final() && journey.Phase != cluster.Upgraded:
 		return entry, nil
 	}
@@ -207,7 +219,11 @@ func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operat
 	if !move.Over() || !j.settled || journey.Phase.Final() {
 		return entry, nil
 	}
-	return entry, j.arrive(st, s)
+	if err := j.arrive(ctx, st, s); err != nil {
+		return entry, err
+	}
+	// There may be another hop.
+	return j.nextStage(ctx, j.store.Get())
 }
 
 func stageEntry(st state.State, journey upgrade.Journey, move upgrade.Move) state.Operation {
@@ -218,27 +234,24 @@ func stageEntry(st state.State, journey upgrade.Journey, move upgrade.Move) stat
 		entry.Lift = etcd.SmallLift
 	}
 	entry.Target.SetParts(move.Parts)
-	entry.Bundle = journey.Bundle
+	entry.Bundle = move.Bundle
 	return entry
 }
 
-// arrive ends a journey, now that the node is ready at its end.
-func (j *job) arrive(st state.State, s upgrade.Situation) error {
-	journey, phase := st.Upgrade, cluster.Upgraded
-	if journey.Phase == cluster.RollingBack {
-		phase = cluster.RolledBack
-		if ahead := s.Ahead(journey.From); s.Parts.ControlPlane != journey.From {
-			j.warn(fmt.Sprintf("the control plane stays on %s while these have a newer kubelet; roll them back, then this node again: %v", s.Parts.ControlPlane, ahead))
-		}
+// arrive ends a hop, now that the node is ready at its end.
+func (j *job) arrive(ctx context.Context, st state.State, s upgrade.Situation) error {
+	journey := st.Upgrade
+	if journey.Phase == cluster.RollingBack && s.Parts.ControlPlane != journey.From {
+		j.warn(fmt.Sprintf("the control plane stays on %s while these have a newer kubelet; roll them back, then this node again: %v", s.Parts.ControlPlane, s.Ahead(journey.From)))
 	}
 	j.result.Changed = true
 	err := j.store.Update(func(s *state.State) {
 		if s.Upgrade.Serial == journey.Serial {
-			s.Upgrade.Phase = phase
+			s.Upgrade = s.Upgrade.Arrive()
 		}
 	})
 	needed := []string{journey.From, s.Parts.Datastore, cmp.Or(s.View.Addons, journey.From), cmp.Or(st.Saved.Node.Config.Version, journey.From)}
-	return errors.Join(err, j.artifacts.DropBefore(cri.SearchedDirs(), needed...))
+	return errors.Join(err, j.dropVersions(ctx, needed))
 }
 
 // afterPreparing notes how that stage has ended. Its failure leaves the node ready.
@@ -251,7 +264,14 @@ func (j *job) afterPreparing(entry state.Operation, err error) error {
 		cause = problem.From(err, operation.StepFailed, "")
 	}
 	if entry.Journey == "" {
-		j.locked(func() { j.toStage = staging{} })
+		j.locked(func() {
+			// Another request may have taken its place meanwhile.
+			if cause != nil {
+				j.toStage = nil
+			} else if len(j.toStage) > 0 && j.toStage[0].Version == entry.Target.Config.Version {
+				j.toStage = j.toStage[1:]
+			}
+		})
 		j.result.Problems, j.result.Changed = cause, cause == nil
 		return nil
 	}
@@ -295,6 +315,9 @@ func (n *Node) Progress() cluster.Progress {
 func ProgressOf(st state.State) cluster.Progress {
 	j := st.Upgrade
 	p := cluster.Progress{From: j.From, To: j.To, State: j.Phase, Detail: string(st.Operation.Stage), Followed: st.Cluster.Followed}
+	if p.Preparing = j.Phase == cluster.Upgrading && !j.Ready(); j.Goal() != j.To {
+		p.Goal = j.Goal()
+	}
 	if j.Cause != nil {
 		p.Detail = fmt.Sprintf("%.200s", j.Cause[0].Message)
 	}
@@ -302,7 +325,7 @@ func ProgressOf(st state.State) cluster.Progress {
 }
 
 func (n *Node) upgradeObstacle(st state.State) (obstacle *problem.Problem) {
-	if st.Upgrade.Phase == cluster.Upgrading && st.Upgrade.Prepared && st.Operation.Stage == "" {
+	if st.Upgrade.Phase == cluster.Upgrading && st.Upgrade.Ready() && st.Operation.Stage == "" {
 		n.locked(func() { obstacle = n.obstacle })
 	}
 	return obstacle
@@ -321,8 +344,8 @@ func (w *watch) followUpgrade(ctx context.Context, api *kube.Connection, view cl
 	if target := view.Target; target.Serial != w.store.Get().Cluster.Followed {
 		err = w.store.Update(func(s *state.State) {
 			s.Cluster.Followed = target.Serial
-			if s.Node.Asked.Version == "" && target.Version != "" && upgrade.CheckPath(s.Node.Parts(), target.Version) == nil {
-				aim(s, upgrade.Journey{To: target.Version})
+			if route, err := findRoute(s.Node.Parts(), target.Version); err == nil && s.Node.Asked.Version == "" {
+				aim(s, route, false)
 			}
 		})
 	}

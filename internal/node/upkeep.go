@@ -29,6 +29,7 @@ const (
 	checkDatastore    = "datastore"
 	checkBackOff      = "back-off"
 	checkKubeletState = "kubelet-state"
+	checkForwardRules = "forward-rules"
 )
 
 const day = 24 * time.Hour
@@ -44,6 +45,7 @@ func (n *Node) checks() []upkeep.Check {
 		{Name: checkAddress, Every: 5 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: n.findNewAddress, Repair: n.followAddress},
 		{Name: "own-routes", Budget: 20, Detect: n.findMissingRoutes, Repair: n.restoreRoutes},
 		{Name: "pod-network", Every: 10 * time.Second, Detect: n.findLostRules, Repair: n.restoreRules},
+		{Name: checkForwardRules, Budget: 20, Detect: n.findDroppedPods, Repair: n.admitPods},
 		{Name: checkCertificates, Budget: 60, Detect: n.findDueCertificates, Repair: n.byOperation(checkCertificates, "renewed all of the node's certificates")},
 		{Name: checkDatastore, Grace: 5 * time.Second, Window: day, Detect: data.find, Repair: data.repair},
 		{Name: "datastore-space", Budget: 10, Detect: n.findFullDatastore, Repair: n.reclaimSpace},
@@ -53,6 +55,7 @@ func (n *Node) checks() []upkeep.Check {
 		{Name: "images", Every: wait, Unhurried: true, Detect: n.findMissingImages, Repair: n.restoreImages},
 		{Name: "image-files", Budget: 20, Detect: layers.find, Repair: layers.mend},
 		{Name: "runtime", Every: wait, Detect: n.findUnusableRuntime},
+		{Name: "host-runtime", Every: 10 * time.Minute, Unhurried: true, Detect: n.findOldHostRuntime},
 		{Name: "disk", Every: 10 * time.Second, Detect: n.findFullDisk},
 		{Name: "clock", Every: 10 * time.Second, Detect: func(context.Context) error { return clock.Host().Check() }},
 		{Name: "authorities", Every: time.Minute, Unhurried: true, Detect: n.findAgingAuthorities},

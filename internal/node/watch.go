@@ -44,7 +44,7 @@ type watch struct {
 	dnsHosts    []string        // the nodes over which CoreDNS was last spread
 	freed       map[string]bool // the lost nodes whose names have been freed
 	drained     bool
-	upgrading   bool
+	expecting   bool // an upgrade or a replacement of the runtime is to come
 }
 
 func (n *Node) startWatch(site distro.Site) {
@@ -60,6 +60,9 @@ func (n *Node) startWatch(site distro.Site) {
 	access := w.driver.Access(site)
 	wg.Go(func() { w.mirror.Run(ctx, n.kube.Connector(access)) })
 	wg.Go(func() { w.run(ctx, &wg) })
+	wg.Go(func() {
+		n.newWork(state.Operation{Target: state.Settings{Config: site.Config}}).keepFetchingRuntime(ctx)
+	})
 	if site.Config.Role.Votes() {
 		wg.Go(func() { n.addons.Run(ctx, n.kube.Connector(access)) })
 	}
@@ -98,7 +101,7 @@ func (w *watch) run(ctx context.Context, wg *sync.WaitGroup) {
 		var due <-chan time.Time
 		if busy {
 			due = time.After(busyRound)
-		} else if err != nil || w.site.Cluster.Others || w.upgrading || w.site.Config.Proxy.Anchor.IsValid() {
+		} else if err != nil || w.site.Cluster.Others || w.expecting || w.site.Config.Proxy.Anchor.IsValid() {
 			due = time.After(calmRound)
 		}
 		select {
@@ -160,8 +163,8 @@ func (w *watch) round(ctx context.Context, wg *sync.WaitGroup) (busy bool, err e
 		return false, errors.Join(err, errAPI)
 	}
 	busy, errDuties := w.duties(ctx, api, view, wg)
-	var errUpgrade error
-	w.upgrading, errUpgrade = w.followUpgrade(ctx, api, view, survey)
+	upgrading, errUpgrade := w.followUpgrade(ctx, api, view, survey)
+	w.expecting = w.followReplacement(view) || upgrading
 	return busy, errors.Join(err, errDuties, errUpgrade)
 }
 

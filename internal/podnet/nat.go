@@ -14,18 +14,20 @@ import (
 
 const natTable = "kubetend"
 
-// family is what NAT needs to know of an IP version.
+// family is what the rules need to know of an IP version.
 type family struct {
 	table nftables.TableFamily
 	// Where a packet's header holds its addresses.
 	source, destination uint32
 	multicast           netip.Prefix
+	// legacy is the program of the older backend, and legacyTables the file that lists its tables.
+	legacy, legacyTables string
 }
 
 func families() []family {
 	return []family{
-		{nftables.TableFamilyIPv4, 12, 16, netip.MustParsePrefix("224.0.0.0/4")},
-		{nftables.TableFamilyIPv6, 8, 24, netip.MustParsePrefix("ff00::/8")},
+		{nftables.TableFamilyIPv4, 12, 16, netip.MustParsePrefix("224.0.0.0/4"), "iptables-legacy", "/proc/net/ip_tables_names"},
+		{nftables.TableFamilyIPv6, 8, 24, netip.MustParsePrefix("ff00::/8"), "ip6tables-legacy", "/proc/net/ip6_tables_names"},
 	}
 }
 

@@ -35,7 +35,8 @@ func Plugins() (dir string, ok bool) {
 	ours := readLedger()
 	for _, dir := range []string{BinDir, "/usr/lib/cni", "/usr/libexec/cni"} {
 		lacks := func(name string) bool {
-			return !isPlugin(filepath.Join(dir, name)) || dir == BinDir && ours.owns(name)
+			plugin := filepath.Join(dir, name)
+			return !isPlugin(plugin) || sameFile(plugin, filepath.Join(BinDir, name)) && ours.owns(name)
 		}
 		if !slices.ContainsFunc([]string{"bridge", "host-local", "loopback"}, lacks) {
 			return dir, true

@@ -95,10 +95,11 @@ func Check(n Network) error {
 	return nil
 }
 
-// Remove takes away what [InstallPlugins], [Ensure], [Route] and the plugins made.
+// Remove takes away what [InstallPlugins], [LinkPlugins], [Ensure], [Admit], [Route] and the plugins made.
 // It carries on past a failure and reports them all.
 func Remove() error {
 	ctx, cancel := context.WithTimeout(context.Background(), removeTimeout)
 	defer cancel()
-	return errors.Join(durable.Remove(confFile), removeBridge(), Route(nil, nil), removeTables(natTable), removeAttachments(ctx, networkName), removePlugins())
+	return errors.Join(durable.Remove(confFile), removeBridge(), Route(nil, nil), removeTables(natTable), removeAdmissions(ctx),
+		removeAttachments(ctx, networkName), removeLinks(), removePlugins())
 }

@@ -17,7 +17,7 @@ import (
 func (n node) checkAddons(context.Context) (findings problem.List, _ error) {
 	for _, a := range n.Config.Addons {
 		if entry, known := catalog.Of(a); known && a.State != config.Absent && n.Config.Role != config.TieBreaker {
-			findings = slices.Concat(findings, n.checkNeeds(a, entry.Host))
+			findings = slices.Concat(findings, n.checkNeeds(a, entry.Host), n.checkConflicts(a, entry.Host.Conflicts))
 		}
 	}
 	return findings, nil
@@ -51,6 +51,17 @@ func (n node) checkNeeds(a config.Addon, needs catalog.Host) (findings problem.L
 	if n.Facts.Memory < needs.MemoryGiB<<30*9/10 {
 		findings = append(findings, warning(fmt.Sprintf("the add-on %s should have %d GiB of memory", a.Name, needs.MemoryGiB),
 			fmt.Sprintf("The host has %d MiB.", n.Facts.Memory/mebibyte), "Give the host more memory.")...)
+	}
+	return findings
+}
+
+func (n node) checkConflicts(a config.Addon, conflicts []catalog.Conflict) (findings problem.List) {
+	for _, c := range conflicts {
+		running, _ := n.processes() // Other checks tell of a failure to list them.
+		exempt := slices.ContainsFunc(c.Config, func(pattern string) bool { return strings.Contains(n.texts(pattern[1:]), c.Exemption) })
+		if !exempt && slices.ContainsFunc(running, func(p process) bool { return p.name == c.Process }) {
+			findings = append(findings, warning(fmt.Sprintf("%s runs beside the add-on %s, and %s", c.Process, a.Name, c.Harm), "Its config has no "+c.Exemption+".", c.Remedy)...)
+		}
 	}
 	return findings
 }

@@ -1,7 +1,6 @@
 package preflight
 
 import (
-	"context"
 	"io/fs"
 	"net/netip"
 	"os"
@@ -27,7 +26,6 @@ type machine struct {
 	freeSpace     func(path string) (host.Disk, error)
 	listeners     func(ports []Port) (map[int]string, error)
 	processes     func() ([]process, error)
-	forwardDrops  func(context.Context) ([]forwardDrop, error)
 }
 
 func thisMachine() machine {
@@ -44,7 +42,6 @@ func thisMachine() machine {
 		freeSpace:     host.DiskOf,
 		listeners:     listeners,
 		processes:     sync.OnceValues(processes), // Several checks ask.
-		forwardDrops:  forwardDrops,
 	}
 }
 

@@ -72,6 +72,7 @@ func checks() []check {
 		{"swap", hostTimeout, node.checkSwap},
 		{"overlayfs", hostTimeout, node.checkOverlay},
 		{"programs", hostTimeout, node.checkPrograms},
+		{"libc", hostTimeout, node.checkLibc},
 		{"clock", hostTimeout, node.checkClock},
 		{host.CodeNodeName, hostTimeout, node.checkName},
 		{host.CodeAddress, hostTimeout, node.checkAddress},

@@ -3,12 +3,13 @@ package preflight
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/version"
-
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/problem"
@@ -58,8 +59,8 @@ func (n node) checkCgroups(context.Context) (problem.List, error) {
 	}
 	return failure("kubelet needs cgroup controllers that the host lacks: "+strings.Join(missing, ", "),
 		fmt.Sprintf("cgroup %s at /sys/fs/cgroup offers %v.", kind, n.Facts.Controllers),
-		"Add cgroup_enable="+strings.Join(missing, " cgroup_enable=")+
-			" to the kernel's command line, drop any cgroup_disable from it, and reboot. In a container, delegate the controllers to it."), nil
+		"Add cgroup_enable="+strings.Join(missing, " cgroup_enable=")+" to the end of the kernel's command line, and reboot. "+
+			"On a Raspberry Pi, that is the one line of /boot/firmware/cmdline.txt. In a container, delegate the controllers to it."), nil
 }
 
 func (n node) checkCPU(context.Context) (problem.List, error) {
@@ -145,6 +146,16 @@ func (n node) checkPrograms(context.Context) (problem.List, error) {
 	return findings, nil
 }
 
+// checkLibc explains what would else show as a kubelet that is not found although it is there.
+func (n node) checkLibc(context.Context) (problem.List, error) {
+	loader := map[string]string{"amd64": "lib64/ld-linux-x86-64.so.2", "arm64": "lib/ld-linux-aarch64.so.1"}[runtime.GOARCH]
+	if _, err := fs.Stat(n.files, loader); err == nil || loader == "" || n.Founded || n.Config.Distribution == config.K3s {
+		return nil, nil
+	}
+	return failure("the official kubelet needs the loader of the GNU C library", "The host has no /"+loader+".",
+		"On Alpine, run: apk add gcompat. With a bundle whose kubelet is static, add libc to preflight.waive."), nil
+}
+
 func (n node) checkClock(context.Context) (problem.List, error) {
 	now := n.now().UTC()
 	if now.Year() >= earliestYear {
@@ -172,12 +183,8 @@ func (n node) checkName(context.Context) (problem.List, error) {
 }
 
 func (n node) checkVersion(context.Context) (problem.List, error) {
-	if n.Config.Version == "" {
+	if release.MinorsAhead(n.Config.Version, release.NewestKubernetes) <= 0 {
 		return nil, nil
-	}
-	v, err := version.ParseSemantic(n.Config.Version)
-	if err != nil || !v.GreaterThan(version.MustParseSemantic(release.NewestKubernetes)) {
-		return nil, err
 	}
 	return warning("Kubernetes "+n.Config.Version+" is newer than those that this kubetend was tested on",
 		"The newest tested is "+release.NewestKubernetes+".", "Upgrade kubetend if you can."), nil

@@ -34,7 +34,9 @@ func KubernetesEnded(version string, now time.Time) (day string, ended bool) {
 }
 
 // passed takes a day that is not known for one that is still to come.
-func passed(day string, now time.Time) bool { return day != "" && day < now.UTC().Format(time.DateOnly) }
+func passed(day string, now time.Time) bool {
+	return day != "" && day < now.UTC().Format(time.DateOnly)
+}
 
 // EtcdBridgeFrom returns the image tag of the first release of a line of etcd, such as
 // "3.5", from which its makers allow the move to the next line. It is "" if any will do.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
@@ -17,8 +18,10 @@ import (
 	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
-// Format numbers the file's layout. Adding a field does not change it.
-const Format = 1
+// Format numbers the file's layout, and that of the artifact store beside it. Adding a
+// field does not change it. A file of an earlier format keeps its number until an
+// operation changes the node, so that the release which wrote it can be put back till then.
+const Format = 2
 
 // The problems of reading the file.
 const (
@@ -167,7 +170,7 @@ func (s *Settings) SetParts(p upgrade.Parts) { s.Config.Version, s.Apart = p.Kub
 // Digest identifies the settings.
 func (s Settings) Digest() string { return s.Config.Digest()[:32] + s.Asked.Digest()[:32] + s.Wish }
 
-// Rejection remembers a config that was tried and undone, so that it is not
+// Rejection remembers a config or a runtime that was tried and undone, so that it is not
 // tried again unasked.
 type Rejection struct {
 	Digest string       `json:"digest"`
@@ -202,6 +205,9 @@ type Operation struct {
 	// Journey is the serial of the upgrade, and Back says that the stage takes it back.
 	Journey string `json:"journey,omitempty"`
 	Back    bool   `json:"back,omitempty"`
+
+	// Runtime is what a replacement of the runtime moves.
+	Runtime artifact.Replacement `json:"runtime,omitzero"`
 
 	// Services are what a release hands the node to, in the order of their start.
 	Services []service.Stock `json:"services,omitempty"`

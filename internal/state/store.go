@@ -99,7 +99,9 @@ func (s *Store) Update(change func(*State)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	next := s.state
-	change(&next)
+	if change(&next); next.Operation.Name != "" {
+		next.Format = Format
+	}
 	data, err := json.MarshalIndent(next, "", "  ")
 	if data = append(data, '\n'); err == nil {
 		err = durable.WriteFile(s.path, data, 0o600)

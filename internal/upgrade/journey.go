@@ -4,13 +4,10 @@ package upgrade
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 // Parts names the Kubernetes releases that a node's parts come from. When
@@ -46,9 +43,9 @@ const (
 	Prepare      Stage = "prepare" // fetches and checks, and stops nothing
 	Datastore    Stage = "datastore"
 	ControlPlane Stage = "control-plane"
-	Kubelet      Stage = "kubelet" // with the runtime
-	Whole        Stage = "whole"   // in place of those three, where one program is all of them
-	Addons       Stage = "addons"  // of the whole cluster
+	Kubelet      Stage = "kubelet"
+	Whole        Stage = "whole"  // in place of those three, where one program is all of them
+	Addons       Stage = "addons" // of the whole cluster
 )
 
 // Stages lists those that a node goes through.
@@ -63,7 +60,7 @@ func Stages(votes, whole bool) []Stage {
 	}
 }
 
-// Journey is a node's last upgrade.
+// Journey is a node's last upgrade. From and To are the ends of the hop that it is on.
 type Journey struct {
 	// Serial tells it from an earlier one to the same version.
 	Serial string        `json:"serial,omitempty"`
@@ -71,16 +68,67 @@ type Journey struct {
 	To     string        `json:"to,omitempty"`
 	Phase  cluster.Phase `json:"phase,omitempty"`
 	Bundle string        `json:"bundle,omitempty"`
+	// Onward has the hops that follow.
+	Onward Route `json:"onward,omitempty"`
 	// Windowed means that it waits for the maintenance window.
 	Windowed bool `json:"windowed,omitempty"`
 
 	Prepared bool `json:"prepared,omitempty"`
 	// DatastoreTag is that of the datastore's image in To.
 	DatastoreTag string `json:"datastoreTag,omitempty"`
-	// Backup names the one that was made before the first change.
+	// Backup names the last one that was made before the control plane moved.
 	Backup string `json:"backup,omitempty"`
+	// BackupDue means that this attempt has made none yet, although an earlier one has.
+	BackupDue bool `json:"backupDue,omitempty"`
 	// Cause is why it was given up, unless that was asked for.
 	Cause problem.List `json:"cause,omitempty"`
+}
+
+// Goal returns the version at the end of the last hop.
+func (j Journey) Goal() string {
+	if len(j.Onward) == 0 {
+		return j.To
+	}
+	return j.Onward[len(j.Onward)-1].Version
+}
+
+// unprepared returns the first hop that has yet to be fetched and checked, if there is one.
+func (j Journey) unprepared() (_ Hop, found bool) {
+	for _, hop := range slices.Concat(Route{{j.To, j.Bundle, j.Prepared}}, j.Onward) {
+		if !hop.Prepared {
+			return hop, true
+		}
+	}
+	return Hop{}, false
+}
+
+// Ready reports whether the node has all that it needs to reach the goal.
+func (j Journey) Ready() bool {
+	_, found := j.unprepared()
+	return !found
+}
+
+// NotePrepared records that one of its versions has been fetched and checked.
+func (j *Journey) NotePrepared(version, datastoreTag string) {
+	if version == j.To {
+		j.Prepared, j.DatastoreTag = true, datastoreTag
+	} else if i := slices.Index(j.Onward.Versions(), version); i >= 0 {
+		j.Onward = slices.Clone(j.Onward)
+		j.Onward[i].Prepared = true
+	}
+}
+
+// Arrive ends a hop. The next is prepared once more, as only now can it be checked against what runs.
+func (j Journey) Arrive() Journey {
+	switch {
+	case j.Phase == cluster.RollingBack:
+		j.Phase = cluster.RolledBack
+	case len(j.Onward) == 0:
+		j.Phase = cluster.Upgraded
+	default:
+		return Journey{Serial: j.Serial, From: j.To, To: j.Onward[0].Version, Phase: cluster.Upgrading, Bundle: j.Onward[0].Bundle, Onward: j.Onward[1:]}
+	}
+	return j
 }
 
 // The problems of upgrades.
@@ -88,6 +136,8 @@ const (
 	CodePath      problem.Code = "upgrade-path"
 	CodeUnhealthy problem.Code = "upgrade-unhealthy"
 	CodeWaiting   problem.Code = "upgrade-waiting"
+	CodePreparing problem.Code = "upgrade-preparing"
+	CodeSettings  problem.Code = "upgrade-settings"
 	CodeHalted    problem.Code = "upgrade-halted"
 	CodeFailed    problem.Code = "upgrade-failed"
 )
@@ -96,46 +146,37 @@ func refusal(code problem.Code, message, remedy string) *problem.Problem {
 	return &problem.Problem{Code: code, Severity: problem.Error, Message: message, Remedy: remedy}
 }
 
-// CheckPath refuses a version that the parts cannot reach in one upgrade. The
-// kubelet's own is always allowed: it calls off an upgrade.
-func CheckPath(p Parts, to string) error {
-	switch {
-	case to == p.Kubelet:
-		return nil
-	case config.DistributionOf(to) != config.DistributionOf(p.Kubelet):
-		return refusal(CodePath, fmt.Sprintf("%s is no release of %s, which this node runs", to, config.DistributionOf(p.Kubelet)), "write one in the form of "+p.Kubelet)
-	case release.Older(to, p.ControlPlane):
-		return refusal(CodePath, fmt.Sprintf("%s is older than this node's %s, and Kubernetes cannot be downgraded", to, p.ControlPlane),
-			"choose "+p.ControlPlane+" or a later one; 'kubetend rollback' takes back the last upgrade")
-	case release.MinorsAhead(to, p.Kubelet) > 1:
-		return refusal(CodePath, fmt.Sprintf("going from %s to %s skips a minor version", p.Kubelet, to),
-			"upgrade to a release of "+release.NextMinor(p.Kubelet)+" first, and go on by one minor version at a time")
-	}
-	return nil
-}
-
-// Aim returns the journey that follows from asking for a version.
-func (j Journey) Aim(p Parts, next Journey) Journey {
+// Aim returns the journey that follows from asking for a route.
+func (j Journey) Aim(p Parts, route Route, serial string, windowed bool) Journey {
+	next := Journey{Serial: serial, From: p.Kubelet, To: route[0].Version, Phase: cluster.Upgrading, Bundle: route[0].Bundle, Onward: route[1:], Windowed: windowed}
+	underWay := j.Phase == cluster.Upgrading
 	switch again := next.To == j.To; {
-	case again && (j.Phase == cluster.Upgraded || j.Phase == cluster.Upgrading && next.Bundle == ""):
-		j.Windowed = j.Windowed && next.Windowed
+	case again && len(next.Onward) == 0 && j.Phase == cluster.Upgraded:
+		return j
+	case underWay && next.Goal() == j.Goal() && !route.hasBundle():
+		j.Windowed = j.Windowed && windowed
+		return j
+	case underWay && again && !route.hasBundle():
+		j.Onward, j.Windowed = next.Onward, j.Windowed && windowed
+		return j
+	// The hop is not over until the other nodes and the add-ons have followed.
+	case underWay && !again && j.To == p.Kubelet && len(j.Onward) > 0:
+		j.Onward = route
 		return j
 	case again:
-		next.From, next.Backup = j.From, j.Backup
-		if p.Datastore != j.To {
-			next.Backup = ""
+		next.From = j.From
+		if p.ControlPlane == j.To {
+			next.Backup, next.BackupDue = j.Backup, true
 		}
 	case next.To != p.Kubelet:
-		next.From = p.Kubelet
 	case j.Phase == cluster.Upgraded:
 		return j
 	case p.ControlPlane != p.Kubelet:
 		j.From = p.Kubelet
-		return j.TurnBack(next.Serial)
+		return j.TurnBack(serial)
 	default:
 		return Journey{}
 	}
-	next.Phase = cluster.Upgrading
 	return next
 }
 
@@ -162,9 +203,15 @@ func (j Journey) Problems() problem.List {
 	}
 	outcome := map[cluster.Phase]string{cluster.RollingBack: ", and is being rolled back", cluster.RolledBack: ", and was rolled back"}[j.Phase]
 	otherwise := "go back with 'kubetend rollback'"
-	if j.Phase == cluster.RolledBack || !j.Prepared {
+	if j.Phase == cluster.RolledBack || !j.Ready() {
 		otherwise = "stay with 'kubetend upgrade " + j.From + "'"
 	}
-	return append(problem.List{*refusal(CodeFailed, "the upgrade to "+j.To+" has failed"+outcome,
-		"remove the cause and run 'kubetend upgrade "+j.To+"', or "+otherwise)}, j.Cause...)
+	at := ""
+	if hop, unprepared := j.unprepared(); unprepared && len(j.Onward) > 0 {
+		at = " while preparing " + hop.Version
+	} else if len(j.Onward) > 0 {
+		at = " at " + j.To
+	}
+	return append(problem.List{*refusal(CodeFailed, "the upgrade to "+j.Goal()+" has failed"+at+outcome,
+		"remove the cause and run 'kubetend upgrade "+j.Goal()+"', or "+otherwise)}, j.Cause...)
 }

@@ -33,6 +33,8 @@ type Move struct {
 	Stage Stage
 	// Parts are the node's once the stage is done.
 	Parts Parts
+	// Bundle may have what the stage needs.
+	Bundle string
 	// OneWay means that the old datastore cannot open what the new one writes, and
 	// Snapshot that the node is its only member, so a copy can take the stage back.
 	OneWay, Snapshot bool
@@ -43,24 +45,28 @@ type Move struct {
 func (m Move) Over() bool { return m.Stage == "" && m.Obstacle == nil }
 
 // Next returns the journey's next move.
-func (j Journey) Next(s Situation) Move {
+func (j Journey) Next(s Situation) (m Move) {
 	switch j.Phase {
 	case cluster.Upgrading:
-		return j.forward(s)
+		if hop, found := j.unprepared(); found {
+			return Move{Stage: Prepare, Parts: Parts{}.With(hop.Version), Bundle: hop.Bundle}
+		}
+		m = j.forward(s)
 	case cluster.RollingBack:
-		return j.back(s)
+		m = j.back(s)
 	case cluster.Upgraded:
-		return j.addons(s)
+		m = j.addons(s)
 	default:
-		return Move{}
 	}
+	if m.Stage != "" {
+		m.Bundle = j.Bundle
+	}
+	return m
 }
 
 func (j Journey) forward(s Situation) Move {
 	m := Move{Parts: s.Parts}
 	switch {
-	case !j.Prepared:
-		return Move{Stage: Prepare, Parts: Parts{}.With(j.To)}
 	case s.Whole && s.Parts.Kubelet != j.To:
 		m = j.whole(s)
 	case s.Votes && release.Older(s.Parts.Datastore, j.To):
@@ -73,13 +79,16 @@ func (j Journey) forward(s Situation) Move {
 			m.Parts = Parts{}.With(j.To)
 		}
 	default:
-		return j.addons(s)
+		if m = j.addons(s); m.Over() {
+			m.Obstacle = j.awaitFollowers(s)
+		}
+		return m
 	}
 	// The datastore cannot go back, so it waits for whatever holds up the control plane.
 	if m.Stage == Datastore {
 		m.Obstacle = cmp.Or(s.CheckSkew(j.To), m.Obstacle)
 	}
-	if m.Obstacle = cmp.Or(j.halt(s), j.window(s), s.CheckHealth(), m.Obstacle, s.awaitTurn()); m.Obstacle != nil {
+	if m.Obstacle = cmp.Or(j.halt(s), j.window(s), s.CheckHealth(), j.awaitPrepared(s), m.Obstacle, s.awaitTurn()); m.Obstacle != nil {
 		return Move{Obstacle: m.Obstacle}
 	}
 	return m
@@ -171,6 +180,37 @@ func (j Journey) addons(s Situation) Move {
 	return Move{Stage: Addons, Parts: s.Parts}
 }
 
+// awaitPrepared keeps a cluster from setting out on several hops that one of its nodes cannot make.
+func (j Journey) awaitPrepared(s Situation) *problem.Problem {
+	preparing := s.others(func(n cluster.Node) bool { return n.Upgrade.Preparing && n.Upgrade.Target() == j.Goal() })
+	if len(j.Onward) == 0 || preparing == nil {
+		return nil
+	}
+	return refusal(CodePreparing, "these nodes are still fetching what they need: "+list(preparing), "see 'kubetend status' there")
+}
+
+// awaitFollowers keeps a control plane from the next hop until the add-ons have made this
+// one, unless they wait for nodes that stay behind and are not yet too old for the next.
+func (j Journey) awaitFollowers(s Situation) *problem.Problem {
+	if !s.Votes || len(j.Onward) == 0 || s.View.Nodes != nil && !release.Older(s.View.Addons, j.To) {
+		return nil
+	}
+	behind := s.others(func(n cluster.Node) bool { return release.Older(n.Version, j.To) })
+	following := s.others(func(n cluster.Node) bool {
+		return release.Older(n.Version, j.To) && !n.Upgrade.State.Final() && !release.Older(n.Upgrade.Target(), j.To)
+	})
+	switch obstacle := cmp.Or(j.halt(s), s.CheckHealth(), s.awaitTurn()); {
+	case obstacle != nil:
+		return obstacle
+	case following != nil:
+		return refusal(CodeWaiting, "these nodes go to "+j.To+" first: "+list(following), "see 'kubetend status' there")
+	case release.MinorsAhead(j.Onward[0].Version, s.View.Addons) > kubeletLag:
+		return refusal(cluster.CodeSkew, fmt.Sprintf("%s would leave kube-proxy more than %d minor versions behind, which waits for %s", j.Onward[0].Version, kubeletLag, list(behind)),
+			"upgrade those to "+j.Goal())
+	}
+	return nil
+}
+
 // others names the other nodes that fit.
 func (s Situation) others(fits func(cluster.Node) bool) (names []string) {
 	for _, n := range s.View.Nodes {
@@ -187,19 +227,21 @@ func (s Situation) Ahead(version string) []string {
 }
 
 func (j Journey) halt(s Situation) *problem.Problem {
-	failed := s.others(func(n cluster.Node) bool { return n.Upgrade.To == j.To && n.Upgrade.State.Abortive() })
+	failed := s.others(func(n cluster.Node) bool {
+		return n.Upgrade.State.Abortive() && (n.Upgrade.To == j.To || n.Upgrade.Target() == j.Goal())
+	})
 	if failed == nil {
 		return nil
 	}
-	return refusal(CodeHalted, "the upgrade to "+j.To+" has been given up on "+list(failed),
-		"see 'kubetend status' there, remove the cause, and run 'kubetend upgrade "+j.To+"' there")
+	return refusal(CodeHalted, "the upgrade to "+j.Goal()+" has been given up on "+list(failed),
+		"see 'kubetend status' there, remove the cause, and run 'kubetend upgrade "+j.Goal()+"' there")
 }
 
 func (j Journey) window(s Situation) *problem.Problem {
 	if !j.Windowed || s.Opens.IsZero() {
 		return nil
 	}
-	return refusal(CodeWaiting, "the maintenance window opens at "+s.Opens.Format(time.RFC3339), "'kubetend upgrade "+j.To+"' does not wait for it")
+	return refusal(CodeWaiting, "the maintenance window opens at "+s.Opens.Format(time.RFC3339), "'kubetend upgrade "+j.Goal()+"' does not wait for it")
 }
 
 func (s Situation) awaitTurn() *problem.Problem {
@@ -248,7 +290,8 @@ func (s Situation) CheckSkew(to string) *problem.Problem {
 func (s Situation) awaitControlPlanes(to string) *problem.Problem {
 	first := s.others(func(n cluster.Node) bool {
 		_, serves := s.View.Servers[n.Name]
-		return serves && (release.MinorsAhead(to, s.View.ReleasesOf(n.Name).ControlPlane) > 0 || !s.Votes && n.Upgrade.To == to && !n.Upgrade.State.Final())
+		onItsWay := n.Upgrade.To == to && !n.Upgrade.State.Final() && release.Older(n.Version, to)
+		return serves && (release.MinorsAhead(to, s.View.ReleasesOf(n.Name).ControlPlane) > 0 || !s.Votes && onItsWay)
 	})
 	if first == nil {
 		return nil

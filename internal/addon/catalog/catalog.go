@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 //go:embed entries/*.yaml
@@ -25,8 +26,10 @@ var entries embed.FS
 // Entry is the header of an entry.
 type Entry struct {
 	Name string `json:"-"`
-	// Version is the one that a new cluster gets.
+	// Version is the one that a new cluster gets, unless Until has another.
 	Version string `json:"version"`
+	// Until has the versions for older Kubernetes, by the last minor version that gets each.
+	Until map[string]string `json:"until"`
 	// Stall, if set, allows for large images: a pull shows no progress.
 	Stall metav1.Duration `json:"stall"`
 	// OneMinorAtATime is upstream's rule for upgrades.
@@ -53,9 +56,11 @@ type File struct {
 
 // Host is what an entry needs of each host that takes workloads.
 type Host struct {
-	Programs []Need `json:"programs"`
-	Modules  []Need `json:"modules"`
-	Paths    []Need `json:"paths"`
+	Programs  []Need     `json:"programs"`
+	Modules   []Need     `json:"modules"`
+	Paths     []Need     `json:"paths"`
+	Conflicts []Conflict `json:"conflicts"`
+	Ports     []Port     `json:"ports"`
 	// MemoryGiB is the least that upstream advises.
 	MemoryGiB uint64 `json:"memoryGiB"`
 }
@@ -67,6 +72,49 @@ type Need struct {
 	Remedy string `json:"remedy"`
 	// Optional means that only a part of the add-on needs it.
 	Optional bool `json:"optional"`
+}
+
+// Conflict is a daemon that harms the add-on, unless a file that matches Config has the word Exemption.
+type Conflict struct {
+	Process   string   `json:"process"`
+	Harm      string   `json:"harm"`
+	Config    []string `json:"config"`
+	Exemption string   `json:"exemption"`
+	Remedy    string   `json:"remedy"`
+}
+
+// Port is one that the other nodes have to reach, such as 8472/udp.
+type Port struct {
+	Port string `json:"port"`
+	// Backends are the values of that option with which it is used. "" is the default.
+	Backends []string `json:"backends"`
+	// Link shows that it is in use to a worker, whose config lists no add-ons.
+	Link string `json:"link"`
+}
+
+// Ports lists those of the add-ons that are listed, or whose links the host has.
+func Ports(addons []config.Addon, hasLink func(name string) bool) (ports []string) {
+	for _, e := range All() {
+		for _, p := range e.Host.Ports {
+			uses := func(a config.Addon) bool {
+				return a.Name == e.Name && !a.Own() && a.State != config.Absent && slices.Contains(p.Backends, a.Options.Backend)
+			}
+			if slices.ContainsFunc(addons, uses) || hasLink(p.Link) {
+				ports = append(ports, p.Port)
+			}
+		}
+	}
+	return ports
+}
+
+// VersionFor returns the version that a new cluster gets on a release of Kubernetes.
+func (e Entry) VersionFor(kubernetes string) string {
+	for _, last := range slices.SortedFunc(maps.Keys(e.Until), release.Compare) {
+		if kubernetes != "" && release.MinorsAhead(kubernetes, last) <= 0 {
+			return e.Until[last]
+		}
+	}
+	return e.Version
 }
 
 // Find returns the entry of a name.

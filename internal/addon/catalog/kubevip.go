@@ -54,7 +54,7 @@ func (k kubeVIP) Check(ctx context.Context, s *live.Session, _ bool) ([]manifest
 	for _, service := range services {
 		address, errAddress := netip.ParseAddr(manifest.Text(service.Object, "spec", "loadBalancerIP"))
 		if errAddress == nil && allotted(service) && !pool.Contains(address) && service.GetAnnotations()[releasedFor] != k.services {
-			err = errors.Join(err, release(ctx, s, service, k.services, service.GetFinalizers()))
+			err = errors.Join(err, releaseService(ctx, s, service, k.services, service.GetFinalizers()))
 		}
 	}
 	return nil, err
@@ -67,13 +67,13 @@ func (k kubeVIP) Sweep(ctx context.Context, s *live.Session, uninstalled bool) e
 	}
 	services, err := vipServices(ctx, s)
 	for _, service := range services {
-		err = errors.Join(err, release(ctx, s, service, nil, slices.DeleteFunc(service.GetFinalizers(), func(f string) bool { return f == vipFinalizer })))
+		err = errors.Join(err, releaseService(ctx, s, service, nil, slices.DeleteFunc(service.GetFinalizers(), func(f string) bool { return f == vipFinalizer })))
 	}
 	return err
 }
 
-// release takes the label off last, so that it is done again if it is cut.
-func release(ctx context.Context, s *live.Session, service *live.Object, mark any, finalizers []string) error {
+// releaseService takes the label off last, so that it is done again if it is cut.
+func releaseService(ctx context.Context, s *live.Session, service *live.Object, mark any, finalizers []string) error {
 	if err := s.Patch(ctx, service, live.Fields{"status": live.Fields{"loadBalancer": live.Fields{"ingress": nil}}}, "status"); err != nil {
 		return err
 	}

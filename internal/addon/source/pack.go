@@ -64,7 +64,7 @@ func (l *Loader) Gather(ctx context.Context, cfg config.Config) (data []byte, im
 	pack := Pack{}
 	for _, a := range cfg.Addons {
 		entry, _ := catalog.Of(a)
-		a.Version = cmp.Or(a.Version, entry.Version)
+		a.Version = cmp.Or(a.Version, entry.VersionFor(cfg.Version))
 		loaded, err := l.Load(ctx, Request{Config: cfg, Addon: a, Everything: true})
 		var plan catalog.Plan
 		if err == nil {

@@ -192,6 +192,25 @@ func (s *Store) pin(ctx context.Context, name, origin string) error {
 	return nil
 }
 
+// Unpin lets kubelet collect those of the images that kubetend has pinned which are outdated.
+func (s *Store) Unpin(ctx context.Context, outdated func(name string) bool) error {
+	ctx = namespaces.WithNamespace(ctx, namespace)
+	all, err := s.client.ImageService().List(ctx)
+	if err != nil {
+		return fmt.Errorf("list images: %w", err)
+	}
+	for _, image := range all {
+		if image.Labels[originLabel] == "" || image.Labels[pinLabel] == "" || !outdated(image.Name) {
+			continue
+		}
+		image.Labels = nil
+		if _, err := s.client.ImageService().Update(ctx, image, "labels."+pinLabel); err != nil && !errdefs.IsNotFound(err) {
+			return fmt.Errorf("unpin %s: %w", image.Name, err)
+		}
+	}
+	return nil
+}
+
 // Release removes the images that kubetend added, and unpins those that it found.
 func (s *Store) Release(ctx context.Context) error {
 	if _, err := s.Recover(ctx); err != nil {

@@ -44,6 +44,8 @@ func (Driver) Images(ctx context.Context, site distro.Site) (distro.Images, erro
 			switch name {
 			case "pause":
 				images.Sandbox = image
+			case kube.CoreDNS:
+				images.DNS = image
 			case etcd:
 				images.Datastore = image
 			}

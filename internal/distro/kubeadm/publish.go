@@ -18,9 +18,11 @@ import (
 
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 // ledgerName is the ConfigMap that has a digest of each publication's input. It
@@ -60,7 +62,15 @@ func (Driver) Publish(ctx context.Context, site distro.Site, api *kube.Connectio
 
 // PublishAddons implements [distro.Driver].
 func (Driver) PublishAddons(ctx context.Context, site distro.Site, api *kube.Connection) error {
+	site.Facts.NFTables = site.Facts.NFTables && !nftCrashesProxy(ctx, site.Config.Version)
 	return publishAll(ctx, site, api, publisher.addons)
+}
+
+// nftCrashesProxy reports whether a set that the host's nft has made would crash the older
+// one in kube-proxy's image. The tested patches of 1.35 and later are known to be cured.
+func nftCrashesProxy(ctx context.Context, version string) bool {
+	cured := !release.Older(version, "v1.35.0") && !release.Older(version, release.Tested(version))
+	return !cured && !release.Older(host.ProgramVersion(ctx, "nft"), "v1.1.3")
 }
 
 func publishAll(ctx context.Context, site distro.Site, api *kube.Connection, list func(publisher) []publication) error {
@@ -127,7 +137,7 @@ func (p publisher) settings() []publication {
 	cfg := p.site.Config
 	return []publication{
 		{"config", p.input(string(p.docs.cluster), string(cfg.Documents.Kubelet)), p.phase("upload-config all")},
-		{"cluster-info", proxy.Endpoint(cfg), p.phase("bootstrap-token")},
+		{"cluster-info", p.input(proxy.Endpoint(cfg)), p.phase("bootstrap-token")},
 		// Each API server stores Secrets in its own way until it has changed, so each follows up.
 		{"secrets." + cfg.Name, fmt.Sprint(cfg.Secrets.EncryptAtRest), func(ctx context.Context) error { return kube.RewriteSecrets(ctx, p.api) }},
 	}

@@ -144,7 +144,7 @@ func (v Version) follow(kube topic.Value[topic.KubeConfig], st state.State, join
 	if v.Target != "" && !k3sRelease.MatchString(v.Target) {
 		v.Refusal = fmt.Sprintf("%.40q is not a release of k3s", v.Target)
 	} else if v.Target != "" && st.Node.Stage == state.Member {
-		if err := upgrade.CheckPath(st.Node.Parts(), v.Target); err != nil {
+		if _, err := upgrade.FindRoute(st.Node.Parts(), v.Target, upgrade.Sources{}); err != nil {
 			v.Refusal = err.Error()
 		}
 	}

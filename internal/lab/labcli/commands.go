@@ -31,6 +31,7 @@ func (a *app) commands() []*cobra.Command {
 	prep := a.command("prepare", "Build the programs, images and bundles that hosts need", cobra.NoArgs,
 		func(ctx context.Context, _ []string) error { return a.prepare(ctx, extras) })
 	prep.Flags().BoolVar(&extras.Between, "between", false, "also the bundles of the Kubernetes releases between the old ones and the default")
+	prep.Flags().BoolVar(&extras.Conformance, "conformance", false, "also Kubernetes's conformance suite and its images")
 	prep.Flags().BoolVar(&extras.VM, "vm", false, "also a virtual machine's disks")
 
 	return []*cobra.Command{

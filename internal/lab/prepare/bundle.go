@@ -151,7 +151,7 @@ func (b Builder) recipe() (string, error) {
 			return "", err
 		}
 		for _, file := range files {
-			if name := file.Name(); filepath.Ext(name) == ".go" && !strings.HasSuffix(name, "_test.go") {
+			if name := file.Name(); filepath.Ext(name) == ".go" && !strings.HasSuffix(name, "_test.go") && name != "conformance.go" {
 				inputs = append(inputs, filepath.Join(b.Checkout, dir, name))
 			}
 		}

@@ -25,8 +25,10 @@ import (
 // image describes an image of one layer.
 type image struct {
 	config v1.Config
-	// files maps paths in the image to paths on the machine, links to targets.
-	files, links map[string]string
+	// files maps paths in the image to paths on the machine, links to targets, texts to content.
+	files, links, texts map[string]string
+	// setuid names a file that runs as root for every user.
+	setuid string
 }
 
 func newImage() *image {
@@ -34,6 +36,7 @@ func newImage() *image {
 		config: v1.Config{Env: []string{"PATH=/usr/local/bin:/bin"}},
 		files:  map[string]string{},
 		links:  map[string]string{},
+		texts:  map[string]string{},
 	}
 }
 
@@ -100,15 +103,24 @@ func (img *image) layer() ([]byte, error) {
 	if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "tmp/", Mode: 0o1777}); err != nil {
 		return nil, err
 	}
+	add := func(path string, data []byte, mode int64) error {
+		if path == img.setuid {
+			mode |= 0o4000
+		}
+		if err := archive.WriteHeader(&tar.Header{Name: path[1:], Mode: mode, Size: int64(len(data))}); err != nil {
+			return err
+		}
+		_, err := archive.Write(data)
+		return err
+	}
 	for _, path := range slices.Sorted(maps.Keys(img.files)) {
 		data, err := os.ReadFile(img.files[path])
-		if err != nil {
+		if err := errors.Join(err, add(path, data, 0o755)); err != nil {
 			return nil, err
 		}
-		if err := archive.WriteHeader(&tar.Header{Name: path[1:], Mode: 0o755, Size: int64(len(data))}); err != nil {
-			return nil, err
-		}
-		if _, err := archive.Write(data); err != nil {
+	}
+	for _, path := range slices.Sorted(maps.Keys(img.texts)) {
+		if err := add(path, []byte(img.texts[path]), 0o644); err != nil {
 			return nil, err
 		}
 	}

@@ -33,6 +33,8 @@ type Builder struct {
 type Extras struct {
 	// Between is the bundles of [lab.Between].
 	Between bool
+	// Conformance is the files of [lab.Cache.Conformance].
+	Conformance bool
 	// VM is a virtual machine's disks.
 	VM bool
 }
@@ -69,6 +71,11 @@ func (b Builder) Run(ctx context.Context, extras Extras) error {
 	}
 	if err := b.released(ctx); err != nil {
 		return err
+	}
+	if extras.Conformance {
+		if err := b.conformance(ctx); err != nil {
+			return err
+		}
 	}
 	if extras.VM {
 		return b.vm(ctx)

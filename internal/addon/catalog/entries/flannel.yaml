@@ -1,4 +1,5 @@
-version: v0.28.9
+version: v0.28.11
+until: {v1.34: v0.28.9}
 cni: none
 options: [backend, interface]
 files:
@@ -6,9 +7,14 @@ files:
     url: https://raw.githubusercontent.com/flannel-io/flannel/VERSION/Documentation/kube-flannel.yml
     sha256:
       v0.28.9: e875824be2f552b45711dbda91af81b17eb961d00025d914d9fef18fad8f09c0
+      v0.28.11: ce933683a1bcb3c128f6530ab35a4938e997dbbedb79aca962add63189330fb3
 host:
   modules:
     - {name: vxlan, for: its default backend, optional: true}
+  ports:
+    - {port: 8472/udp, backends: ["", vxlan], link: flannel.1}
+    - {port: 51820/udp, backends: [wireguard], link: flannel-wg}
+    - {port: 51821/udp, link: flannel-wg-v6}
 ---
 {{- $v4 := dict "EnableIPv4" false}}{{$v6 := dict}}
 {{- range .PodCIDRs}}

@@ -1,4 +1,5 @@
-version: v1.7.3
+version: v1.9.0
+until: {v1.34: v1.7.3}
 oneMinorAtATime: true
 stall: 30m
 after: [flannel, multus]

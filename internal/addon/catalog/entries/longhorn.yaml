@@ -1,4 +1,5 @@
-version: v1.10.2
+version: v1.12.1
+until: {v1.34: v1.10.2}
 oneMinorAtATime: true
 stall: 30m
 after: [flannel, multus]
@@ -9,12 +10,16 @@ files:
     sha256:
       v1.9.1: 83bee814bcdb030cc1626c6559c001f053ab0075ff14e71d0231527c24346a75
       v1.10.2: 625132c04d752d537c77605a5c484921cbae7e9c81b233ca18b3db9c3df0ea92
+      v1.11.3: 67ae1baa5f7121dc0aa55f0be9463c96dd65fefc5b1e5f5474de77b5ff2d9435
+      v1.12.1: 41648963af867ac1d0c85755fb53cf61cacd57c9bb22e1942e3fb0439eeb04fd
   uninstall.yaml:
     teardown: true
     url: https://raw.githubusercontent.com/longhorn/longhorn/VERSION/uninstall/uninstall.yaml
     sha256:
       v1.9.1: 1b73fcc1ba62dc5c83b9346f5d0b3816b45cbf2f11a08a79c5e952030f3539e3
       v1.10.2: ae757dc201af633cda514c3ea606ffca1e7a2e46d47befc8c4f281411a852313
+      v1.11.3: dddee9435d91efefa6de92070d26344ba7df36b957e15184a0c7286351dac363
+      v1.12.1: 98ff61dd1878ee31ea367b38106af2bad27ab76479a785cbb41edf599fdca664
 host:
   memoryGiB: 4
   programs:
@@ -23,6 +28,12 @@ host:
   modules:
     - {name: iscsi_tcp, for: every volume}
     - {name: dm_crypt, for: encrypted volumes, optional: true}
+  conflicts:
+    - process: multipathd
+      harm: claims the devices of its volumes, which then fail to mount as busy
+      config: [/etc/multipath.conf, /etc/multipath/conf.d/*.conf]
+      exemption: blacklist
+      remedy: 'Disable multipathd if the host has no multipath storage. Otherwise add blacklist { device { vendor "IET" product "VIRTUAL-DISK" } } to /etc/multipath.conf, and restart it.'
 ---
 stages:
   - files: [longhorn.yaml]
