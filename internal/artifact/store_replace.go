@@ -95,21 +95,30 @@ func (s *Store) MissingRuntime() (missing []Release) {
 	return missing
 }
 
-// TakeRuntime copies in a bundle of any Kubernetes version, if it has a newer release than one in use.
+// Renews reports whether a bundle, of any Kubernetes version, has a newer release than one in use, or has brought one.
+func (s *Store) Renews(m bundle.Manifest) bool {
+	return slices.ContainsFunc(s.Runtime(), func(old Release) bool {
+		f, has := m.File(old.Component)
+		// A runc does not tell its version until it is here.
+		untold := old.Component == Runc && f.Version == "" && f.SHA256 != old.SHA256 && !s.olderContainerd(m)
+		return has && (untold || release.Older(old.Version, f.Version) || f.SHA256 == old.SHA256 && s.Holds(m))
+	})
+}
+
+func (s *Store) olderContainerd(m bundle.Manifest) bool {
+	f, _ := m.File(Containerd)
+	inUse, _ := s.inUse(Containerd)
+	return release.Older(f.Version, inUse.Version)
+}
+
+// TakeRuntime copies in the request's bundle, if that [Store.Renews] the runtime.
 func (s *Store) TakeRuntime(ctx context.Context, req Request) error {
 	m, err := bundle.Inspect(req.Bundle)
-	if err != nil || s.Holds(m) || !fullVersion.MatchString(m.Version) {
+	if err != nil || s.Holds(m) || !s.Renews(m) || !fullVersion.MatchString(m.Version) {
 		return err
 	}
-	copied := s.bundleCopy(m.Version)
-	for _, old := range s.Runtime() {
-		// A runc does not tell its version until it is here.
-		if f, has := m.File(old.Component); has && (release.Older(old.Version, f.Version) || f.Version == "" && f.SHA256 != old.SHA256 && old.Component == Runc) {
-			req.Version, req.Progress = m.Version, oneAtATime(req.Progress)
-			return copied.refresh(ctx, req)
-		}
-	}
-	return nil
+	req.Version, req.Progress = m.Version, oneAtATime(req.Progress)
+	return s.bundleCopy(m.Version).refresh(ctx, req)
 }
 
 // FetchRuntime downloads what [Store.MissingRuntime] lists. It may overlap with other calls.

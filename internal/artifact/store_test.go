@@ -33,7 +33,7 @@ type node struct {
 
 func newNode(t *testing.T) *node {
 	sites := world.NewSites(t)
-	return &node{NewStore(filepath.Join(t.TempDir(), "store")), Request{Version: version, Runtime: true, CNI: true, Transport: sites}, t, sites}
+	return &node{NewStore(filepath.Join(t.TempDir(), "store")), Request{Version: version, Runtime: Required, CNI: Required, Transport: sites}, t, sites}
 }
 
 func (n *node) try() error {
@@ -93,18 +93,19 @@ func wantProgram(t *testing.T, path, text string) {
 
 func TestEnsureDownloads(t *testing.T) {
 	n := newNode(t)
-	n.Runtime, n.CNI = false, false
+	n.Request.Runtime, n.CNI = Unneeded, Unneeded
 	set, requests := n.boot()
 	wantProgram(t, set.Kubeadm, "kubeadm "+version)
 	wantProgram(t, set.Kubelet, "kubelet "+version)
 	wantProgram(t, set.Kubectl, "kubectl "+version)
-	if set.RuntimeDir != "" || set.CNIDir != "" || set.Images != "" || len(requests) != 6 {
+	if set.ContainerdDir != "" || set.CNIDir != "" || set.Images != "" || len(requests) != 6 {
 		t.Errorf("got %+v through %q", set, requests)
 	}
 
-	n.Runtime, n.CNI = true, true
+	n.Request.Runtime, n.CNI = Required, Required
 	set, _ = n.boot()
-	wantEntries(t, set.RuntimeDir, "containerd", "containerd-shim-runc-v2", "ctr", "runc")
+	wantEntries(t, set.ContainerdDir, "containerd", "containerd-shim-runc-v2", "ctr")
+	wantEntries(t, set.RuncDir, "runc")
 	wantEntries(t, set.CNIDir, "bridge", "host-local", "loopback", "portmap", "vlan")
 
 	n.Version = release.OldestKubernetes
@@ -133,10 +134,10 @@ func TestEnsureFromBundle(t *testing.T) {
 	if n.Holds(first) {
 		t.Error("Holds a bundle that it has never seen")
 	}
-	n.Bundle = path
+	n.Bundle, n.Fresh = path, true
 	set := n.bootOffline()
 	wantProgram(t, set.Kubelet, "kubelet bundled")
-	wantProgram(t, filepath.Join(set.RuntimeDir, "containerd"), "containerd v1.7.9")
+	wantProgram(t, filepath.Join(set.ContainerdDir, "containerd"), "containerd v1.7.9")
 	if !n.Holds(first) || !slices.Equal(set.ImageNames, []string{apiServer, pause}) {
 		t.Errorf("got %+v", set)
 	}
@@ -247,23 +248,7 @@ func TestBundleWithoutRuntimeSaysSo(t *testing.T) {
 	world.WantError(t, n.try(), "The bundle has no containerd", "the proxy answered 403")
 	n.Mirror = n.sites.URL
 	set, _ := n.boot()
-	wantProgram(t, filepath.Join(set.RuntimeDir, "containerd"), "containerd "+release.Containerd)
-}
-
-func TestRuntimeStaysAtItsVersion(t *testing.T) {
-	n := newNode(t)
-	n.sites.PublishContainerd("v1.7.9", arch)
-	earlier := runtimeComponents()
-	earlier[0].version = "v1.7.9" // what an earlier kubetend installed
-	n.Progress = func(string) {}
-	world.Must(installer{n.Request, &bundleCopy{}}.ensure(t.Context(), filepath.Join(n.dir, n.Version, "runtime"), earlier))
-
-	set, _ := n.boot()
-	containerd := filepath.Join(set.RuntimeDir, "containerd")
-	wantProgram(t, containerd, "containerd v1.7.9")
-	world.Must(0, os.Remove(containerd))
-	n.boot()
-	wantProgram(t, containerd, "containerd v1.7.9")
+	wantProgram(t, filepath.Join(set.ContainerdDir, "containerd"), "containerd "+release.Containerd)
 }
 
 // cutAfter is a context that is cancelled from its nth look on.

@@ -205,7 +205,7 @@ func (a *app) applyCommand() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
-		if err := c.vet(ctx, control.Request{}); err != nil {
+		if err := c.vet(ctx, control.Request{}, a.stderr); err != nil {
 			return err
 		}
 		written, err := c.install()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"runtime"
 	"time"
@@ -67,7 +68,7 @@ func (f *follower) up(ctx context.Context, file string, request control.Request)
 	if err := f.finishCutReset(ctx); err != nil {
 		return err
 	}
-	if err := c.vet(ctx, request); err != nil {
+	if err := c.vet(ctx, request, f.stderr); err != nil {
 		return err
 	}
 
@@ -108,7 +109,7 @@ func (f *follower) awaitStorage(ctx context.Context, c candidate) error {
 }
 
 // vet refuses what cannot work before anything is written.
-func (c candidate) vet(ctx context.Context, request control.Request) (err error) {
+func (c candidate) vet(ctx context.Context, request control.Request, notices io.Writer) (err error) {
 	var manifest bundle.Manifest
 	if request.Bundle != "" {
 		if manifest, err = bundle.Inspect(request.Bundle); err != nil {
@@ -120,8 +121,14 @@ func (c candidate) vet(ctx context.Context, request control.Request) (err error)
 	case err != nil:
 		return err
 	case request.Bundle != "" && (manifest.Version != plan.Version || manifest.Arch != runtime.GOARCH):
-		return usageError{fmt.Errorf("%s is for Kubernetes %s on %s, and this node needs %s on %s",
-			request.Bundle, manifest.Version, manifest.Arch, plan.Version, runtime.GOARCH)}
+		return readingNode(func(n *node.Node) error {
+			if manifest.Arch == runtime.GOARCH && plan.Token == "" && n.RenewsRuntime(manifest) {
+				fmt.Fprintf(notices, "%s is for Kubernetes %s, so the node takes only its container runtime, and keeps to %s.\n", request.Bundle, manifest.Version, plan.Version)
+				return nil
+			}
+			return usageError{fmt.Errorf("%s is for Kubernetes %s on %s, and this node needs %s on %s",
+				request.Bundle, manifest.Version, manifest.Arch, plan.Version, runtime.GOARCH)}
+		})
 	case plan.Token != "":
 		return node.TryToken(ctx, string(plan.Token))
 	}

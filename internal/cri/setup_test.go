@@ -69,11 +69,26 @@ func setUpRelease(t *testing.T, release string, cfg config.Config) (Setup, error
 	t.Helper()
 	dir := t.TempDir()
 	write(t, filepath.Join(dir, "containerd"), "#!/bin/sh\necho containerd github.com/containerd/containerd "+release+" abc\n")
-	setup, err := managed(config.Containerd).Setup(t.Context(), Settings{Config: cfg, ProgramDir: dir, SandboxImage: "p:1"})
+	setup, err := managed(config.Containerd).Setup(t.Context(), Settings{Config: cfg, ProgramDirs: []string{dir}, SandboxImage: "p:1"})
 	if err == nil && !strings.HasPrefix(setup.Spec.Env[0], "PATH="+dir+":") {
 		t.Errorf("environment = %q", setup.Spec.Env)
 	}
 	return setup, err
+}
+
+func TestSELinuxIsOnOnlyIfAskedFor(t *testing.T) {
+	for _, asked := range []bool{false, true} {
+		var cfg config.Config
+		cfg.Runtime.SELinux = asked
+		setup, err := setUpRelease(t, "v2.3.7", cfg)
+		must(t, err)
+		if on := strings.Contains(string(setup.files[containerdConfigFile]), "enable_selinux = true"); on != asked {
+			t.Errorf("asked: %v, and on: %v", asked, on)
+		}
+		if warned := (Runtime{Kind: config.Containerd}).Unapplied(cfg) != nil; warned != asked {
+			t.Errorf("asked of the host's containerd: %v, and warned: %v", asked, warned)
+		}
+	}
 }
 
 func TestKeysFollowContainerdVersion(t *testing.T) {

@@ -65,7 +65,7 @@ func (w *work) fetchArtifacts(ctx context.Context, progress operation.Progress) 
 		return err
 	}
 	// A member takes a newer runtime from a bundle of any Kubernetes version.
-	if other := request(cfg.Version); w.entry.Bundle != "" && w.entry.Bundle != own.Bundle && !w.entry.Did("fetch-artifacts") {
+	if other := request(cfg.Version); w.entry.Bundle != "" && w.entry.Bundle != own.Bundle && w.entry.Stage == "" && !w.entry.Did("fetch-artifacts") {
 		other.Bundle = w.entry.Bundle
 		if err := w.artifacts.TakeRuntime(ctx, other); err != nil {
 			return err

@@ -15,6 +15,7 @@ import (
 	"github.com/rogpeppe/go-internal/txtar"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
+	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
@@ -164,6 +165,11 @@ func halfWay(t *testing.T, text, build string, action lifecycle.Action, stage up
 	switch action {
 	case lifecycle.DoRepair:
 		entry.Repair = checkCertificates
+	case lifecycle.DoRuntime:
+		entry.Runtime = artifact.Replacement{
+			From: []artifact.Release{{Component: artifact.Containerd, Version: "v2.1.5", SHA256: "01"}},
+			To:   []artifact.Release{{Component: artifact.Containerd, Version: "v2.2.10", SHA256: "02"}},
+		}
 	case lifecycle.DoUpgrade:
 		st.Upgrade = upgrade.Journey{Serial: "sample", From: from, To: to, Phase: cluster.Upgrading, Bundle: "/media/usb/next.tar", Prepared: true}
 		parts := map[upgrade.Stage]upgrade.Parts{

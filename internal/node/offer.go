@@ -43,6 +43,11 @@ func (n *Node) offer(path string) error {
 	return err
 }
 
+// RenewsRuntime reports whether the node has a use for a bundle that is not of its Kubernetes version.
+func (n *Node) RenewsRuntime(m bundle.Manifest) bool {
+	return n.store.Get().Node.Stage == state.Member && n.artifacts.Renews(m)
+}
+
 // earlierOffer returns the stored bundle, unless it is gone and nothing depends on it.
 func earlierOffer(st state.State) string {
 	if _, err := bundle.Inspect(st.Bundle); err != nil && st.Operation.Name == "" {

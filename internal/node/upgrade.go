@@ -314,10 +314,8 @@ func (n *Node) Progress() cluster.Progress {
 // ProgressOf is the part of Progress that is stored.
 func ProgressOf(st state.State) cluster.Progress {
 	j := st.Upgrade
-	p := cluster.Progress{From: j.From, To: j.To, State: j.Phase, Detail: string(st.Operation.Stage), Followed: st.Cluster.Followed}
-	if p.Preparing = j.Phase == cluster.Upgrading && !j.Ready(); j.Goal() != j.To {
-		p.Goal = j.Goal()
-	}
+	p := j.Progress()
+	p.Detail, p.Followed = string(st.Operation.Stage), st.Cluster.Followed
 	if j.Cause != nil {
 		p.Detail = fmt.Sprintf("%.200s", j.Cause[0].Message)
 	}

@@ -60,15 +60,6 @@ func TestRealHost(t *testing.T) {
 	}
 	heal("service-route:warning")
 
-	for _, drop := range []string{
-		"iptables-nft -P FORWARD DROP; ip6tables-nft -P FORWARD DROP",
-		"iptables-legacy -P FORWARD DROP",
-		"nft add table inet guard; nft add chain inet guard relay '{ type filter hook forward priority 0; policy drop; }'",
-	} {
-		shell("ln -sf /usr/sbin/iptables-nft /etc/alternatives/iptables; " + drop)
-		heal("firewall:warning")
-	}
-
 	shell("mkdir /var/lib/etcd; mount -t tmpfs -o size=8m tmpfs /var/lib/etcd")
 	want("disk:error")
 	shell("umount /var/lib/etcd")

@@ -32,7 +32,7 @@ type fixture struct {
 
 func healthy() *fixture {
 	f := &fixture{
-		fs:      fstest.MapFS{"proc/swaps": {Data: []byte("Filename Type Size\n")}},
+		fs:      fstest.MapFS{"proc/swaps": {Data: []byte("Filename Type Size\n")}, "lib64/ld-linux-x86-64.so.2": {}, "lib/ld-linux-aarch64.so.1": {}},
 		modules: map[string]host.ModuleState{host.Overlay: host.ModuleActive, host.BridgeNetfilter: host.ModuleActive},
 		sysctls: map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1"},
 		running: []process{{pid: 9, name: "kubelet", ours: true}},
@@ -73,7 +73,6 @@ func healthy() *fixture {
 		freeSpace:     free(2 << 30),
 		listeners:     func([]Port) (map[int]string, error) { return map[int]string{22: "sshd"}, nil },
 		processes:     func() ([]process, error) { return f.running, nil },
-		forwardDrops:  func(context.Context) ([]forwardDrop, error) { return nil, nil },
 	}
 	return f
 }
@@ -96,6 +95,12 @@ func (f *fixture) shrink() { f.Facts.CPUs, f.Facts.Memory, f.freeSpace = 1, 1<<3
 func (f *fixture) unprepare() {
 	f.modules = map[string]host.ModuleState{host.Overlay: host.ModuleLoadable, host.BridgeNetfilter: host.ModuleLoadable}
 	f.sysctls = map[string]string{"net.ipv4.ip_forward": "0"}
+}
+
+func (f *fixture) addMultipathd() {
+	f.Config.Addons, f.Facts.Memory = []config.Addon{{Name: "longhorn"}}, 8<<30
+	f.modules["iscsi_tcp"], f.modules["dm_crypt"] = host.ModuleActive, host.ModuleActive
+	f.running = append(f.running, process{pid: 10, name: "multipathd"})
 }
 
 func returns[T any](value T) func() T { return func() T { return value } }
@@ -128,7 +133,11 @@ func TestChecks(t *testing.T) {
 		{"ancient kernel", func(f *fixture) { f.Facts.Kernel = "3.10.0-1160.el7" }, "kernel:error", "3.10.0"},
 		{"old kernel", func(f *fixture) { f.Facts.Kernel = "4.19.0" }, "kernel:warning", "5.4"},
 		{"cgroup v1", func(f *fixture) { f.Facts.Controllers = []string{"cpu", "cpuset", "memory", "pids"} }, "cgroups:error", "cpuacct, devices, freezer"},
-		{"cgroup v2", func(f *fixture) { f.Facts.CgroupV2, f.Facts.Controllers = true, []string{"cpu", "cpuset", "pids"} }, "cgroups:error", "Add cgroup_enable=memory to"},
+		{"cgroup v2", func(f *fixture) { f.Facts.CgroupV2, f.Facts.Controllers = true, []string{"cpu", "cpuset", "pids"} }, "cgroups:error", "Add cgroup_enable=memory to the end of the kernel's command line, and reboot. On a Raspberry Pi"},
+		{"musl", func(f *fixture) { clear(f.fs) }, "libc:error", "gcompat"},
+		{"musl with k3s", func(f *fixture) { clear(f.fs); f.Config.Distribution = config.K3s }, "", ""},
+		{"multipathd", (*fixture).addMultipathd, "addons:warning", "VIRTUAL-DISK"},
+		{"multipathd with a blacklist", func(f *fixture) { f.addMultipathd(); f.file("etc/multipath/conf.d/a.conf", "blacklist {}") }, "", ""},
 		{"small", (*fixture).shrink, "cpu:error memory:error disk:error", "100 MiB"},
 		{"small worker", func(f *fixture) { f.shrink(); f.Config.Role = config.Worker }, "disk:error", ""},
 		{"small with data", func(f *fixture) { f.shrink(); f.Founded = true }, "cpu:warning memory:warning disk:warning", ""},

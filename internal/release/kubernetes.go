@@ -29,7 +29,9 @@ func Tested(version string) string { return minorOf(version).patch }
 
 // KubernetesEnded returns the last day of a release's support, if that has passed.
 func KubernetesEnded(version string, now time.Time) (day string, ended bool) {
-	day = minorOf(version).ends
+	if day = minorOf(version).ends; MinorsAhead(version, OldestKubernetes) < 0 {
+		day = minorOf(OldestKubernetes).ends + " or before"
+	}
 	return day, passed(day, now)
 }
 

@@ -30,7 +30,7 @@ func FuzzOpen(f *testing.F) {
 		f.Add(sample[:len(sample)/2])
 	}
 	for _, text := range []string{
-		`null`, `{"format":2}`,
+		`null`, `{"format":9}`,
 		`{"format":1,"intent":{"token":"a","before":{"token":"b","before":null}}}`,
 		`{"format":1,"intent":{"token":"a\q"}}`,
 		`{"format":1,"repairs":{"a":["2026-01-01T00:00:00+23:00"]},"operation":{"keys":{"a":"YQ=="}}}`,

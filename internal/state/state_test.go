@@ -1,10 +1,14 @@
 package state
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
 	"github.com/kubetend/kubetend/internal/problem"
 )
@@ -36,8 +40,30 @@ func saveAgain(t *testing.T, file, operation string) {
 	if err := errors.Join(os.Remove(path), store.Update(func(*State) {})); err != nil {
 		t.Fatal(err)
 	}
-	if saved, _ := os.ReadFile(path); string(saved) != string(sample) {
+	saved, _ := os.ReadFile(path)
+	// The operation in it moves it to the current format.
+	sample = bytes.Replace(sample, []byte(`"format": 1`), fmt.Append(nil, `"format": `, Format), 1)
+	if overlaid, err := jsonpatch.MergePatch(saved, sample); err != nil || !jsonpatch.Equal(overlaid, saved) {
 		t.Errorf("saved again as\n%s", saved)
+	}
+}
+
+func TestAnEarlierFormatStaysUntilAnOperation(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.json")
+	if err := os.WriteFile(path, []byte(`{"format": 1}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	store, err := Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		operation string
+		format    int
+	}{{"", 1}, {"update", Format}, {"", Format}} {
+		if err := store.Update(func(s *State) { s.Operation.Name = c.operation }); err != nil || store.Get().Format != c.format {
+			t.Errorf("with the operation %q, the format is %d: %v", c.operation, store.Get().Format, err)
+		}
 	}
 }
 
@@ -47,7 +73,7 @@ func TestAFileThatCannotBeTrustedIsNotAnEmptyNode(t *testing.T) {
 		`{}`:                            CodeDamaged,
 		`{"format": 1, "node": {"sta`:   CodeDamaged,
 		`{"format": 1, "node": "text"}`: CodeDamaged,
-		`{"format": 2, "node": "text"}`: CodeTooNew,
+		`{"format": 9, "node": "text"}`: CodeTooNew,
 	} {
 		path := filepath.Join(t.TempDir(), "state.json")
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {

@@ -92,6 +92,15 @@ func (j Journey) Goal() string {
 	return j.Onward[len(j.Onward)-1].Version
 }
 
+// Progress is what other nodes need to know of it.
+func (j Journey) Progress() cluster.Progress {
+	p := cluster.Progress{From: j.From, To: j.To, State: j.Phase, Preparing: j.Phase == cluster.Upgrading && !j.Ready()}
+	if len(j.Onward) > 0 {
+		p.Goal = j.Goal()
+	}
+	return p
+}
+
 // unprepared returns the first hop that has yet to be fetched and checked, if there is one.
 func (j Journey) unprepared() (_ Hop, found bool) {
 	for _, hop := range slices.Concat(Route{{j.To, j.Bundle, j.Prepared}}, j.Onward) {

@@ -26,10 +26,22 @@ type world struct {
 }
 
 func newWorld(voters, workers int, etcdVersion string) *world {
+	return newWorldFor(target, voters, workers, etcdVersion)
+}
+
+func routeTo(from Parts, goal string) Route {
+	route, err := FindRoute(from, goal, Sources{})
+	if err != nil {
+		panic(err)
+	}
+	return route
+}
+
+func newWorldFor(goal string, voters, workers int, etcdVersion string) *world {
 	w := &world{record: cluster.Record{Version: old, Addons: old, Servers: cluster.Servers{}}}
 	for i := range voters + workers {
 		w.parts = append(w.parts, Parts{}.With(old))
-		w.journeys = append(w.journeys, Journey{}.Aim(w.parts[i], Journey{To: target}))
+		w.journeys = append(w.journeys, Journey{}.Aim(w.parts[i], routeTo(w.parts[i], goal), "first", false))
 		if i < voters {
 			w.record.Servers[name(i)], w.etcd = cluster.Server{}, append(w.etcd, etcdVersion)
 		}
@@ -42,7 +54,7 @@ func name(i int) string { return fmt.Sprint("n", i) }
 func (w *world) situation(i int) Situation {
 	s := Situation{Name: name(i), Votes: i < len(w.etcd), Parts: w.parts[i], View: cluster.View{Record: w.record}}
 	for k, j := range w.journeys {
-		s.View.Nodes = append(s.View.Nodes, cluster.Node{Name: name(k), Version: w.parts[k].Kubelet, Ready: true, Upgrade: cluster.Progress{To: j.To, State: j.Phase}})
+		s.View.Nodes = append(s.View.Nodes, cluster.Node{Name: name(k), Version: w.parts[k].Kubelet, Ready: true, Upgrade: j.Progress()})
 	}
 	if s.Votes {
 		s.Survey = &etcd.Survey{Agreed: true}
@@ -58,17 +70,16 @@ func (w *world) step(i int, fails Stage) Move {
 	j := &w.journeys[i]
 	m := j.Next(w.situation(i))
 	switch {
-	case m.Stage == "" && m.Obstacle == nil && j.Phase == cluster.Upgrading:
-		j.Phase = cluster.Upgraded
-	case m.Stage == "" && j.Phase == cluster.RollingBack:
-		j.Phase = cluster.RolledBack
+	case m.Over() && !j.Phase.Final():
+		*j = j.Arrive()
 	case m.Stage == "":
 	case m.Stage == fails && j.Phase != cluster.RollingBack:
 		j.Fail(problem.List{{}}, true)
 	case m.Stage == Prepare:
-		j.Prepared, j.DatastoreTag = true, "3.6.5-0"
+		tags := map[string]string{"v1.34": "3.6.5-0", "v1.35": "3.6.6-0", "v1.36": "3.6.8-0", "v1.37": "3.7.0-0"}
+		j.NotePrepared(m.Parts.Kubelet, tags[release.Minor(m.Parts.Kubelet)])
 	case m.Stage == Addons:
-		w.record.Addons = target
+		w.record.Addons = j.To
 	default:
 		if w.parts[i] = m.Parts; m.Stage == Datastore {
 			w.etcd[i] = strings.TrimSuffix(cmp.Or(m.Parts.Bridge, j.DatastoreTag), "-0")
@@ -89,9 +100,14 @@ func (w *world) breach() string {
 		if slices.ContainsFunc(w.parts, func(p Parts) bool { return release.Older(server.ControlPlane, p.Kubelet) }) {
 			return "a kubelet is ahead of an API server"
 		}
+		if release.MinorsAhead(server.ControlPlane, w.record.Version) > 1 || release.MinorsAhead(server.ControlPlane, w.record.Addons) > kubeletLag {
+			return "an API server is too far ahead of another, or of kube-proxy"
+		}
 	}
-	if slices.Contains(w.etcd, "3.5.21") && slices.Contains(w.etcd, "3.6.5") {
-		return "etcd 3.6 meets 3.5.21"
+	for _, a := range w.etcd {
+		if slices.ContainsFunc(w.etcd, func(b string) bool { return etcd.Bridge(a, b) != "" }) {
+			return "etcd " + a + " meets the next line"
+		}
 	}
 	return ""
 }
@@ -118,6 +134,67 @@ func TestAnyOrderOfTurnsKeepsTheRules(t *testing.T) {
 		} else if w.record.Addons != target || slices.ContainsFunc(w.parts, func(p Parts) bool { return p != Parts{}.With(target) }) {
 			t.Fatalf("seed %d: stuck at %+v", seed, w)
 		}
+	}
+}
+
+func TestAnyOrderOfTurnsReachesAFarVersion(t *testing.T) {
+	const goal = release.NewestKubernetes
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		w := newWorldFor(goal, 1+random.IntN(3), random.IntN(3), "3.5.21")
+		// Each node is told at its own time, and some are told twice.
+		told := make([]int, len(w.parts))
+		for i := range told {
+			if told[i] = random.IntN(2) * random.IntN(400); told[i] > 0 && random.IntN(2) == 0 {
+				w.journeys[i] = Journey{}
+			}
+		}
+		for turn := range 1500 {
+			for i, at := range told {
+				if at == turn {
+					w.journeys[i] = w.journeys[i].Aim(w.parts[i], routeTo(w.parts[i], goal), "second", false)
+				}
+			}
+			i := random.IntN(len(w.parts))
+			before := w.parts[i]
+			if m := w.step(i, ""); w.breach() != "" || release.MinorsAhead(w.parts[i].ControlPlane, before.Kubelet) > 1 {
+				t.Fatalf("seed %d: after %s on %s: %q in %+v", seed, m.Stage, name(i), w.breach(), w)
+			}
+		}
+		if w.record.Addons != goal || slices.ContainsFunc(w.parts, func(p Parts) bool { return p != Parts{}.With(goal) }) {
+			t.Fatalf("seed %d: stuck at %+v", seed, w)
+		}
+	}
+}
+
+func TestNothingMovesBeforeEveryHopIsPreparedEverywhere(t *testing.T) {
+	w := newWorldFor(release.NewestKubernetes, 2, 0, "3.5.36")
+	var got []string
+	for range 5 {
+		m := w.step(0, "")
+		got = append(got, fmt.Sprint(m.Stage, m.Parts.Kubelet, m.Obstacle != nil))
+	}
+	if want := "preparev1.34.3false preparev1.35.12false preparev1.36.8false prepare" + release.NewestKubernetes + "false true"; strings.Join(got, " ") != want {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAFailureLeavesTheLastVersionThatWorked(t *testing.T) {
+	w := newWorldFor(release.NewestKubernetes, 1, 0, "3.5.36")
+	for range 40 {
+		if w.journeys[0].To == "v1.36.8" {
+			w.journeys[0].Backup = "first"
+			w.step(0, Kubelet)
+		} else {
+			w.step(0, "")
+		}
+	}
+	j, p := w.journeys[0], w.parts[0]
+	if got := j.Problems()[0].Message; p.Kubelet != "v1.35.12" || p.ControlPlane != p.Kubelet || !strings.HasSuffix(got, "has failed at v1.36.8, and was rolled back") {
+		t.Errorf("the node is at %+v: %s", p, got)
+	}
+	if again := j.Aim(p, routeTo(p, j.Goal()), "second", false); again.From != "v1.35.12" || again.Goal() != release.NewestKubernetes || again.Backup != "" {
+		t.Errorf("the next attempt is %+v", again)
 	}
 }
 
@@ -152,27 +229,6 @@ func TestWhatHoldsUpAStage(t *testing.T) {
 		spoil(&s)
 		if m := w.journeys[0].Next(s); m.Stage != "" || !strings.Contains(m.Obstacle.Message+m.Obstacle.Remedy, want) {
 			t.Errorf("want %q, got %+v", want, m)
-		}
-	}
-}
-
-func TestPaths(t *testing.T) {
-	for to, want := range map[string]string{"v1.33.4": "", "v1.33.9": "", "v1.34.0": "", "v1.33.3": "downgraded", "v1.35.0": "release of v1.34 first", "v2.0.0": "skips"} {
-		got := ""
-		if err := CheckPath(Parts{}.With(old), to); err != nil {
-			p := problem.From(err, "", "")[0]
-			got = p.Message + p.Remedy
-		}
-		if (got == "") != (want == "") || !strings.Contains(got, want) {
-			t.Errorf("%s: got %q, want %q", to, got, want)
-		}
-	}
-}
-
-func TestPathsOfK3s(t *testing.T) {
-	for to, allowed := range map[string]bool{"v1.33.4+k3s10": true, "v1.34.0+k3s1": true, "v1.33.4+k3s1": false, "v1.34.0": false, "v1.35.0+k3s1": false} {
-		if err := CheckPath(Parts{}.With("v1.33.4+k3s2"), to); (err == nil) != allowed {
-			t.Errorf("%s: %v", to, err)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kubetend/kubetend/internal/lab"
 	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/test/bench/report"
 )
@@ -127,7 +128,9 @@ func (t *turn) cluster(ctx context.Context) error {
 }
 
 func (t *turn) upgrade(ctx context.Context) error {
-	if _, err := t.coldStart(ctx, release.OldestKubernetes); err != nil {
+	// The version before the default is built only for the long scenarios.
+	from, to := lab.Versions()[0], lab.Versions()[1]
+	if _, err := t.coldStart(ctx, from); err != nil {
 		return err
 	}
 	var down time.Duration
@@ -139,11 +142,11 @@ func (t *turn) upgrade(ctx context.Context) error {
 	})
 	group.Go(func() error {
 		defer close(finished)
-		if err := t.side.upgrade(watched, t.hosts[0], release.NewestKubernetes); err != nil {
+		if err := t.side.upgrade(watched, t.hosts[0], to); err != nil {
 			return err
 		}
 		// A new kubelet may restart the control plane once more.
-		if err := await(watched, t.probe().nodesReady(1, release.NewestKubernetes)); err != nil {
+		if err := await(watched, t.probe().nodesReady(1, to)); err != nil {
 			return err
 		}
 		return t.settle(watched)

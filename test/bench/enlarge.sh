@@ -21,5 +21,5 @@ EOF
 tar --remove-files -cf images/large.tar manifest.json config.json layer.tar
 
 chmod +x kube{adm,let,ctl}
-kubetend bundle create "$to" --from "$work" --without-runtime
+kubetend bundle create "$to" --from "$work"
 rm -r "$work"

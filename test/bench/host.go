@@ -18,6 +18,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/lab"
 	"github.com/kubetend/kubetend/internal/lab/guest"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 type host struct {
@@ -99,4 +100,9 @@ func (h host) writeFile(ctx context.Context, name, content string, mode os.FileM
 	return root.WriteFile(strings.TrimPrefix(name, "/"), []byte(content), mode)
 }
 
-func bundleOf(version string) string { return "/srv/bundles/" + version + ".tar" }
+func bundleOf(version string) string {
+	if version == release.NewestKubernetes {
+		version = lab.Default
+	}
+	return "/srv/bundles/" + version + ".tar"
+}

@@ -20,7 +20,7 @@ import (
 	"github.com/kubetend/kubetend/test/bench/report"
 )
 
-// describeRun names the machine, whose kernel and runtime the hosts share.
+// describeRun names the machine, whose kernel the hosts share.
 func describeRun(ctx context.Context, bin string) (report.Run, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -29,16 +29,15 @@ func describeRun(ctx context.Context, bin string) (report.Run, error) {
 	cpus, errCPU := proc.CPUInfo()
 	memory, errMemory := proc.Meminfo()
 	kubetend, errKubetend := buildinfo.ReadFile(filepath.Join(bin, "kubetend"))
-	containerd, errContainerd := versionFrom(ctx, "containerd", "--version")
 	kernel, errKernel := versionFrom(ctx, "uname", "-r")
-	if err := errors.Join(errCPU, errMemory, errKubetend, errContainerd, errKernel); err != nil {
+	if err := errors.Join(errCPU, errMemory, errKubetend, errKernel); err != nil {
 		return report.Run{}, fmt.Errorf("describe the machine: %w", err)
 	}
 	cores := fmt.Sprintf("%d %s cores", runtime.NumCPU(), strings.TrimSpace(cpus[0].ModelName+" "+runtime.GOARCH))
 	return report.Run{
 		Started:  time.Now().UTC().Truncate(time.Second),
 		Hardware: fmt.Sprintf("%s, %.0f GB of memory", cores, float64(*memory.MemTotalBytes)/1e9),
-		Software: fmt.Sprintf("kubetend %s, Kubernetes %s, containerd %s, Linux %s", kubetend.Main.Version, release.NewestKubernetes, containerd, kernel),
+		Software: fmt.Sprintf("kubetend %s, Kubernetes %s, containerd %s, Linux %s", kubetend.Main.Version, release.NewestKubernetes, release.Containerd, kernel),
 	}, nil
 }
 

@@ -4,15 +4,27 @@
 set -euo pipefail
 
 unpack() {
+  local bundle=/srv/bundles/$1.tar
+  [ -e "$bundle" ] || bundle=/srv/bundles/default.tar
   mkdir -p "/opt/$1"
-  tar -C "/opt/$1" -xf "/srv/bundles/$1.tar"
+  tar -C "/opt/$1" -xf "$bundle"
   chmod +x "/opt/$1"/kube{adm,let,ctl}
+}
+
+# Both sides run the same runtime: the bundle's, if it has one.
+install_runtime() {
+  local dir=/opt/$1
+  compgen -G "$dir/runc.*" >/dev/null || return 0
+  tar -C /usr/local -xf "$(ls -v "$dir"/containerd-*.tar.gz | tail -1)"
+  install "$dir"/runc.* /usr/local/sbin/runc
+  tar -C /usr/lib/cni -xf "$dir"/cni-plugins-*.tgz
 }
 
 # prepare VERSION ADDRESS does what packages and a provisioning tool would.
 prepare() {
   local version=$1 address=$2
   unpack "$version"
+  install_runtime "$version"
   ln -sf "/opt/$version"/kube{adm,let,ctl} /usr/local/bin/
   mkdir -p /etc/containerd /etc/cni/net.d /etc/stock
   kubeadm certs certificate-key >/etc/stock/key
@@ -48,6 +60,7 @@ kind: InitConfiguration
 certificateKey: "$(cat /etc/stock/key)"
 nodeRegistration:
   taints: []
+  ignorePreflightErrors: [SystemVerification]
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
@@ -59,6 +72,7 @@ networking:
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 cgroupDriver: cgroupfs
+failCgroupV1: false
 oomScoreAdj: 0
 ---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
@@ -108,7 +122,7 @@ init() {
 # found prints the command by which other control planes join.
 found() {
   init "$1" --upload-certs
-  kubeadm token create --print-join-command --certificate-key "$(cat /etc/stock/key)"
+  echo "$(kubeadm token create --print-join-command --certificate-key "$(cat /etc/stock/key)") --ignore-preflight-errors SystemVerification"
 }
 
 # A lone node is not drained, as its pods have nowhere to go.

@@ -102,7 +102,7 @@ func chart(h host) {
 	}
 	first := value()
 	h.apply(strings.Replace(config, "helm:", "ready: [{kind: ConfigMap}], helm:", 1))
-	if !strings.HasPrefix(first, "large v1.34.3 ") || h.changed("apply") || value() != first {
+	if !strings.HasPrefix(first, "large "+current+" ") || h.changed("apply") || value() != first {
 		h.t.Errorf("the value was %q, and with a new rule is %q", first, value())
 	}
 	h.uninstall("db")

@@ -20,7 +20,7 @@ func TestAdoptUpgradeRelease(t *testing.T) {
 
 func upgradeAdopted(h host) {
 	web := h.sh("pgrep -x httpd")
-	h.Must("kubetend", "upgrade", "v1.34.3", "--bundle", bundle)
+	h.Must("kubetend", "upgrade", "v1.34.3", "--bundle", nextBundle)
 	h.awaitVersions("v1.34.3", newEtcd)
 	h.wantCustomSettings()
 	h.equal("the web server's process", h.sh("pgrep -x httpd"), web)

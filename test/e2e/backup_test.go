@@ -111,7 +111,7 @@ func toTheBucket(h host, remote string) {
 		}
 		return nil
 	})
-	h.awaitStatus("no problems", func(s status) bool { return len(s.Problems) == 0 })
+	h.awaitStatus("no problems", func(s status) bool { return len(s.codes()) == 0 })
 	for _, b := range h.backups("manual") {
 		if b.InBucket != strings.HasSuffix(b.Name, ".age") {
 			h.t.Errorf("only encrypted backups belong in the bucket: %+v", b)
@@ -149,7 +149,7 @@ func restoreElsewhere(h host, remote, key string) {
 	n2.WriteFile("/root/old-admin.conf", admin, 0o600)
 	h.want(n2.withConfig(remote, "backup", "list"), 0, name)
 	h.want(n2.withConfig(remote, "backup", "restore", name, "--yes"), 1, "backup-locked")
-	h.want(n2.withConfig(remote, "backup", "restore", name, "--yes", "-i", "/root/key", "--bundle", oldBundle), 1, "bundle of v1.34.3")
+	h.want(n2.withConfig(remote, "backup", "restore", name, "--yes", "-i", "/root/key", "--bundle", oldBundle), 1, "bundle of "+current)
 	h.equal("what n2 has", n2.sh("ls -d /etc/kubetend /var/lib/kubetend 2>/dev/null || true"), "")
 
 	h.want(n2.withConfig(remote, "backup", "restore", name, "--yes", "-i", "/root/key", "--bundle", bundle), 0)

@@ -52,7 +52,7 @@ func grow(h host) {
 	h.equal("n2's hooks", n2.hooked(), "note=transition")
 	for _, node := range []host{h, n2, n3, n4} {
 		node.awaitStatus("a cluster that can lose a node", func(s status) bool {
-			return s.Cluster.Tolerates == 1 && len(s.Cluster.Members) == 4 && len(s.Problems) == 0
+			return s.Cluster.Tolerates == 1 && len(s.Cluster.Members) == 4 && len(s.codes()) == 0
 		})
 	}
 	if n4.changed("up", "--join", worker) {

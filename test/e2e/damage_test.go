@@ -66,7 +66,7 @@ func damagedAcrossBoot(h host) {
 	}
 	h.age(pki+"/etcd/peer.crt", h.authority(pki+"/etcd/ca"), 400*day, -35*day)
 	h.sh(`: >` + manifests + `/etcd.yaml; truncate -s 900 /etc/kubernetes/controller-manager.conf; truncate -s 0 /var/lib/cni/results/*
-		cd /var/lib/kubetend/artifacts/v1.34.3/bin; rm kubelet; truncate -s 1M kubeadm; sync -f /`)
+		cd /var/lib/kubetend/artifacts/` + current + `/bin; rm kubelet; truncate -s 1M kubeadm; sync -f /`)
 	h.reboot()
 	h.awaitReady()
 	h.Must("kubetend", "maintenance", "off")

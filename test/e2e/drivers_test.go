@@ -63,7 +63,12 @@ func (d driver) choose(h host) {
 }
 
 // bundle is the newest of the host's distribution.
-func (h host) bundle() string { return h.d.bundle(h.d.new()) }
+func (h host) bundle() string {
+	if h.d == kubeadm {
+		return bundle
+	}
+	return h.d.bundle(h.d.new())
+}
 
 // useKubeconfig leads the lab's KUBECONFIG to the driver's.
 func (d driver) useKubeconfig(h host) {

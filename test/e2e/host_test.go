@@ -11,11 +11,16 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/lab/labtest"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 const (
-	bundle     = "/srv/bundles/v1.34.3.tar"
+	// The default version comes with its own runtime. The older two use the host's.
+	current    = release.NewestKubernetes
+	bundle     = "/srv/bundles/default.tar"
 	oldBundle  = "/srv/bundles/v1.33.4.tar"
+	nextBundle = "/srv/bundles/v1.34.3.tar"
+
 	busybox    = "lab.test/busybox:1"
 	configFile = "/etc/kubetend/node.yaml"
 	header     = "apiVersion: kubetend/v1\nkind: NodeConfig\n"
@@ -157,10 +162,13 @@ func (h host) status() status {
 	return decode[status](h, h.Run("kubetend", "status", "-o", "json"))
 }
 
+// codes leaves out the warnings of old releases, which come with the date.
 func (s status) codes() []string {
 	var codes []string
 	for _, p := range s.Problems {
-		codes = append(codes, p.Code)
+		if p.Code != "kubernetes-end-of-life" && p.Code != "host-runtime-outdated" {
+			codes = append(codes, p.Code)
+		}
 	}
 	return codes
 }

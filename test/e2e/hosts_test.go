@@ -75,10 +75,14 @@ func TestHoldingANodeBack(t *testing.T) {
 
 func TestTheHostsOwnRuntime(t *testing.T) {
 	h := hostOf(t, labtest.Start(t, 1), 1)
+	// Debian's package of containerd only suggests that of the plugins.
+	h.sh("rm -r /usr/lib/cni")
 	h.runOwnContainerd(false)
 	containerd := h.sh("pgrep -x containerd")
+	h.want(h.Run("kubetend", "doctor"), 0, "only the host's runtime may know a way")
 
 	h.Must("kubetend", "up", "--bundle", bundle)
+	h.await("containerd 1.6", "kubetend", "status")
 	if pid := h.status().pid("containerd"); pid != 0 {
 		t.Errorf("kubetend runs a containerd of its own as %d", pid)
 	}
@@ -88,6 +92,7 @@ func TestTheHostsOwnRuntime(t *testing.T) {
 	h.Must("kubetend", "reset", "--yes")
 	h.equal("the host's containerd", h.sh("pgrep -x containerd"), containerd)
 	h.equal("its containers and images", h.sh("ctr -n k8s.io containers list -q; ctr -n k8s.io images list -q"), "")
+	h.want(h.Run("ls", "-d", "/usr/lib/cni"), 2)
 }
 
 func TestAnotherToolsClusterIsLeftAlone(t *testing.T) {

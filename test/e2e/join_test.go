@@ -115,7 +115,7 @@ func workerMetadata(h host) {
 			h.sh(p.Evidence)
 		}
 	}
-	n2.awaitStatus("no problems", func(s status) bool { return len(s.Problems) == 0 })
+	n2.awaitStatus("no problems", func(s status) bool { return len(s.codes()) == 0 })
 }
 
 func workerAlone(h host) {

@@ -27,6 +27,10 @@ func TestLifeOfANode(t *testing.T) {
 		chapter{"labels, annotations and taints come and go", metadata},
 		chapter{"a config change restarts what it must", newName},
 		chapter{"a repair waits for the end of maintenance", repairsItself},
+		chapter{"a forward chain that begins to drop lets pods through", func(h host) {
+			h.heals("forward-rules", h.script("iptables -P FORWARD DROP"), "FORWARD")
+			h.awaitWeb()
+		}},
 		chapter{"add-ons come up in order", addonsComeUp},
 		chapter{"add-ons are repaired and pruned", addonsAreKept},
 		chapter{"reset and up again", resetAndUpAgain},
@@ -37,7 +41,8 @@ func upWithNoConfig(h host) {
 	h.want(h.Run("kubetend", "status"), 3, "not running")
 	h.want(h.Run("kubetend", "up", "--bundle", "/srv/bundles/none.tar"), 2, "/srv/bundles/none.tar")
 	h.want(h.Run("kubetend", "up", "--bundle", bundle), 0, "wait-ready", "at boot", "The node is ready")
-	h.equal("the Node", h.kubectl("get", "nodes", "-o", `jsonpath={.items[*].metadata.name} {..conditions[?(@.type=="Ready")].status} {..kubeletVersion}`), "n1 True v1.34.3")
+	h.equal("the Node", h.kubectl("get", "nodes", "-o", `jsonpath={.items[*].metadata.name} {..conditions[?(@.type=="Ready")].status} {..kubeletVersion}`), "n1 True "+current)
+	h.want(h.Run("kubectl", "get", "nodes", "-o", "jsonpath={..containerRuntimeVersion}"), 0, "containerd://2.3.")
 	h.startWeb()
 	h.awaitWeb()
 }
@@ -60,7 +65,7 @@ func secondUp(h host) {
 }
 
 func toolsForLooking(h host) {
-	h.want(h.Run("kubetend", "status"), 0, "ready", "v1.34.3", "10.77.0.11")
+	h.want(h.Run("kubetend", "status"), 0, "ready", current, "10.77.0.11")
 	h.want(h.Run("kubetend", "doctor"), 0, "No problems")
 	h.want(h.Run("kubetend", "plan"), 0, "Nothing to do")
 	h.want(h.Run("kubetend", "events"), 0, "init/load-images")
@@ -170,7 +175,7 @@ func (h host) wantGone() {
 		pgrep -l 'kube|containerd|etcd|coredns|pause|sleep|httpd' || true
 		ip -o link | grep -E 'cni0|veth' || true
 		nft list tables | grep -E 'kube' || true
-		nft list ruleset | grep -E 'KUBE|CNI-' || true
+		nft list ruleset | grep -E 'KUBE|CNI-|kubetend' || true
 		grep -E 'kubelet|containerd|netns/' /proc/mounts || true
 		ls -d /var/lib/kubetend /var/log/kubetend /var/lib/kubelet /var/lib/etcd /var/lib/containerd /etc/kubernetes \
 			/etc/cni/net.d/* /opt/cni/bin/* /usr/local/bin/kube* 2>/dev/null || true`), "")

@@ -73,7 +73,7 @@ func startSites(h host) {
 		"$ARCH", runtime.GOARCH, "$CONTAINERD", release.Containerd[1:], "$RUNC", release.Runc, "$CNI", release.CNIPlugins,
 	).Replace(`
 		into() { mkdir -p /srv/files/$1; cd /srv/files/$1; }
-		into dl.k8s.io/release/v1.34.3/bin/linux/$ARCH
+		into dl.k8s.io/release/` + current + `/bin/linux/$ARCH
 		tar -xf ` + bundle + `
 		mkdir /srv/images; tar -xf images.tar -C /srv/images
 		for f in kubeadm kubelet kubectl; do sha256sum $f | cut -c-64 >$f.sha256; done

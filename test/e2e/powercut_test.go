@@ -85,7 +85,7 @@ func cutUpgrade(h host) {
 	h.Must("kubetend", "up", "--bundle", oldBundle)
 	h.startWeb()
 	objects := h.objects()
-	h.cutPlanned("upgrade", "version: v1.34.3\nartifacts: {bundle: "+bundle+"}", afterWrites, "apply")
+	h.cutPlanned("upgrade", "version: v1.34.3\nartifacts: {bundle: "+nextBundle+"}", afterWrites, "apply")
 	h.awaitStatus("the upgrade to end", func(s status) bool { return s.Ready && s.Upgrade.State == "upgraded" })
 	h.awaitVersions("v1.34.3", newEtcd)
 	h.equal("objects", h.objects(), objects)
@@ -240,5 +240,5 @@ func TestCrashPointDuringFirstBoot(t *testing.T) {
 	h.equal("the version", h.node("{..kubeletVersion}"), "v1.33.4")
 	h.startWeb()
 	h.awaitWeb()
-	h.want(h.Run("kubetend", "up", "--bundle", bundle), 2, "v1.33.4", "v1.34.3")
+	h.want(h.Run("kubetend", "up", "--bundle", bundle), 2, "v1.33.4", current)
 }

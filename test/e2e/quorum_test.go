@@ -44,7 +44,7 @@ func allLosePower(h host) {
 		// The first two have to wait for a majority, and must say so.
 		for i, n := range order {
 			if h.n(n).Boot(); i < 2 {
-				h.n(n).awaitStatus("a reason to wait", func(s status) bool { return s.Operation.Name == "start" && len(s.Problems) > 0 })
+				h.n(n).awaitStatus("a reason to wait", func(s status) bool { return s.Operation.Name == "start" && len(s.codes()) > 0 })
 			}
 		}
 		for _, n := range order {
@@ -200,7 +200,7 @@ func TestRecoveryOnTheOlderEtcd(t *testing.T) {
 	h := hostOf(t, labtest.Start(t, 2), 1)
 	n2 := h.n(2)
 	h.Must("kubetend", "up", "--bundle", oldBundle)
-	h.want(n2.join(h.token("worker")), 1, "v1.34.3", "v1.33.4", "never ahead")
+	h.want(n2.join(h.token("worker")), 1, current, "v1.33.4", "never ahead")
 	h.want(n2.join(h.token("control-plane"), "--bundle", oldBundle), 0, "two voters are not HA")
 	h.kubectl("create", "secret", "generic", "kept", "--from-literal", "a=b")
 	objects := h.objects()

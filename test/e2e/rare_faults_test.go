@@ -26,12 +26,14 @@ func TestFaultsOfOtherHosts(t *testing.T) {
 }
 
 // runOwnContainerd starts one as the host's init would, in the place of any that runs.
+// It has Debian's folders, and what a lab host needs besides.
 func (h host) runOwnContainerd(systemdCgroup bool) {
 	h.t.Helper()
 	h.WriteFile("/etc/containerd/config.toml", fmt.Sprintf(`version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 restrict_oom_score_adj = true
 disable_hugetlb_controller = true
+cni = {bin_dir = "/usr/lib/cni", conf_dir = "/etc/cni/net.d"}
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = {SystemdCgroup = %t}

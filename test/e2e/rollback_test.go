@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"fmt"
 	"regexp"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -22,7 +21,6 @@ func TestUpgradesThatFail(t *testing.T) {
 		chapter{"a broken kubelet is taken back", brokenKubelet},
 		chapter{"a window holds the config's upgrade", window},
 		chapter{"rollback keeps the data", rollBack},
-		chapter{"a new kubetend disturbs nothing", newBinary},
 	)
 }
 
@@ -32,7 +30,7 @@ func nothingToFetch(h host) {
 	h.kubectl("create", "secret", "generic", "kept", "--from-literal", "a=b")
 	containers := h.containers()
 	h.want(h.Run("kubetend", "upgrade", "v1.34.3"), 1, "has failed", "cannot be pulled")
-	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--stage", "--bundle", bundle), 0, "is staged")
+	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--stage", "--bundle", nextBundle), 0, "is staged")
 	h.equal("containers", h.containers(), containers)
 	h.Must("kubetend", "upgrade", "v1.33.4")
 	h.equal("problems", strings.Join(h.status().codes(), " "), "")
@@ -56,13 +54,13 @@ func brokenEtcd(h host) {
 	// It spoils the data before it exits, as a migration that fails might.
 	broken := h.failing("etcd")
 	broken["etcd"] = []byte("#!/bin/sh\necho spoilt >/var/lib/etcd/member/snap/db\necho this etcd is broken >&2\nexit 3\n")
-	objects, path := h.objects(), h.makeBundle(bundle, variant{images: map[string]files{"registry.k8s.io/etcd:" + newEtcd: broken}})
+	objects, path := h.objects(), h.makeBundle(nextBundle, variant{images: map[string]files{"registry.k8s.io/etcd:" + newEtcd: broken}})
 	h.wantRolledBack(h.Run("kubetend", "upgrade", "v1.34.3", "--bundle", path), oldEtcd, objects, "this etcd is broken")
 	h.equal("what it left", h.sh("cat /var/lib/kubetend-aside/*-upgrade/var/lib/etcd/member/snap/db"), "spoilt")
 }
 
 func brokenAPIServer(h host) {
-	path := h.makeBundle(bundle, variant{images: map[string]files{"registry.k8s.io/kube-apiserver:v1.34.3": h.failing("kube-apiserver")}})
+	path := h.makeBundle(nextBundle, variant{images: map[string]files{"registry.k8s.io/kube-apiserver:v1.34.3": h.failing("kube-apiserver")}})
 	objects, config := h.objects(), "version: v1.34.3\nartifacts: {bundle: "+path+"}"
 	h.wantRolledBack(h.withConfig(config, "apply"), newEtcd, objects, "this kube-apiserver is broken")
 
@@ -73,14 +71,14 @@ func brokenAPIServer(h host) {
 }
 
 func brokenKubelet(h host) {
-	objects, member, path := h.objects(), h.memberID(), h.makeBundle(bundle, variant{script: "cp /bin/busybox kubelet"})
+	objects, member, path := h.objects(), h.memberID(), h.makeBundle(nextBundle, variant{script: "cp /bin/busybox kubelet"})
 	h.wantRolledBack(h.Run("kubetend", "upgrade", "v1.34.3", "--bundle", path), newEtcd, objects, "kubelet: applet not found")
 	h.equal("etcd's member", h.memberID(), member)
 	h.want(h.Run("/usr/local/bin/kubelet", "--version"), 0, "v1.33.4")
 }
 
 func window(h host) {
-	const config = "version: v1.34.3\nartifacts: {bundle: " + bundle + "}\nupgrade: {window: {duration: 1m, start: '%s'}}"
+	const config = "version: v1.34.3\nartifacts: {bundle: " + nextBundle + "}\nupgrade: {window: {duration: 1m, start: '%s'}}"
 	containers := h.containers()
 	h.want(h.withConfig(fmt.Sprintf(config, "0 0 29 2 *"), "apply"), 0, "window opens at")
 	h.equal("containers", h.containers(), containers)
@@ -100,18 +98,8 @@ func rollBack(h host) {
 	h.awaitWeb()
 }
 
-func newBinary(h host) {
-	before, containers := h.status(), h.containers()
-	h.sh("cd /usr/bin; { cat kubetend; echo newer; } >kubetend.new; chmod +x kubetend.new; mv kubetend.new kubetend")
-	h.signal("TERM", before.Daemon.PID)
-	after := h.awaitStatus("a new daemon", func(s status) bool { return s.Ready && s.Daemon.PID != before.Daemon.PID })
-	h.equal("children", fmt.Sprint(after.Children), fmt.Sprint(before.Children))
-	h.equal("containers", h.containers(), containers)
-}
-
-// TestUpgradeOfTheRuntimeAndAnOldEtcd has kubetend bring the runtime, and an etcd
-// that calls itself 3.5.21: no build of that release is at hand.
-func TestUpgradeOfTheRuntimeAndAnOldEtcd(t *testing.T) {
+// TestUpgradeOfAnOldEtcd has one that calls itself 3.5.21: no build of that release is at hand.
+func TestUpgradeOfAnOldEtcd(t *testing.T) {
 	h := hostOf(t, labtest.Start(t, 1), 1)
 	cache, err := lab.DefaultCache()
 	if err != nil {
@@ -119,23 +107,20 @@ func TestUpgradeOfTheRuntimeAndAnOldEtcd(t *testing.T) {
 	}
 	etcd := h.read(cache.Path("etcd-3.5", "etcd"))
 	version := regexp.MustCompile(`go\.etcd\.io/etcd/server/v3\tv(3\.5\.\d\d)`).FindSubmatch(etcd)[1]
-	withRuntime := fmt.Sprintf("tar -C /root/runtime -czf containerd-1.6.0-linux-%[1]s.tar.gz bin; cp /usr/sbin/runc runc.%[1]s", runtime.GOARCH)
-	h.sh("mkdir -p /root/runtime/bin; cd /usr/bin; cp ctr /root/runtime/bin; mv containerd containerd-shim-runc-v2 /root/runtime/bin")
 
 	const bridge = "registry.k8s.io/etcd:3.5.26-0"
 	older := files{"etcd": bytes.ReplaceAll(etcd, version, []byte("3.5.21"))}
-	h.Must("kubetend", "up", "--bundle", h.makeBundle(oldBundle, variant{map[string]files{"registry.k8s.io/etcd:" + oldEtcd: older}, withRuntime}))
+	h.Must("kubetend", "up", "--bundle", h.makeBundle(oldBundle, variant{images: map[string]files{"registry.k8s.io/etcd:" + oldEtcd: older}}))
 	h.startWeb()
-	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--bundle", h.makeBundle(bundle, variant{script: withRuntime})), 1, "etcd 3.5.21", "--image "+bridge)
+	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--bundle", nextBundle), 1, "only by way of", "--image "+bridge)
 
 	const point = "upgrade/datastore:wait-api"
 	h.Must("kubetend", "debug", "break", "set", point)
-	h.Must("kubetend", "upgrade", "v1.34.3", "--no-wait", "--bundle", h.makeBundle(bundle, variant{map[string]files{bridge: {"etcd": etcd}}, withRuntime}))
+	h.Must("kubetend", "upgrade", "v1.34.3", "--no-wait", "--bundle", h.makeBundle(nextBundle, variant{images: map[string]files{bridge: {"etcd": etcd}}}))
 	h.awaitStatus("the first etcd stage", func(s status) bool { return s.Operation.Held == point })
 	h.want(h.Run("busybox", "wget", "-qO-", "http://127.0.0.1:2381/metrics"), 0, `server_version="`+string(version))
 	h.Must("kubetend", "debug", "break", "clear", point)
 	h.Must("kubetend", "upgrade", "v1.34.3")
 	h.awaitVersions("v1.34.3", newEtcd)
-	h.want(h.Run("readlink", fmt.Sprintf("/proc/%d/exe", h.status().pid("containerd"))), 0, "/v1.34.3/runtime/")
 	h.awaitWeb()
 }

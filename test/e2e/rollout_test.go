@@ -26,7 +26,7 @@ func TestUpgradeOfACluster(t *testing.T) {
 }
 
 func olderCluster(h host) {
-	const config = "artifacts: {bundle: " + bundle + "}"
+	const config = "artifacts: {bundle: " + nextBundle + "}"
 	h.Must("kubetend", "up", "--bundle", oldBundle)
 	join := func(n int, role string) func() labtest.Result {
 		token := h.token(role)
@@ -44,7 +44,7 @@ func olderCluster(h host) {
 
 func failureHalts(h host) {
 	n3 := h.n(3)
-	path := n3.makeBundle(bundle, variant{images: map[string]files{"registry.k8s.io/etcd:" + newEtcd: h.failing("etcd")}})
+	path := n3.makeBundle(nextBundle, variant{images: map[string]files{"registry.k8s.io/etcd:" + newEtcd: h.failing("etcd")}})
 	h.want(n3.Run("kubetend", "upgrade", "v1.34.3", "--bundle", path), 1, "was rolled back", "this etcd is broken")
 	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
 	h.want(h.Run("kubetend", "upgrade", "v1.34.3"), 1, "given up on n3")
@@ -133,7 +133,7 @@ func restoreCluster(h host) {
 	for n := 2; n <= 3; n++ {
 		h.n(n).awaitProblem("epoch-superseded")
 	}
-	h.together(func() labtest.Result { return h.n(2).join(token) }, func() labtest.Result { return h.n(3).join(token) })
+	h.together(func() labtest.Result { return h.n(2).join(token, "--bundle", nextBundle) }, func() labtest.Result { return h.n(3).join(token, "--bundle", nextBundle) })
 	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
 	h.equal("objects", h.n(3).objects(), objects)
 	h.runOn("n4", "after-the-restore")

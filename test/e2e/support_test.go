@@ -27,9 +27,9 @@ func lookingFromAfar(h host) {
 	h.sh("cd /tmp/afar; tar -xzf bundle.tar.gz --strip-components 1; rm bundle.tar.gz /var/log/kubetend/careless.log")
 	for part, text := range map[string]string{
 		"index.json": "logs/kubelet.log", "status.json": `"state": "ready"`, "doctor.json": "[", "events.json": "load-images",
-		"state.json": `"stage": "member"`, "config/in-force.json": `"version": "v1.34.3"`, "certificates.json": `"served": "same"`,
+		"state.json": `"stage": "member"`, "config/in-force.json": `"version": "` + current, "certificates.json": `"served": "same"`,
 		"host/facts.json": `"Hostname": "n1"`, "host/network.json": "10.77.0.11/24", "manifests/etcd.yaml.json": "--data-dir=",
-		"cluster/nodes.json": `"kubeletVersion": "v1.34.3"`, "cluster/pods.json": "coredns", "cluster/members.json": "voter",
+		"cluster/nodes.json": `"kubeletVersion": "` + current, "cluster/pods.json": "coredns", "cluster/members.json": "voter",
 		"logs/kubetend.log": "operation-done", "logs/containers/kube-apiserver.log": "Serving securely", "logs/careless.log": "a careless line",
 	} {
 		h.want(h.Run("cat", "/tmp/afar/"+part), 0, text)

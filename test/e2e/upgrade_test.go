@@ -44,10 +44,12 @@ const oldEtcd, newEtcd = "3.5.21-0", "3.6.5-0"
 
 func refusedPaths(h host) {
 	h.Must("kubetend", "up", "--bundle", oldBundle)
-	h.want(h.Run("kubetend", "upgrade", "v1.35.0"), 2, "skips a minor", "v1.34 first")
+	h.want(h.Run("kubetend", "upgrade", "v1.40.0"), 2, "leads through v1.38")
 	h.want(h.withConfig("version: v1.33.3", "apply"), 2, "downgraded")
 	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--bundle", oldBundle), 2, "v1.33.4")
 	h.want(h.Run("kubetend", "rollback"), 1, "no upgrade")
+	h.want(h.Run("kubetend", "status"), 0, "support of Kubernetes v1.33 ended", "next step is v1.34.3")
+	h.want(h.Run("kubetend", "plan", "--version", current), 0, "v1.34.3, v1.35.12, v1.36.8, "+current+" in turn")
 	h.want(h.Run("kubetend", "plan", "--version", "v1.34.3"), 0, "v1.33.4 -> v1.34.3", "datastore:prove", "kubelet:drain")
 }
 
@@ -59,7 +61,7 @@ func upgradeAlone(h host) {
 	const dns = "kubectl -n kube-system get deployment coredns -o jsonpath={..image}"
 	process, oldDNS := h.sh(web), h.sh(dns)
 
-	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--bundle", bundle), 0, "The node is on v1.34.3")
+	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--bundle", nextBundle), 0, "The node is on v1.34.3")
 	h.awaitVersions("v1.34.3", newEtcd)
 	if h.sh(dns) == oldDNS || h.changed("upgrade", "v1.34.3") {
 		h.t.Errorf("CoreDNS is still %s, or a second upgrade says that it changed something", oldDNS)

@@ -115,7 +115,10 @@ func TestVMWithNoRuntime(t *testing.T) {
 	story(t, vm.Lab,
 		chapter{"up brings containerd 2", func(h host) {
 			h.sh("dpkg --purge containerd runc containernetworking-plugins; rm -rf /var/lib/containerd /run/containerd; sync")
-			upWithOwnRuntime(h)
+			h.want(h.Run("kubetend", "up", "--bundle", bundle), 0, "The node is ready")
+			h.want(h.Run("kubectl", "get", "nodes", "-o", "jsonpath={..containerRuntimeVersion}"), 0, "containerd://2.")
+			h.startWeb()
+			h.awaitWeb()
 			h.awaitPods()
 			h.want(h.Run("cat", "/var/lib/kubelet/config.yaml"), 0, "cgroupDriver: systemd")
 			h.equal("its OOM score", h.sh("cat /proc/$(pgrep -x containerd)/oom_score_adj"), "-999")

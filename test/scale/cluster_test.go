@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	bundlePath = "/srv/bundles/v1.34.3.tar"
+	bundlePath = "/srv/bundles/default.tar"
 	// window is how long a daemon is watched. It is a multiple of the usual pauses between checks.
 	window = 30 * time.Second
 

@@ -15,6 +15,7 @@ import (
 	"github.com/kubetend/kubetend/internal/addon/manifest"
 	"github.com/kubetend/kubetend/internal/addon/testdata/upstream"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 func must[T any](value T, err error) T {
@@ -64,8 +65,15 @@ func TestManifestImageAndVersionAgree(t *testing.T) {
 		"cdi": "/cdi-operator", "descheduler": "/descheduler", "flannel": "/flannel", "kube-vip": "/kube-vip", "kubevirt": "/virt-operator",
 		"longhorn": "/longhorn-manager", "multus": "/multus-cni", "sriov": "/sriov-network-device-plugin",
 	}
+	var entries []catalog.Entry
 	for _, e := range catalog.All() {
-		t.Run(e.Name, func(t *testing.T) {
+		entries = append(entries, e)
+		for _, e.Version = range e.Until {
+			entries = append(entries, e)
+		}
+	}
+	for _, e := range entries {
+		t.Run(e.Name+" "+e.Version, func(t *testing.T) {
 			c, a := example(t, e.Name)
 			a.Version = cmp.Or(a.Version, e.Version)
 			for name, file := range e.Files {
@@ -89,6 +97,27 @@ func TestManifestImageAndVersionAgree(t *testing.T) {
 	}
 }
 
+func TestTheDefaultFollowsKubernetes(t *testing.T) {
+	e, _ := catalog.Find("longhorn")
+	for kubernetes, want := range map[string]string{"v1.33.4": "v1.10.2", "v1.34.2+k3s1": "v1.10.2", "v1.35.0": e.Version, "": e.Version} {
+		if got := e.VersionFor(kubernetes); got != want || e.Version == "v1.10.2" {
+			t.Errorf("on %q: got %s, want %s", kubernetes, got, want)
+		}
+	}
+}
+
+func TestFlannelsPortFollowsItsBackend(t *testing.T) {
+	none := func(string) bool { return false }
+	for backend, want := range map[string]string{"": "[8472/udp]", "vxlan": "[8472/udp]", "host-gw": "[]", "wireguard": "[51820/udp]"} {
+		if got := fmt.Sprint(catalog.Ports([]config.Addon{{Name: "flannel", Options: config.AddonOptions{Backend: backend}}}, none)); got != want {
+			t.Errorf("%q: got %s, want %s", backend, got, want)
+		}
+	}
+	if got := fmt.Sprint(catalog.Ports(nil, func(link string) bool { return link == "flannel.1" })); got != "[8472/udp]" {
+		t.Errorf("on a worker: %s", got)
+	}
+}
+
 func TestOptionsStayText(t *testing.T) {
 	const text = "a\"b'}\n- {x: y} {{.Version}} \\ \u0085\u2028 #"
 	for name, options := range map[string]config.AddonOptions{
@@ -99,7 +128,7 @@ func TestOptionsStayText(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			e, _ := catalog.Find(name)
-			stages := plan(t, e, config.Addon{Name: name, Version: e.Version, Options: options}, catalog.Facts{}).Stages
+			stages := plan(t, e, config.Addon{Name: name, Version: e.VersionFor(release.OldestKubernetes), Options: options}, catalog.Facts{}).Stages
 			if !strings.Contains(string(must(json.Marshal(stages))), string(must(json.Marshal(text)))) {
 				t.Error("no field has the text")
 			}

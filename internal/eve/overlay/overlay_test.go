@@ -138,10 +138,10 @@ func TestTheCatalogueTakesEVEsSettings(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			entry, _ := catalog.Find(name)
 			p := catalog.Package{Spec: cfg.Addons[slices.IndexFunc(cfg.Addons, func(a config.Addon) bool { return a.Name == name })], Files: map[string][]byte{}}
-			p.Spec.Version = entry.Version
+			p.Spec.Version = entry.VersionFor(cfg.Distribution.DefaultVersion())
 			for file, about := range entry.Files {
 				if !about.Teardown {
-					data, _ := upstream.File(t, file, entry.Version)
+					data, _ := upstream.File(t, file, p.Spec.Version)
 					p.Files[file] = encode(t, data)
 				}
 			}

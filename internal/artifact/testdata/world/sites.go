@@ -112,7 +112,9 @@ func NewSites(t testing.TB) *Sites {
 				s.PublishKubernetes(version, arch, name, Program(arch, name+" "+version))
 			}
 		}
-		s.PublishContainerd(release.Containerd, arch)
+		for _, version := range release.BundledContainerds() {
+			s.PublishContainerd(version, arch)
+		}
 
 		s.files[runc+arch] = Program(arch, "runc")
 		runcSums = append(runcSums, sumLine(runc+arch, s.files[runc+arch])...)
