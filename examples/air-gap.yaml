@@ -2,7 +2,7 @@
 apiVersion: kubetend/v1
 kind: NodeConfig
 artifacts:
-  bundle: /media/usb/v1.34.3.tar
+  bundle: /media/usb/v1.37.3.tar
 network:
   address: eth0
 secrets:

@@ -36,7 +36,7 @@
           apiVersion: kubetend/v1
           kind: NodeConfig
           # To upgrade, raise this. Leave it out to use 'kubetend upgrade' instead.
-          version: v1.34.3
+          version: v1.37.3
           role: {{ node_role }}
           labels:
             site: north

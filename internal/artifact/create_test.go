@@ -161,7 +161,7 @@ func TestCreateFromNetwork(t *testing.T) {
 	if err != nil || wall.Hits.Load() != 0 {
 		t.Fatalf("error %v, %d requests past the mirrors", err, wall.Hits.Load())
 	}
-	wantContents(t, m, everything, "own.test/k8s/kube-apiserver:"+version, "own.test/k8s/pause:3.10")
+	wantContents(t, m, strings.Replace(everything, " images", " containerd-v2.2.10 images", 1), "own.test/k8s/kube-apiserver:"+version, "own.test/k8s/pause:3.10")
 	wantEntries(t, filepath.Dir(path), "b.tar")
 	if got := sites.Requests(); got[1] == kubeadm {
 		t.Errorf("the first try's kubeadm was downloaded again: %q", got)

@@ -196,11 +196,17 @@ func TestEveryDamagedFileHeals(t *testing.T) {
 			n := newNode(t)
 			n.Bundle = source
 			n.boot()
-			whole := n.files()
-			for file := range whole {
-				for _, damage := range []func(string) error{os.Remove, func(f string) error { return os.Truncate(f, 7) }} {
+			// A runtime's published file is looked at only when its programs need it.
+			needed := func() map[string]string {
+				files := n.files()
+				maps.DeleteFunc(files, func(path, _ string) bool { return filepath.Base(path) == "file" })
+				return files
+			}
+			whole := needed()
+			for file := range n.files() {
+				for _, damage := range []func(string) error{func(f string) error { return os.Truncate(f, 7) }, os.RemoveAll} {
 					world.Must(0, damage(file))
-					if err := n.try(); err != nil || !maps.Equal(n.files(), whole) {
+					if err := n.try(); err != nil || !maps.Equal(needed(), whole) {
 						t.Fatalf("%s did not heal, error %v", file, err)
 					}
 				}

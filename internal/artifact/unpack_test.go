@@ -37,7 +37,7 @@ func TestBadReleasesAreRefused(t *testing.T) {
 		"is built for " + world.OtherArch():   world.CNIPlugins(world.OtherArch()),
 		"lacks host-local, loopback, portmap": world.Tarball(map[string][]byte{"bridge": world.Program(arch, "")}),
 	} {
-		file, s := filepath.Join(t.TempDir(), "release"), slot{cniComponents()[0], t.TempDir()}
+		file, s := filepath.Join(t.TempDir(), "release"), slot{runtimeComponent(CNIPlugins, ""), t.TempDir()}
 		put(file, data)
 		world.WantError(t, s.install(file, receipt{}), want)
 		wantEntries(t, s.dir)

@@ -152,7 +152,7 @@ func listSteps(t *testing.T, cfg config.Config, hooks string) string {
 		fmt.Fprintf(&text, "%s\n%s", v, cmp.Or(firstWith[list.String()], list.String()))
 		firstWith[list.String()] = cmp.Or(firstWith[list.String()], fmt.Sprintf("\t(as %s)\n", v))
 	}
-	return text.String()
+	return strings.ReplaceAll(text.String(), hooks, "HOOKS")
 }
 
 func writeGolden(t *testing.T, path string, data []byte) {

@@ -5,17 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/kubetend/kubetend/internal/host"
 )
 
 // removeChainsNamed removes chains of both iptables backends.
 func removeChainsNamed(ctx context.Context, named func(string) bool) error {
-	return errors.Join(
-		removeModernChains(named),
-		removeLegacyChains(ctx, "iptables", "/proc/net/ip_tables_names", named),
-		removeLegacyChains(ctx, "ip6tables", "/proc/net/ip6_tables_names", named),
-	)
+	err := removeModernChains(named)
+	for _, f := range families() {
+		err = errors.Join(err, f.removeLegacyChains(ctx, named))
+	}
+	return err
 }
 
 // removeModernChains covers iptables on nf_tables. It uses no program, since
@@ -33,11 +34,11 @@ func removeModernChains(named func(string) bool) error {
 
 // removeLegacyChains covers the older backend, which only its programs can
 // change. Without them its rules last until the next boot.
-func removeLegacyChains(ctx context.Context, program, tableList string, named func(string) bool) error {
-	if names, _ := os.ReadFile(tableList); len(names) == 0 {
+func (f family) removeLegacyChains(ctx context.Context, named func(string) bool) error {
+	if names, _ := os.ReadFile(f.legacyTables); len(names) == 0 {
 		return nil
 	}
-	for _, name := range []string{program + "-legacy", program} {
+	for _, name := range []string{f.legacy, strings.TrimSuffix(f.legacy, "-legacy")} {
 		if _, ok := host.Program(name + "-save"); ok {
 			return pruneIPTables(ctx, name, func(t iptablesTable) map[string]bool {
 				doomed := map[string]bool{}

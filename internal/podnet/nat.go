@@ -26,8 +26,8 @@ type family struct {
 
 func families() []family {
 	return []family{
-		{nftables.TableFamilyIPv4, 12, 16, netip.MustParsePrefix("224.0.0.0/4"), "iptables-legacy", "/proc/net/ip_tables_names"},
-		{nftables.TableFamilyIPv6, 8, 24, netip.MustParsePrefix("ff00::/8"), "ip6tables-legacy", "/proc/net/ip6_tables_names"},
+		{nftables.TableFamilyIPv4, 12, 16, netip.MustParsePrefix("224.0.0.0/4"), "iptables-legacy", "/proc/thread-self/net/ip_tables_names"},
+		{nftables.TableFamilyIPv6, 8, 24, netip.MustParsePrefix("ff00::/8"), "ip6tables-legacy", "/proc/thread-self/net/ip6_tables_names"},
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/operation"
@@ -39,10 +40,11 @@ type stateView struct {
 
 type operationView struct {
 	operation.Record
-	Started time.Time     `json:"started"`
-	Stage   upgrade.Stage `json:"stage,omitempty"`
-	Back    bool          `json:"back,omitempty"`
-	Repair  string        `json:"repair,omitempty"`
+	Started time.Time            `json:"started"`
+	Stage   upgrade.Stage        `json:"stage,omitempty"`
+	Back    bool                 `json:"back,omitempty"`
+	Repair  string               `json:"repair,omitempty"`
+	Runtime artifact.Replacement `json:"runtime,omitzero"`
 }
 
 func viewOfState(st state.State) stateView {
@@ -61,5 +63,5 @@ func viewOfState(st state.State) stateView {
 }
 
 func viewOfOperation(op state.Operation) operationView {
-	return operationView{Record: op.Record, Started: op.Started, Stage: op.Stage, Back: op.Back, Repair: op.Repair}
+	return operationView{Record: op.Record, Started: op.Started, Stage: op.Stage, Back: op.Back, Repair: op.Repair, Runtime: op.Runtime}
 }

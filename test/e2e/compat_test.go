@@ -4,13 +4,15 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/lab/labtest"
 )
 
-const releasedBundle = "/srv/released/bundle.tar"
+const (
+	releasedBundle = "/srv/released/bundle.tar"
+	manualBackups  = `kubetend backup list | grep -o "[^ ]*-manual[^ ]*"`
+)
 
 func TestANodeOfTheLastRelease(t *testing.T) {
 	story(t, labtest.Start(t, 2),
@@ -67,10 +69,10 @@ func (h host) swapBinary(swap func()) {
 }
 
 func takeOverFromReleased(h host) {
-	objects, backups := h.objects(), h.sh("kubetend backup list | grep manual")
+	objects, backups := h.objects(), h.sh(manualBackups)
 	h.swapBinary(h.useCurrent)
 	h.equal("objects", h.objects(), objects)
-	h.equal("backups", h.sh("kubetend backup list | grep manual"), backups)
+	h.equal("backups", h.sh(manualBackups), backups)
 	h.want(h.Run("kubetend", "plan"), 0, "Nothing to do")
 	if h.changed("up", "--bundle", releasedBundle) {
 		h.t.Error("the same config and bundle count as a change")
@@ -99,8 +101,7 @@ func replaceRuntime(h host) {
 	if h.changed("up", "--bundle", bundle) {
 		h.t.Error("a second up says that it changed something")
 	}
-	// The turn is free again.
-	h.n(2).apply("api: {extraSANs: [api.example.com]}")
+	h.equal("the turn", h.kubectl("-n", "kube-system", "get", "configmap", "kubetend-cluster", "-o", "jsonpath={.data.turn}"), "{}")
 }
 
 func useOldPod(h host) {
@@ -130,7 +131,7 @@ func releasedRefuses(h host) {
 func restoreReleasedBackup(h host) {
 	h.n(2).Must("kubetend", "reset", "--yes")
 	h.kubectl("delete", "secret", "precious")
-	name := strings.Fields(h.sh("kubetend backup list | grep manual"))[0]
+	name := h.sh(manualBackups)
 	h.Must("kubetend", "backup", "restore", name, "--yes")
 	h.kubectl("get", "secret", "precious")
 	h.wantRuntime("2.3.")

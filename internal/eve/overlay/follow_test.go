@@ -185,7 +185,7 @@ func TestVersion(t *testing.T) {
 		return r.Follow(topic.Set{Kube: value[topic.KubeConfig](`{"K3sVersion":"` + version + `"}`)}, st, "now")
 	}
 	st := member(Record{})
-	for version, refusal := range map[string]string{older: "downgraded", "v1.36.0+k3s1": "skips", "v1.34.3": "not a release", "latest": "not a release"} {
+	for version, refusal := range map[string]string{older: "downgraded", "v1.36.0+k3s1": "leads through v1.35", "v1.34.3": "not a release", "latest": "not a release"} {
 		if v := ask(Record{}, st, version).Version; v.Admitted != "" || !strings.Contains(v.Refusal, refusal) {
 			t.Errorf("%s: %+v", version, v)
 		}
