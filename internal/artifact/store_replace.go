@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/release"
 )
 
@@ -55,15 +53,31 @@ func (s *Store) Runtime() (releases []Release) {
 	return releases
 }
 
-// NextRuntime returns the furthest move that the files at hand allow. It is empty if there is none.
-func (s *Store) NextRuntime() (next Replacement) {
-	offers := s.atHand()
+// NextRuntime returns the furthest move that the files at hand allow, and the operator's digests. It is empty if there is none.
+func (s *Store) NextRuntime(digests map[string]string) (next Replacement) {
+	offers := s.permitted(digests)
 	for _, from := range s.Runtime() {
 		if to, found := newestAfter(from, offers); found {
 			next.From, next.To = append(next.From, from), append(next.To, to)
 		}
 	}
 	return next
+}
+
+func (s *Store) permitted(digests map[string]string) []offer {
+	return slices.DeleteFunc(s.atHand(), func(o offer) bool {
+		pins := pinsOf(o.Component, digests)
+		return len(pins) > 0 && !slices.ContainsFunc(pins, func(name string) bool { return checkPin(digests, name, o.SHA256) == nil })
+	})
+}
+
+// pinsOf names the files of a component, of any version, for which the operator has given a digest.
+func pinsOf(component string, digests map[string]string) []string {
+	c := runtimeComponent(component, "")
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(digests)), func(name string) bool {
+		matches, _ := path.Match(c.expand(c.local, runtime.GOARCH), name)
+		return !matches
+	})
 }
 
 func newestAfter(from Release, offers []offer) (_ Release, found bool) {
@@ -76,8 +90,8 @@ func newestAfter(from Release, offers []offer) (_ Release, found bool) {
 }
 
 // MissingRuntime lists the releases that it takes to reach the current ones, beyond those at hand.
-func (s *Store) MissingRuntime() (missing []Release) {
-	offers := s.atHand()
+func (s *Store) MissingRuntime(digests map[string]string) (missing []Release) {
+	offers := s.permitted(digests)
 	for _, r := range s.Runtime() {
 		for release.Older(r.Version, currentVersion(r.Component)) {
 			next, found := newestAfter(r, offers)
@@ -95,53 +109,25 @@ func (s *Store) MissingRuntime() (missing []Release) {
 	return missing
 }
 
-// Renews reports whether a bundle, of any Kubernetes version, has a newer release than one in use, or has brought one.
-func (s *Store) Renews(m bundle.Manifest) bool {
-	return slices.ContainsFunc(s.Runtime(), func(old Release) bool {
-		f, has := m.File(old.Component)
-		// A runc does not tell its version until it is here.
-		untold := old.Component == Runc && f.Version == "" && f.SHA256 != old.SHA256 && !s.olderContainerd(m)
-		return has && (untold || release.Older(old.Version, f.Version) || f.SHA256 == old.SHA256 && s.Holds(m))
-	})
-}
-
-func (s *Store) olderContainerd(m bundle.Manifest) bool {
-	f, _ := m.File(Containerd)
-	inUse, _ := s.inUse(Containerd)
-	return release.Older(f.Version, inUse.Version)
-}
-
-// TakeRuntime copies in the request's bundle, if that [Store.Renews] the runtime.
-func (s *Store) TakeRuntime(ctx context.Context, req Request) error {
-	m, err := bundle.Inspect(req.Bundle)
-	if err != nil || s.Holds(m) || !s.Renews(m) || !fullVersion.MatchString(m.Version) {
-		return err
-	}
-	req.Version, req.Progress = m.Version, oneAtATime(req.Progress)
-	return s.bundleCopy(m.Version).refresh(ctx, req)
-}
-
-// FetchRuntime downloads what [Store.MissingRuntime] lists. It may overlap with other calls.
-func (s *Store) FetchRuntime(ctx context.Context, req Request) error {
+// FetchRuntime downloads as much as it can of what [Store.MissingRuntime] lists. It may overlap with other calls.
+func (s *Store) FetchRuntime(ctx context.Context, req Request) (err error) {
 	req.Progress = oneAtATime(req.Progress)
-	for _, r := range s.MissingRuntime() {
-		if err := checkPinned(runtimeComponent(r.Component, r.Version), req.Digests); err != nil {
-			return err
+	for _, r := range s.MissingRuntime(req.Digests) {
+		failure := s.checkPinned(r, req.Digests)
+		if failure == nil {
+			_, failure = s.download(ctx, installer{req, &bundleCopy{}}, r)
 		}
-		if _, err := s.download(ctx, installer{req, &bundleCopy{}}, r); err != nil {
-			return err
-		}
+		err = errors.Join(err, failure)
 	}
-	return nil
+	return err
 }
 
 // checkPinned does not let a file come on the mirror's word where the operator has vouched for its forerunner.
-func checkPinned(c component, digests map[string]string) error {
-	name := c.fileName(runtime.GOARCH)
-	for _, pinned := range slices.Sorted(maps.Keys(digests)) {
-		if same, _ := path.Match(c.expand(c.local, runtime.GOARCH), pinned); same && digests[name] == "" {
-			return fmt.Errorf("artifacts.digests has %s, so it needs %s too", pinned, name)
-		}
+func (s *Store) checkPinned(r Release, digests map[string]string) error {
+	name, pins := runtimeComponent(r.Component, r.Version).fileName(runtime.GOARCH), pinsOf(r.Component, digests)
+	// Every release of runc has the same name.
+	if old, _ := s.inUse(r.Component); len(pins) > 0 && (digests[name] == "" || checkPin(digests, name, old.SHA256) == nil) {
+		return fmt.Errorf("artifacts.digests has the old %s, so it needs %s of %s too", pins[0], name, r.Version)
 	}
 	return nil
 }
@@ -161,12 +147,11 @@ func (s *Store) Unpack(ctx context.Context, releases []Release, progress func(st
 	return nil
 }
 
-// Drop removes releases that are not in use. A bundle's copy keeps its file.
-func (s *Store) Drop(releases []Release) (err error) {
-	for _, r := range releases {
-		if !slices.Contains(s.Runtime(), r) {
-			err = errors.Join(err, os.RemoveAll(s.slotOf(r).dir))
-		}
-	}
-	return err
+// DropOutdated removes the releases that are neither in use nor newer. A bundle's copy keeps its file.
+func (s *Store) DropOutdated() error {
+	return sweep(filepath.Join(s.dir, runtimeDir), func(name string) bool {
+		r, isRelease := releaseIn(name)
+		current, _ := s.inUse(r.Component)
+		return isRelease && r != current && !release.Older(current.Version, r.Version)
+	})
 }

@@ -125,10 +125,15 @@ func (s *Store) download(ctx context.Context, in installer, r Release) (_ Releas
 	if r.SHA256, err = in.download(ctx, c, file); err != nil {
 		return r, err
 	}
+	return r, s.shelve(r, file)
+}
+
+// shelve moves a release's file to its place.
+func (s *Store) shelve(r Release, file string) error {
 	if err := durable.MkdirAll(s.slotOf(r).dir, 0o755); err != nil {
-		return r, err
+		return err
 	}
-	return r, durable.Rename(file, s.slotOf(r).file())
+	return durable.Rename(file, s.slotOf(r).file())
 }
 
 // offer is a release, and a place that has its file.

@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -24,12 +25,12 @@ func (n *node) installFormer(containerd string) (bin string) {
 
 // replace makes every move that the store offers, and lists them.
 func (n *node) replace() (moves []string) {
-	for next := n.NextRuntime(); next.To != nil; next = n.NextRuntime() {
+	for next := n.NextRuntime(n.Digests); next.To != nil; next = n.NextRuntime(n.Digests) {
 		for _, r := range next.To {
 			world.Must(0, n.unpack(r, func(string) {}))
 		}
 		world.Must(0, n.Use(next.To...))
-		world.Must(0, n.Drop(next.From))
+		world.Must(0, n.DropOutdated())
 		moves = append(moves, next.String())
 	}
 	return moves
@@ -55,7 +56,7 @@ func TestTheRuntimeMovesBySupportedSteps(t *testing.T) {
 	n := newNode(t)
 	n.installFormer("v2.1.5")
 	set, _ := n.boot()
-	if got := fmt.Sprint(n.MissingRuntime()); got != "[containerd v2.2.10 containerd "+release.Containerd+"]" {
+	if got := fmt.Sprint(n.MissingRuntime(n.Digests)); got != "[containerd v2.2.10 containerd "+release.Containerd+"]" {
 		t.Fatalf("missing: %s", got)
 	}
 
@@ -65,8 +66,8 @@ func TestTheRuntimeMovesBySupportedSteps(t *testing.T) {
 		t.Fatalf("without the release between: %q", moves)
 	}
 	world.Must(0, n.FetchRuntime(t.Context(), n.Request))
-	if got := strings.Join(n.replace(), "; "); got != "containerd v2.1.5 by v2.2.10; containerd v2.2.10 by "+release.Containerd || n.MissingRuntime() != nil {
-		t.Errorf("replaced %s, and %v are missing", got, n.MissingRuntime())
+	if got := strings.Join(n.replace(), "; "); got != "containerd v2.1.5 by v2.2.10; containerd v2.2.10 by "+release.Containerd || n.MissingRuntime(n.Digests) != nil {
+		t.Errorf("replaced %s, and %v are missing", got, n.MissingRuntime(n.Digests))
 	}
 	n.sites.Requests()
 	wantProgram(t, filepath.Join(n.bootOffline().ContainerdDir, "containerd"), "containerd "+release.Containerd)
@@ -79,6 +80,48 @@ func TestAPinnedRuntimeIsNotFollowedByAnUnpinnedOne(t *testing.T) {
 	n.boot()
 	n.Digests = map[string]string{"containerd-static-2.1.5-linux-" + arch + ".tar.gz": strings.Repeat("0", 64)}
 	world.WantError(t, n.FetchRuntime(t.Context(), n.Request), "needs containerd-static-2.2.10")
+
+	world.Must(0, n.ExtractRuntime(t.Context(), Request{Bundle: newerBundle(t)}))
+	if moves := n.replace(); moves != nil {
+		t.Errorf("from a bundle: %q", moves)
+	}
+	n.Digests["containerd-static-2.2.10-linux-"+arch+".tar.gz"] = fmt.Sprintf("%x", sha256.Sum256(world.Containerd(arch, "v2.2.10")))
+	if moves := n.replace(); fmt.Sprint(moves) != "[containerd v2.1.5 by v2.2.10]" {
+		t.Errorf("with one more digest: %q", moves)
+	}
+}
+
+// newerBundle has the steps of containerd from 2.1 on.
+func newerBundle(t *testing.T) string {
+	folder := newFolder(t, arch)
+	for _, version := range release.BundledContainerds() {
+		put(filepath.Join(folder, "containerd-static-"+version[1:]+"-linux-"+arch+".tar.gz"), world.Containerd(arch, version))
+	}
+	path, _ := create(t, BundleSpec{Arch: arch, From: folder})
+	return path
+}
+
+func TestABundlesRuntimeOutlastsItsCopy(t *testing.T) {
+	n := newNode(t)
+	older, _ := create(t, BundleSpec{Arch: arch, From: newFolder(t, arch)})
+	for _, n.Bundle = range []string{older, newerBundle(t), older} {
+		n.bootOffline()
+		world.Must(0, n.ExtractRuntime(t.Context(), n.Request))
+	}
+	if moves := n.replace(); fmt.Sprint(moves) != "[containerd v1.7.9 by "+release.Containerd+"]" {
+		t.Errorf("got %q", moves)
+	}
+}
+
+func TestOneDownloadThatFailsHoldsNoOtherBack(t *testing.T) {
+	n := newNode(t)
+	n.Bundle, _ = create(t, BundleSpec{Arch: arch, From: newFolder(t, arch)})
+	n.Digests = map[string]string{"runc." + arch: fmt.Sprintf("%x", sha256.Sum256(world.Program(arch, "runc bundled")))}
+	n.bootOffline()
+	world.WantError(t, n.FetchRuntime(t.Context(), n.Request), "has the old runc."+arch)
+	if moves := n.replace(); fmt.Sprint(moves) != "[containerd v1.7.9 by "+release.Containerd+", cni-plugins v1.5.0 by "+release.CNIPlugins+"]" {
+		t.Errorf("got %q", moves)
+	}
 }
 
 func TestARuntimeThatAShimSearchesIsNotDropped(t *testing.T) {

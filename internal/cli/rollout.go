@@ -44,7 +44,7 @@ func (f *follower) upgradeCluster(ctx context.Context, request control.Request) 
 		if err != nil {
 			return err
 		}
-		target, err := n.SetTarget(ctx, request.Version)
+		target, err := n.SetTarget(ctx, request.Version, request.Bundles)
 		if err != nil {
 			return err
 		}

@@ -21,6 +21,8 @@ type Releases struct {
 // Target is the version for every node whose config has none.
 type Target struct {
 	Version string `json:"version,omitempty"`
+	// Via has the releases on the way to it, with spaces between, so that all nodes take the same.
+	Via string `json:"via,omitempty"`
 	// Serial tells it from an earlier request for the same version.
 	Serial string `json:"serial,omitempty"`
 }

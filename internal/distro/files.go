@@ -68,8 +68,8 @@ func PutBack(paths []string, dir string) error {
 func RemoveKubelet(ctx context.Context) error {
 	paths := []string{"/var/log/pods", "/var/log/containers"}
 	for _, name := range []string{
-		"pods", "plugins", "plugins_registry", "device-plugins", "pod-resources", "checkpoints", "image_manager",
-		"actuated_pods_state", "allocated_pods_state", "dra_manager_state", "graceful_node_shutdown_state",
+		"pods", "plugins", "plugins_registry", "device-plugins", "pod-resources", "pods-api", "checkpoints", "image_manager",
+		"actuated_pods_state", "allocated_pods_state", "dra_manager_state", "dra_health_state", "graceful_node_shutdown_state",
 		"kubeadm-flags.env", "instance-config.yaml",
 	} {
 		paths = append(paths, filepath.Join(kubeletDir, name))

@@ -119,7 +119,7 @@ func ProgramVersion(ctx context.Context, name string) string {
 	if !found {
 		return ""
 	}
-	out, _ := exec.CommandContext(ctx, path, "--version").Output() // One that fails tells none.
+	out, _ := exec.CommandContext(ctx, path, "--version").CombinedOutput() // One that fails tells none.
 	return string(regexp.MustCompile(`\d+\.\d+\.\d+`).Find(out))
 }
 

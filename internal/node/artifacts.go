@@ -64,10 +64,9 @@ func (w *work) fetchArtifacts(ctx context.Context, progress operation.Progress) 
 	if w.site.Programs, err = w.artifacts.Ensure(ctx, own); err != nil {
 		return err
 	}
-	// A member takes a newer runtime from a bundle of any Kubernetes version.
-	if other := request(cfg.Version); w.entry.Bundle != "" && w.entry.Bundle != own.Bundle && w.entry.Stage == "" && !w.entry.Did("fetch-artifacts") {
-		other.Bundle = w.entry.Bundle
-		if err := w.artifacts.TakeRuntime(ctx, other); err != nil {
+	// A member takes a newer runtime from a bundle of any Kubernetes version. The medium may be gone when this is resumed.
+	if w.entry.Bundle != "" && w.entry.Stage == "" && !w.entry.Did("fetch-artifacts") && w.store.Get().Node.Stage == state.Member {
+		if err := w.artifacts.ExtractRuntime(ctx, artifact.Request{Bundle: w.entry.Bundle, Progress: progress}); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -63,7 +64,10 @@ func (n *Node) CreateBackup(ctx context.Context, reason backup.Reason) (backup.E
 	if err != nil {
 		return made, err
 	}
-	return made, ShelfOf(cfg).Remove(all.Of(cfg.Name, w.site.Cluster.ID).Expired(cfg.Backup.Keep, made.Created))
+	// 'rollback --data' needs the one from before an upgrade, however often that has been tried since.
+	st := n.store.Get()
+	expired := all.Of(cfg.Name, w.site.Cluster.ID).Expired(cfg.Backup.Keep, made.Created)
+	return made, ShelfOf(cfg).Remove(slices.DeleteFunc(expired, func(e backup.Entry) bool { return e.Name == st.Upgrade.Made(st.Node.Parts()).Backup }))
 }
 
 func (w *work) writeBackup(ctx context.Context, reason backup.Reason) (_ backup.Entry, err error) {

@@ -22,13 +22,13 @@ func (n *Node) Accept(input Input, bundle string, token config.Secret) error {
 			return err
 		}
 	}
-	return n.offer(bundle)
+	return n.offer(bundle, input)
 }
 
 // offer tells the node of a bundle to take its artifacts from. An empty path
 // offers none. Before the node is a member, the offer is stored, which also
 // marks kubetend as installed.
-func (n *Node) offer(path string) error {
+func (n *Node) offer(path string, input Input) error {
 	st := n.store.Get()
 	if st.Node.Stage != state.Member {
 		return n.store.Update(func(s *state.State) { s.Bundle = cmp.Or(path, earlierOffer(*s)) })
@@ -37,7 +37,8 @@ func (n *Node) offer(path string) error {
 		return nil
 	}
 	manifest, err := bundle.Inspect(path)
-	if err == nil && !n.artifacts.Holds(manifest) {
+	onlyRuntime := manifest.Version != st.Node.Config.Version && manifest.Version != input.Config.Version
+	if err == nil && !n.artifacts.Holds(manifest) && (!onlyRuntime || !n.artifacts.Extracted(manifest)) {
 		n.locked(func() { n.bundle = path })
 	}
 	return err
@@ -45,7 +46,7 @@ func (n *Node) offer(path string) error {
 
 // RenewsRuntime reports whether the node has a use for a bundle that is not of its Kubernetes version.
 func (n *Node) RenewsRuntime(m bundle.Manifest) bool {
-	return n.store.Get().Node.Stage == state.Member && n.artifacts.Renews(m)
+	return n.store.Get().Node.Stage == state.Member && (n.artifacts.Renews(m) || n.artifacts.Extracted(m))
 }
 
 // earlierOffer returns the stored bundle, unless it is gone and nothing depends on it.

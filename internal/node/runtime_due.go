@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -32,7 +33,8 @@ type runtimeOutlook struct {
 }
 
 func (n *Node) reviewRuntime() {
-	inUse, missing, next := n.artifacts.Runtime(), n.artifacts.MissingRuntime(), n.artifacts.NextRuntime()
+	digests := n.store.Get().Node.Config.Artifacts.Digests
+	inUse, missing, next := n.artifacts.Runtime(), n.artifacts.MissingRuntime(digests), n.artifacts.NextRuntime(digests)
 	n.locked(func() { n.outlook.inUse, n.outlook.missing, n.outlook.next = inUse, missing, next })
 }
 
@@ -100,9 +102,14 @@ func (w *watch) followReplacement(view cluster.View) bool {
 
 // keepFetchingRuntime downloads the missing releases, and tries again every hour.
 func (w *work) keepFetchingRuntime(ctx context.Context) {
-	for w.site.Config.Upgrade.Runtime == config.RuntimeAuto && w.artifacts.MissingRuntime() != nil {
-		if w.downloadRuntime(ctx, quiet) == nil {
+	for w.site.Config.Upgrade.Runtime == config.RuntimeAuto && w.artifacts.MissingRuntime(w.site.Config.Artifacts.Digests) != nil {
+		// Some may have come although others have not.
+		before := w.artifacts.NextRuntime(w.site.Config.Artifacts.Digests).Digest()
+		err := w.downloadRuntime(ctx, quiet)
+		if w.reviewRuntime(); w.runtimeOutlook().next.Digest() != before {
 			w.changed()
+		}
+		if err == nil {
 			return
 		}
 		select {
@@ -147,8 +154,11 @@ func (o runtimeOutlook) problems(st state.State) problem.List {
 		if o.unfetched != nil {
 			p.Evidence += "\n" + quote(problem.From(o.unfetched, "", ""))
 		}
-		p.Remedy = fmt.Sprintf("kubetend tries to download them every hour; without a network, make a bundle with 'kubetend bundle create FILE --version %s' "+
-			"where there is one, using kubetend %s, and run 'kubetend up --bundle FILE' here", st.Node.Config.Version, release.Version())
+		p.Remedy = fmt.Sprintf("kubetend tries to download them every hour; without a network, have kubetend %s run "+
+			"'kubetend bundle create FILE --version %s --arch %s' where there is one, and run 'kubetend up --bundle FILE' here", release.Version(), release.NewestKubernetes, runtime.GOARCH)
+		if st.Node.Config.Version == release.NewestKubernetes {
+			p.Remedy += "; it replaces the node's bundle of that version, so give it the same -f and --image"
+		}
 	case hold != "":
 		p.Remedy = "its replacement waits for " + hold
 	default:

@@ -114,5 +114,5 @@ func (w *work) proveRuntime(ctx context.Context, progress operation.Progress) er
 
 func (w *work) commitRuntime(context.Context, operation.Progress) error {
 	w.notice("replaced " + w.entry.Runtime.String())
-	return w.artifacts.Drop(w.entry.Runtime.From)
+	return w.artifacts.DropOutdated()
 }

@@ -366,6 +366,9 @@ func (w *work) commitStage(ctx context.Context, progress operation.Progress) err
 			return err
 		})
 	case upgrade.Datastore, upgrade.Whole:
+		if bridge := w.site.Apart.Bridge; bridge != "" {
+			w.notice("etcd runs " + bridge + ", which it has to on its way")
+		}
 		if err := w.dropRebuilt(ctx); err != nil {
 			return err
 		}

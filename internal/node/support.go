@@ -8,6 +8,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/podnet"
 	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/internal/state"
@@ -40,26 +41,32 @@ func kubernetesSupport(st state.State, now time.Time) problem.List {
 	return problem.List{p}
 }
 
-// findOldHostRuntime looks at a containerd and a runc that the host has installed.
+// findOldHostRuntime looks at a containerd, a runc and CNI plugins that the host has installed.
 func (n *Node) findOldHostRuntime(ctx context.Context) error {
 	node := n.store.Get().Node
-	if node.Runtime.Kind != config.Containerd || node.Runtime.Embedded() || node.Runtime.NeedsPrograms() || node.Config.EVE.Enabled {
+	if node.Runtime.Embedded() || node.Config.EVE.Enabled {
 		return nil
 	}
-	client, err := n.dial(node.Runtime)
-	if err != nil {
-		return err
+	var faults []string
+	if node.Runtime.Kind == config.Containerd && !node.Runtime.NeedsPrograms() {
+		client, err := n.dial(node.Runtime)
+		if err != nil {
+			return err
+		}
+		// A runtime that is down is for its probe to name.
+		containerd, _ := client.Version(ctx)
+		faults = oldRuntime(node.Config.Version, containerd, host.ProgramVersion(ctx, "runc"), time.Now())
 	}
-	// A runtime that is down is for its probe to name.
-	containerd, _ := client.Version(ctx)
-	faults := oldRuntime(node.Config.Version, containerd, host.ProgramVersion(ctx, "runc"), time.Now())
+	if portmap := podnet.CapturingPortmap(ctx); portmap != "" {
+		faults = append(faults, "With portmap "+portmap+" in "+podnet.BinDir+", a pod's hostPort captures other pods' traffic.")
+	}
 	if faults == nil {
 		return nil
 	}
 	return &problem.Problem{
 		Code: CodeHostRuntimeOld, Severity: problem.Warning, Message: "the host's own container runtime is out of date", Evidence: strings.Join(faults, "\n"),
-		Remedy: fmt.Sprintf("install containerd %s and runc %s or later, unless the host's distribution still mends its packages",
-			release.Minor(release.Containerd), release.Minor(release.Runc)),
+		Remedy: fmt.Sprintf("install containerd %s, runc %s and CNI plugins %s or later, unless the host's distribution still mends its packages",
+			release.Minor(release.Containerd), release.Minor(release.Runc), release.Minor(release.CNIPlugins)),
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/artifact"
@@ -77,7 +78,7 @@ func (n *Node) RollBack() error {
 	}
 	return n.store.Update(func(s *state.State) {
 		if parts := s.Node.Parts(); s.Upgrade.Phase != cluster.RolledBack || parts.ControlPlane != s.Upgrade.From {
-			s.Upgrade = s.Upgrade.TurnBack(token.NewID())
+			s.Upgrade = s.Upgrade.Made(parts).TurnBack(token.NewID())
 		}
 	})
 }
@@ -85,10 +86,12 @@ func (n *Node) RollBack() error {
 // CheckRollback says why the last upgrade cannot be taken back, with its data if
 // that is asked for, and else names the backup from before it. It needs no daemon.
 func (n *Node) CheckRollback(ctx context.Context, data bool) (backup string, err error) {
-	switch j := n.store.Get().Upgrade; {
+	st := n.store.Get()
+	st.Upgrade = st.Upgrade.Made(st.Node.Parts())
+	switch j := st.Upgrade; {
 	case j.From == "":
 		return "", noRollback("this node has no upgrade to take back")
-	case !data && oneWay(n.store.Get()) && n.current().situation(ctx).OneWay(j.From, j.To):
+	case !data && oneWay(st) && n.current().situation(ctx).OneWay(j.From, j.To):
 		return "", &problem.Problem{
 			Code: upgrade.CodePath, Severity: problem.Error,
 			Message: fmt.Sprintf("%s cannot run on the data of %s", j.From, j.To), Remedy: "'kubetend rollback --data' also restores the backup from before the upgrade",
@@ -144,8 +147,11 @@ func (n *Node) CheckUpgrade(ctx context.Context, version string, bundles []strin
 }
 
 // SetTarget gives every node without a version of its own one to go to. It needs no daemon.
-func (n *Node) SetTarget(ctx context.Context, version string) (cluster.Target, error) {
+func (n *Node) SetTarget(ctx context.Context, version string, bundles []string) (cluster.Target, error) {
 	target := cluster.Target{Version: version, Serial: token.NewID()}
+	if route, _ := findRoute(n.store.Get().Node.Parts(), version, bundles...); len(route) > 1 {
+		target.Via = strings.Join(route[:len(route)-1].Versions(), " ")
+	}
 	_, api, err := n.administrator(ctx)
 	if err == nil {
 		_, err = cluster.Update(ctx, api, func(r *cluster.Record) error { r.Target = target; return nil })
@@ -342,7 +348,8 @@ func (w *watch) followUpgrade(ctx context.Context, api *kube.Connection, view cl
 	if target := view.Target; target.Serial != w.store.Get().Cluster.Followed {
 		err = w.store.Update(func(s *state.State) {
 			s.Cluster.Followed = target.Serial
-			if route, err := findRoute(s.Node.Parts(), target.Version); err == nil && s.Node.Asked.Version == "" {
+			sources := upgrade.Sources{Staged: slices.Concat(strings.Fields(target.Via), w.artifacts.Staged())}
+			if route, err := upgrade.FindRoute(s.Node.Parts(), target.Version, sources); err == nil && s.Node.Asked.Version == "" {
 				aim(s, route, false)
 			}
 		})

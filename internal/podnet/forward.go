@@ -1,6 +1,7 @@
 package podnet
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -67,7 +68,7 @@ func closedChains(ctx context.Context, pods []netip.Prefix) (closed []closedChai
 			continue
 		}
 		have, errRules := new(nftables.Conn).GetRules(chain.Table, chain)
-		if err = errors.Join(err, errRules); errRules == nil && !slices.ContainsFunc(have, isAdmission) {
+		if err = errors.Join(err, errRules); errRules == nil && !slices.ContainsFunc(have, func(r *nftables.Rule) bool { return acceptsPods(r, pods) }) {
 			closed = append(closed, closedChain{"The chain " + chain.Name + " of the table " + chain.Table.Name, func() error {
 				conn := new(nftables.Conn)
 				for _, rule := range rules {
@@ -79,7 +80,7 @@ func closedChains(ctx context.Context, pods []netip.Prefix) (closed []closedChai
 	}
 	for _, f := range families() {
 		table, errTable := f.legacyForward(ctx)
-		if err = errors.Join(err, errTable); len(f.own(pods)) == 0 || !strings.Contains(table, "-P FORWARD DROP") || strings.Contains(table, admission) {
+		if err = errors.Join(err, errTable); len(f.own(pods)) == 0 || !strings.Contains(table, "-P FORWARD DROP") || legacyAcceptsPods(table, pods) {
 			continue
 		}
 		var script strings.Builder
@@ -118,6 +119,36 @@ func admissions(chain *nftables.Chain, pods []netip.Prefix) (rules []*nftables.R
 		}
 	}
 	return rules
+}
+
+// acceptsPods takes a rule of the host's own that accepts by the pods' bridge or network for enough.
+func acceptsPods(rule *nftables.Rule, pods []netip.Prefix) bool {
+	var names, accepts bool
+	for _, e := range rule.Exprs {
+		switch e := e.(type) {
+		case *expr.Verdict:
+			accepts = e.Kind == expr.VerdictAccept
+		case *expr.Cmp:
+			// Either may be padded, or cut to its length.
+			operand := bytes.TrimRight(e.Data, "\x00")
+			isNetwork := func(cidr netip.Prefix) bool {
+				return bytes.Equal(operand, bytes.TrimRight(cidr.Masked().Addr().AsSlice(), "\x00"))
+			}
+			names = names || e.Op == expr.CmpOpEq && (string(operand) == Bridge || slices.ContainsFunc(pods, isNetwork))
+		}
+	}
+	return names && accepts
+}
+
+func legacyAcceptsPods(table string, pods []netip.Prefix) bool {
+	for line := range strings.Lines(table) {
+		words := strings.Fields(line)
+		isNetwork := func(cidr netip.Prefix) bool { return slices.Contains(words, cidr.Masked().String()) }
+		if slices.Contains(words, "ACCEPT") && !slices.Contains(words, "!") && (slices.Contains(words, Bridge) || slices.ContainsFunc(pods, isNetwork)) {
+			return true
+		}
+	}
+	return false
 }
 
 // isAdmission also knows one that has been through iptables-save and iptables-restore.

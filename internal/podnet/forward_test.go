@@ -36,6 +36,32 @@ func TestPodsGetThroughAForwardChainThatDrops(t *testing.T) {
 	same(t, sh(t, rules+"; iptables-nft -S FORWARD"), "0\n-P FORWARD DROP")
 }
 
+func TestTheHostsOwnRulesForThePodsCount(t *testing.T) {
+	if _, inside := onOwnHost(t); !inside {
+		return
+	}
+	pods := dualStack(t).ClusterCIDRs[:1]
+	for _, program := range []string{"iptables-nft", "iptables-legacy"} {
+		for rule, admits := range map[string]bool{"-i cni0 -j ACCEPT": true, "-s 10.244.0.0/14 -j ACCEPT": true, "-i cni0 -j DROP": false, "-i docker0 -j ACCEPT": false} {
+			if sh(t, program+" -P FORWARD DROP; "+program+" -F FORWARD; "+program+" -A FORWARD "+rule); (CheckAdmitted(t.Context(), pods) == nil) != admits {
+				t.Errorf("%s %s: want admitted to be %v", program, rule, admits)
+			}
+		}
+		sh(t, program+" -P FORWARD ACCEPT")
+	}
+}
+
+func TestAHostsPortmapThatCapturesTrafficIsNamed(t *testing.T) {
+	if _, inside := onOwnHost(t); !inside {
+		return
+	}
+	sh(t, "mkdir -p "+BinDir+"; rm /etc/alternatives/iptables")
+	for version, want := range map[string]string{"1.5.1": "", "1.8.0": "1.8.0", "1.9.1": ""} {
+		noError(t, os.WriteFile(BinDir+"/portmap", []byte("#!/bin/sh\necho CNI portmap plugin v"+version+" >&2\n"), 0o755))
+		same(t, CapturingPortmap(t.Context()), want)
+	}
+}
+
 func TestARuntimeThatLooksElsewhereFindsThePlugins(t *testing.T) {
 	plugins, inside := onOwnHost(t)
 	if !inside {

@@ -42,7 +42,10 @@ func LinkPlugins(dirs []string) error {
 	for _, entry := range entries {
 		plugin, name := filepath.Join(BinDir, entry.Name()), filepath.Join(dirs[0], entry.Name())
 		if isPlugin(plugin) && !slices.ContainsFunc(dirs, func(dir string) bool { return !absent(filepath.Join(dir, entry.Name())) }) {
-			err = errors.Join(err, link(plugin, name))
+			// A folder that is read-only need not have more than the pod network uses.
+			if failure := link(plugin, name); slices.Contains([]string{"bridge", "host-local", "loopback", "portmap"}, entry.Name()) {
+				err = errors.Join(err, failure)
+			}
 		}
 	}
 	return err

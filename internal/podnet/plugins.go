@@ -1,6 +1,7 @@
 package podnet
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/release"
 )
 
 // ledgerFile records the plugins that kubetend copied into BinDir. They are
@@ -143,4 +146,17 @@ func digest(path string) (string, error) {
 	h := sha256.New()
 	_, err = io.Copy(h, f)
 	return hex.EncodeToString(h.Sum(nil)), errors.Join(err, f.Close())
+}
+
+// CapturingPortmap returns the version of a portmap in BinDir that kubetend may not replace, and whose
+// rules would give one pod all traffic for its port. That takes a host on which it picks nftables.
+func CapturingPortmap(ctx context.Context) string {
+	if _, hasIPTables := host.Program("iptables"); hasIPTables || readLedger().owns("portmap") {
+		return ""
+	}
+	version := host.ProgramVersion(ctx, filepath.Join(BinDir, "portmap"))
+	if release.Older(version, "v1.6.0") || !release.Older(version, "v1.9.0") {
+		return ""
+	}
+	return version
 }

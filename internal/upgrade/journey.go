@@ -70,6 +70,8 @@ type Journey struct {
 	Bundle string        `json:"bundle,omitempty"`
 	// Onward has the hops that follow.
 	Onward Route `json:"onward,omitempty"`
+	// Last is the hop before this one, if there was one on the way.
+	Last *Journey `json:"last,omitempty"`
 	// Windowed means that it waits for the maintenance window.
 	Windowed bool `json:"windowed,omitempty"`
 
@@ -135,9 +137,22 @@ func (j Journey) Arrive() Journey {
 	case len(j.Onward) == 0:
 		j.Phase = cluster.Upgraded
 	default:
-		return Journey{Serial: j.Serial, From: j.To, To: j.Onward[0].Version, Phase: cluster.Upgrading, Bundle: j.Onward[0].Bundle, Onward: j.Onward[1:]}
+		return Journey{
+			Serial: j.Serial, From: j.To, To: j.Onward[0].Version, Phase: cluster.Upgrading, Bundle: j.Onward[0].Bundle, Onward: j.Onward[1:],
+			Last: &Journey{Serial: j.Serial, From: j.From, To: j.To, Phase: cluster.Upgraded, Prepared: true, DatastoreTag: j.DatastoreTag, Backup: j.Backup},
+		}
 	}
 	return j
+}
+
+// Made returns the last hop that has moved anything, which is the one that a rollback takes back.
+func (j Journey) Made(p Parts) Journey {
+	if j.Last == nil || j.Phase != cluster.Upgrading && j.Phase != cluster.Failed || p != (Parts{}).With(j.From) {
+		return j
+	}
+	last := *j.Last
+	last.Onward = slices.Concat(Route{{Version: j.To}}, j.Onward)
+	return last
 }
 
 // The problems of upgrades.
@@ -173,7 +188,7 @@ func (j Journey) Aim(p Parts, route Route, serial string, windowed bool) Journey
 		j.Onward = route
 		return j
 	case again:
-		next.From = j.From
+		next.From, next.Last = j.From, j.Last
 		if p.ControlPlane == j.To {
 			next.Backup, next.BackupDue = j.Backup, true
 		}
@@ -183,6 +198,8 @@ func (j Journey) Aim(p Parts, route Route, serial string, windowed bool) Journey
 	case p.ControlPlane != p.Kubelet:
 		j.From = p.Kubelet
 		return j.TurnBack(serial)
+	case j.Last != nil && j.Last.To == p.Kubelet:
+		return *j.Last
 	default:
 		return Journey{}
 	}

@@ -195,16 +195,18 @@ func (j Journey) awaitFollowers(s Situation) *problem.Problem {
 	if !s.Votes || len(j.Onward) == 0 || s.View.Nodes != nil && !release.Older(s.View.Addons, j.To) {
 		return nil
 	}
-	behind := s.others(func(n cluster.Node) bool { return release.Older(n.Version, j.To) })
+	// Nodes may pass through a minor version by different patches.
+	lags := func(n cluster.Node) bool { return release.MinorsAhead(j.To, n.Version) > 0 }
+	behind := s.others(lags)
 	following := s.others(func(n cluster.Node) bool {
-		return release.Older(n.Version, j.To) && !n.Upgrade.State.Final() && !release.Older(n.Upgrade.Target(), j.To)
+		return lags(n) && !n.Upgrade.State.Final() && release.MinorsAhead(n.Upgrade.Goal, j.To) >= 0
 	})
 	switch obstacle := cmp.Or(j.halt(s), s.CheckHealth(), s.awaitTurn()); {
 	case obstacle != nil:
 		return obstacle
 	case following != nil:
 		return refusal(CodeWaiting, "these nodes go to "+j.To+" first: "+list(following), "see 'kubetend status' there")
-	case release.MinorsAhead(j.Onward[0].Version, s.View.Addons) > kubeletLag:
+	case behind != nil && release.MinorsAhead(j.Onward[0].Version, s.View.Addons) > kubeletLag:
 		return refusal(cluster.CodeSkew, fmt.Sprintf("%s would leave kube-proxy more than %d minor versions behind, which waits for %s", j.Onward[0].Version, kubeletLag, list(behind)),
 			"upgrade those to "+j.Goal())
 	}

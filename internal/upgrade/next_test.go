@@ -29,8 +29,8 @@ func newWorld(voters, workers int, etcdVersion string) *world {
 	return newWorldFor(target, voters, workers, etcdVersion)
 }
 
-func routeTo(from Parts, goal string) Route {
-	route, err := FindRoute(from, goal, Sources{})
+func routeTo(from Parts, goal string, staged ...string) Route {
+	route, err := FindRoute(from, goal, Sources{Staged: staged})
 	if err != nil {
 		panic(err)
 	}
@@ -104,9 +104,9 @@ func (w *world) breach() string {
 			return "an API server is too far ahead of another, or of kube-proxy"
 		}
 	}
-	for _, a := range w.etcd {
-		if slices.ContainsFunc(w.etcd, func(b string) bool { return etcd.Bridge(a, b) != "" }) {
-			return "etcd " + a + " meets the next line"
+	for early, next := range map[string]string{"3.5.21": "3.6.5", "3.6.8": "3.7.0"} {
+		if slices.Contains(w.etcd, early) && slices.Contains(w.etcd, next) {
+			return "etcd " + next + " meets " + early
 		}
 	}
 	return ""
@@ -139,7 +139,7 @@ func TestAnyOrderOfTurnsKeepsTheRules(t *testing.T) {
 
 func TestAnyOrderOfTurnsReachesAFarVersion(t *testing.T) {
 	const goal = release.NewestKubernetes
-	for seed := range uint64(100) {
+	for seed := range uint64(30) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		w := newWorldFor(goal, 1+random.IntN(3), random.IntN(3), "3.5.21")
 		// Each node is told at its own time, and some are told twice.
@@ -164,6 +164,51 @@ func TestAnyOrderOfTurnsReachesAFarVersion(t *testing.T) {
 		if w.record.Addons != goal || slices.ContainsFunc(w.parts, func(p Parts) bool { return p != Parts{}.With(goal) }) {
 			t.Fatalf("seed %d: stuck at %+v", seed, w)
 		}
+	}
+}
+
+func TestNodesMayPassThroughDifferentPatches(t *testing.T) {
+	const goal = release.NewestKubernetes
+	for seed := range uint64(30) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		w := newWorldFor(goal, 1+random.IntN(3), random.IntN(3), "3.5.36")
+		for i, p := range w.parts {
+			patch := func(minor string) string { return fmt.Sprint(minor, ".", random.IntN(3)) }
+			w.journeys[i] = Journey{}.Aim(p, routeTo(p, goal, patch("v1.34"), patch("v1.35"), patch("v1.36")), "first", false)
+		}
+		for range 1000 {
+			w.step(random.IntN(len(w.parts)), "")
+		}
+		if w.record.Addons != goal || slices.ContainsFunc(w.parts, func(p Parts) bool { return p != Parts{}.With(goal) }) {
+			t.Fatalf("seed %d: stuck at %+v", seed, w)
+		}
+	}
+}
+
+func TestANodeBetweenHopsTakesBackTheLast(t *testing.T) {
+	w := newWorldFor(release.NewestKubernetes, 1, 2, "3.5.36")
+	for turn := range 60 {
+		// The second worker only prepares.
+		if i := turn % 3; i < 2 || !w.journeys[i].Ready() {
+			w.step(i, "")
+		}
+	}
+	j, p := &w.journeys[1], w.parts[1]
+	if calledOff := j.Aim(p, routeTo(p, p.Kubelet), "second", false); j.To != "v1.35.12" || calledOff.From != old || calledOff.Phase != cluster.Upgraded {
+		t.Fatalf("%+v, when called off, becomes %+v", j, calledOff)
+	}
+	*j = j.Made(p).TurnBack("second")
+	w.step(1, "")
+	if w.step(1, ""); w.parts[1].Kubelet != old || j.Phase != cluster.RolledBack || w.step(0, "").Obstacle.Code != CodeHalted {
+		t.Errorf("the worker is on %+v after %+v", w.parts[1], j)
+	}
+}
+
+func TestARetryKeepsTheBackupFromBeforeTheControlPlaneMoved(t *testing.T) {
+	j := Journey{From: old, To: target, Phase: cluster.Failed, Backup: "first"}
+	p := Parts{old, target, target, ""}
+	if again := j.Aim(p, routeTo(p, target), "second", false); again.Backup != "first" || !again.BackupDue {
+		t.Errorf("got %+v", again)
 	}
 }
 

@@ -33,7 +33,7 @@ type Sources struct {
 	// Bundles are those that were given. One of a minor version that the node has passed
 	// is left unused, so that a command that has failed half way can be repeated.
 	Bundles []Hop
-	// Staged are the versions that the node has fetched, the newest first.
+	// Staged are the versions that the cluster has chosen or the node has fetched. The first of a minor version is taken.
 	Staged []string
 }
 

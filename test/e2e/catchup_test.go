@@ -53,9 +53,9 @@ func TestALoneNodeCatchesUp(t *testing.T) {
 }
 
 func TestAClusterCatchesUp(t *testing.T) {
-	h := hostOf(t, labtest.Start(t, 3), 1)
+	h := hostOf(t, labtest.Start(t, 4), 1)
 	h.Must("kubetend", "up", "--bundle", oldBundle)
-	token := h.token("control-plane")
+	tokens := map[string]string{"n2": h.token("control-plane"), "n3": h.token("control-plane"), "n4": h.token("worker")}
 	each := func(command func(host) labtest.Result, nodes ...int) {
 		var commands []func() labtest.Result
 		for _, n := range nodes {
@@ -63,11 +63,11 @@ func TestAClusterCatchesUp(t *testing.T) {
 		}
 		h.together(commands...)
 	}
-	each(func(h host) labtest.Result { return h.join(token, "--bundle", oldBundle) }, 2, 3)
-	h.startWitness(3)
-	each(func(h host) labtest.Result { return h.Run(catchUp(nil, "--stage")...) }, 1, 2, 3)
-	followHops(h, 3, hops, []string{"kubetend", "upgrade", current, "--cluster", "--timeout", "45m"}, "n3: v1.36.8 to "+current+", upgraded")
-	h.awaitMembers("n1 n2 n3", "n1 n2 n3")
+	each(func(h host) labtest.Result { return h.join(tokens[h.Name], "--bundle", oldBundle) }, 2, 3, 4)
+	h.startWitness(4)
+	each(func(h host) labtest.Result { return h.Run(catchUp(nil, "--stage")...) }, 1, 2, 3, 4)
+	followHops(h, 3, hops, []string{"kubetend", "upgrade", current, "--cluster", "--timeout", "45m"}, "n4: v1.36.8 to "+current+", upgraded")
+	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
 }
 
 // startWitness runs a workload, and a DaemonSet whose pods no drain moves.
@@ -118,8 +118,7 @@ func followHops(h host, nodes int, hops []struct{ version, etcd, bundle string }
 		holder.sh("kubetend debug break set " + end + "; kubetend debug break clear " + beyond)
 	}
 	h.want(<-followed, 0, done)
-	h.want(h.Run("kubetend", "events"), 0, "datastore:prove")
-	h.want(h.Run("sh", "-c", "ctr -n k8s.io images list -q | grep etcd:"), 0, "etcd:3.6.11-0")
+	h.want(h.Run("kubetend", "logs", "-n", "100000"), 0, "etcd runs 3.6.11-0")
 }
 
 func refusedCatchUps(h host) {

@@ -16,7 +16,7 @@ const (
 
 func TestANodeOfTheLastRelease(t *testing.T) {
 	story(t, labtest.Start(t, 2),
-		chapter{"the last release makes a node", func(h host) { h.upAsReleased("labels: {site: north}\nbackup: {keep: 5}") }},
+		chapter{"the last release makes a node", func(h host) { h.upAsReleased("labels: {site: north}\nartifacts: {bundle: " + releasedBundle + "}") }},
 		chapter{"the new binary disturbs nothing", takeOverFromReleased},
 		chapter{"the old binary can be put back", func(h host) {
 			h.swapBinary(h.useReleased)
@@ -77,7 +77,7 @@ func takeOverFromReleased(h host) {
 	if h.changed("up", "--bundle", releasedBundle) {
 		h.t.Error("the same config and bundle count as a change")
 	}
-	h.want(h.Run("kubetend", "status"), 0, "v1.34.3", "support of Kubernetes v1.34 ended", "containerd v2.1.5", "bundle create FILE --version v1.34.3")
+	h.want(h.Run("kubetend", "status"), 0, "v1.34.3", "support of Kubernetes v1.34 ended", "containerd v2.1.5", "bundle create FILE --version "+current)
 }
 
 func mixedCluster(h host) {
@@ -101,6 +101,7 @@ func replaceRuntime(h host) {
 	if h.changed("up", "--bundle", bundle) {
 		h.t.Error("a second up says that it changed something")
 	}
+	h.equal("the versions in the store", h.sh("ls /var/lib/kubetend/artifacts | xargs"), "runtime v1.34.3")
 	h.equal("the turn", h.kubectl("-n", "kube-system", "get", "configmap", "kubetend-cluster", "-o", "jsonpath={.data.turn}"), "{}")
 }
 

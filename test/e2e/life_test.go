@@ -28,7 +28,7 @@ func TestLifeOfANode(t *testing.T) {
 		chapter{"a config change restarts what it must", newName},
 		chapter{"a repair waits for the end of maintenance", repairsItself},
 		chapter{"a forward chain that begins to drop lets pods through", func(h host) {
-			h.heals("forward-rules", h.script("iptables -P FORWARD DROP"), "FORWARD")
+			h.heals("forward-rules", h.script("iptables -P FORWARD DROP"), "drops forwarded packets")
 			h.awaitWeb()
 		}},
 		chapter{"add-ons come up in order", addonsComeUp},
