@@ -5,7 +5,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -45,7 +44,7 @@ func TestALoneNodeCatchesUp(t *testing.T) {
 			followHops(h, 1, hops[1:], catchUp(nil, "--timeout", "30m"), "The node is on "+current)
 			h.equal("the backups from before each attempt", h.sh("kubetend backup list | grep -c before-upgrade"), "5")
 			h.equal("the versions that are kept", h.sh("ls /var/lib/kubetend/artifacts | grep ^v | xargs"), "v1.36.8 "+current)
-			h.equal("the API servers that are pinned", h.sh("ctr -n k8s.io images list | grep pinned=pinned | grep -o 'kube-apiserver:[^ ]*' | xargs"),
+			h.equal("the API servers that are pinned", h.sh("ctr -n k8s.io images list | grep '^registry.*pinned=pinned' | grep -o 'kube-apiserver:[^ ]*' | xargs"),
 				"kube-apiserver:v1.36.8 kube-apiserver:"+current)
 		}},
 		chapter{"a backup of etcd 3.7 is restored", kubeadm.backUpAndRestore},
@@ -101,12 +100,12 @@ func followHops(h host, nodes int, hops []struct{ version, etcd, bundle string }
 	for _, hop := range hops {
 		var holder host
 		h.within(5*patience, "the end of the hop to "+hop.version, func() error {
+			if len(followed) > 0 {
+				h.t.Fatalf("the command has ended: %s", <-followed)
+			}
 			for n := 1; n <= nodes; n++ {
-				s := h.n(n).status()
-				if holder = h.n(n); s.Operation.Held == end {
+				if holder = h.n(n); holder.status().Operation.Held == end {
 					return nil
-				} else if slices.Contains(s.codes(), "upgrade-failed") {
-					h.t.Fatalf("%+v", s)
 				}
 			}
 			return errors.New("no node is there")
