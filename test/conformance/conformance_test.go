@@ -24,8 +24,8 @@ func TestConformance(t *testing.T) {
 		name, labels string
 		processes    int
 	}{
-		{"1", "!Serial && (" + firstPart + ")", 8},
-		{"2", "!Serial && !(" + firstPart + ")", 8},
+		{"1", "!Serial && (" + firstPart + ")", 10},
+		{"2", "!Serial && !(" + firstPart + ")", 10},
 		{"serial", "Serial", 1},
 	} {
 		t.Run(part.name, func(t *testing.T) {

@@ -93,6 +93,11 @@ func (s suite) image(ctx context.Context, kind string) (*image, error) {
 	img.texts["/etc/passwd"] = "root:x:0:0::/root:/bin/sh\nuser-defined-in-image:x:1000:1000::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
 	img.texts["/etc/group"] = "root:x:0:\nuser-defined-in-image:x:1000:\ngroup-defined-in-image:x:50000:user-defined-in-image\nnobody:x:65534:\n"
 	img.links["/usr/bin"], img.links["/sbin"] = "/bin", "/bin"
+	// Debian's busybox has a shell that prefers its own nc, and drops variables with a hyphen in their names.
+	img.links["/bin/sh"] = "bash"
+	if err := addTools(ctx, img, "bash"); err != nil {
+		return nil, err
+	}
 	switch kind {
 	case "busybox":
 	case "nginx":
@@ -114,7 +119,7 @@ func (s suite) image(ctx context.Context, kind string) (*image, error) {
 		for _, name := range []string{"/localhost.crt", "/localhost.key"} {
 			img.files[name] = filepath.Join(s.sources, "agnhost/porter", name)
 		}
-		err = addTools(ctx, img, "bash", "curl", "dig", "getent", "nc", "ss")
+		err = addTools(ctx, img, "curl", "dig", "getent", "nc", "ss")
 	default:
 		return nil, nil
 	}
