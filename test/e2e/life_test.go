@@ -20,6 +20,12 @@ func TestLifeOfANode(t *testing.T) {
 		chapter{"crashes are repaired without hooks", crashes},
 		chapter{"restart runs each hook once", restartRunsHooks},
 		chapter{"killing the daemon restarts nothing", killDaemon},
+		chapter{"a pull that hangs keeps no other pod from the bundle's image", func(h host) {
+			h.kubectl("run", "puller", "--image", busybox, "--image-pull-policy", "Always")
+			h.await("Pulling", "kubectl", "get", "events", "--field-selector", "involvedObject.name=puller")
+			h.runOn("n1", "content")
+			h.kubectl("delete", "pod", "puller", "content", "--wait=false")
+		}},
 		chapter{"power cut just after a pod started", powerCutAfterPodStart},
 		chapter{"that boot did not wait for old Leases", func(h host) {
 			h.want(h.Run("kubetend", "events"), 0, "freed the Leases of the last kube-controller-manager and kube-scheduler")

@@ -12,11 +12,11 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/internal/token"
 )
 
@@ -91,6 +91,7 @@ type kubeletConfiguration struct {
 	FailSwapOn               bool   `json:"failSwapOn"`
 	FailCgroupV1             *bool  `json:"failCgroupV1,omitempty"`
 	OOMScoreAdj              *int   `json:"oomScoreAdj,omitempty"`
+	ImageVerification        string `json:"imagePullCredentialsVerificationPolicy,omitempty"`
 }
 
 type kubeProxyConfiguration struct {
@@ -235,9 +236,18 @@ func kubeletDocument(site distro.Site) kubeletConfiguration {
 	if !site.Facts.CanLowerOOMScore {
 		c.OOMScoreAdj = new(0)
 	}
+	if release.MinorsAhead(site.Config.Version, "v1.35") < 0 {
+		return c
+	}
 	// From 1.35 on, kubelet refuses cgroup v1 unless told otherwise.
-	if !site.Facts.CgroupV2 && version.MustParse(site.Config.Version).AtLeast(version.MajorMinor(1, 35)) {
+	if !site.Facts.CgroupV2 {
 		c.FailCgroupV1 = new(false)
+	}
+	// It also asks the registry about an image that is here while any pod tries to pull that, and for
+	// good if it restarts meanwhile. Without a network, one such pod would keep all others from starting.
+	const gate = "KubeletEnsureSecretPulledImages"
+	if !strings.Contains(string(site.Config.Documents.Kubelet)+site.Config.Components.Kubelet.Args["feature-gates"], gate) {
+		c.ImageVerification = "NeverVerify"
 	}
 	return c
 }
