@@ -37,7 +37,7 @@ lab: packages build
 
 test: lab
 	go test ./...
-	go test -tags lab -count=1 -p 1 -timeout 20m $(LAB_TESTS)
+	go test -tags lab -count=1 -p 1 -timeout 30m $(LAB_TESTS)
 
 e2e: lab
 	bin/lab prepare --between

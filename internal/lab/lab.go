@@ -70,19 +70,22 @@ func (l *Lab) programs() []string {
 
 // served maps paths below a host's /srv to the files of the cache that appear there.
 func (l *Lab) served() map[string]string {
+	// Those that only some scenarios need are served if they have been prepared.
 	files := map[string]string{"released/kubetend": l.cache.Released(), "released/bundle.tar": l.cache.ReleasedBundle()}
-	bundles := slices.DeleteFunc(Between(), func(version string) bool { return !exists(l.cache.Bundle(version)) })
-	for _, version := range Versions() {
-		bundles = append(bundles, version, version+K3sBuild)
-	}
-	for _, name := range append(bundles, Default) {
-		files["bundles/"+name+".tar"] = l.cache.Bundle(name)
-	}
 	for name, path := range l.cache.Conformance() {
-		if exists(path) {
-			files["conformance/"+name] = path
+		files["conformance/"+name] = path
+	}
+	addBundles := func(names ...string) {
+		for _, name := range names {
+			files["bundles/"+name+".tar"] = l.cache.Bundle(name)
 		}
 	}
+	addBundles(Between()...)
+	maps.DeleteFunc(files, func(_, path string) bool { return !exists(path) })
+	for _, version := range Versions() {
+		addBundles(version, version+K3sBuild)
+	}
+	addBundles(Default)
 	return files
 }
 

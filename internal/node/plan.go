@@ -78,8 +78,9 @@ func (n *Node) PlanUpgrade(version string, bundles []string) (Plan, error) {
 	route, err := findRoute(w.site.Parts(), version, bundles...)
 	if err != nil {
 		plan.Problems = problem.From(err, upgrade.CodePath, "")
+		return plan, nil
 	}
-	if err != nil || version == plan.Version {
+	if version == plan.Version {
 		return plan, nil
 	}
 	plan.Changes = []config.Change{{Path: "version", From: plan.Version, To: version, Effect: config.Upgrades}}

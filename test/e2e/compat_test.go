@@ -15,7 +15,7 @@ const (
 )
 
 func TestANodeOfTheLastRelease(t *testing.T) {
-	story(t, labtest.Start(t, 2),
+	story(t, startWithRelease(t, 2),
 		chapter{"the last release makes a node", func(h host) { h.upAsReleased("labels: {site: north}\nartifacts: {bundle: " + releasedBundle + "}") }},
 		chapter{"the new binary disturbs nothing", takeOverFromReleased},
 		chapter{"the old binary can be put back", func(h host) {
@@ -28,6 +28,14 @@ func TestANodeOfTheLastRelease(t *testing.T) {
 		chapter{"now the old binary refuses, and changes nothing", releasedRefuses},
 		chapter{"the old backup is restored", restoreReleasedBackup},
 	)
+}
+
+func startWithRelease(t *testing.T, nodes int) *labtest.Lab {
+	lab := labtest.Start(t, nodes)
+	if lab.Host(1).Run("test", "-e", releasedBundle).Code != 0 {
+		t.Skip("the checkout's history lacks the last release")
+	}
+	return lab
 }
 
 // useReleased puts the last release ahead of the checkout's kubetend on the PATH, and useCurrent takes it away.

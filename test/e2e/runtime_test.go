@@ -5,12 +5,10 @@ package e2e
 import (
 	"fmt"
 	"testing"
-
-	"github.com/kubetend/kubetend/internal/lab/labtest"
 )
 
 func TestReplacingTheRuntime(t *testing.T) {
-	story(t, labtest.Start(t, 1),
+	story(t, startWithRelease(t, 1),
 		chapter{"a node of the last release", func(h host) {
 			h.upAsReleased(fmt.Sprintf(runtimeWindow, never))
 			h.swapBinary(h.useCurrent)
@@ -53,7 +51,7 @@ func cutRuntimeSwitch(h host) {
 
 // TestOldPodsKeepTheirRunc drops the version in whose folder the last release has put it.
 func TestOldPodsKeepTheirRunc(t *testing.T) {
-	h := hostOf(t, labtest.Start(t, 1), 1)
+	h := hostOf(t, startWithRelease(t, 1), 1)
 	h.upAsReleased("upgrade: {window: {duration: 1m, start: '" + never + "'}}")
 	h.swapBinary(h.useCurrent)
 	h.apply("upgrade: {runtime: with-kubernetes}")

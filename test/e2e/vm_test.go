@@ -156,7 +156,8 @@ func TestVMWithNoRuntime(t *testing.T) {
 			h.awaitWeb()
 		}},
 		chapter{"reset", func(h host) {
-			reset(h)
+			h.Must("kubetend", "reset", "--yes")
+			h.wantGone()
 			h.equal("the unit", h.unit("kubetend"), "disabled inactive")
 		}},
 	)

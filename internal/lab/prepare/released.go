@@ -21,6 +21,11 @@ const cniPlugins = "/usr/lib/cni"
 // released builds the last release out of the checkout's history, and has it make a
 // bundle. The machine's runc and CNI plugins stand in for that release's.
 func (b Builder) released(ctx context.Context) error {
+	// A tarball or a shallow clone lacks it, and the scenarios that need it are then skipped.
+	if exec.CommandContext(ctx, "git", "-C", b.Checkout, "cat-file", "-e", lab.LastRelease).Run() != nil {
+		b.Progress("no earlier release, as this checkout's history lacks the commit " + lab.LastRelease)
+		return ctx.Err()
+	}
 	program := entry{dir: b.Cache.Path("released-kubetend"), key: lab.LastRelease}
 	err := b.ensure(program, func(dir string) error {
 		source := filepath.Join(dir, "source")
