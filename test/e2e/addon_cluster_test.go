@@ -75,9 +75,9 @@ func keepOff(h host) {
 	h.apply("")
 	h.stockUpstream("v1.10.2")
 	h.submit(`addons:
-- {name: kubevirt, bestEffort: true, upstream: {kubevirt-operator.yaml: /upstream/kubevirt-operator.yaml}, ready: [{kind: Deployment}]}
+- {name: kubevirt, version: v1.7.3, bestEffort: true, upstream: {kubevirt-operator.yaml: /upstream/kubevirt-operator.yaml}, ready: [{kind: Deployment}]}
 - {name: cdi, bestEffort: true, upstream: {cdi-operator.yaml: /upstream/cdi-operator.yaml}, ready: [{kind: Deployment}]}
-- {name: longhorn, bestEffort: true, upstream: {longhorn.yaml: /upstream/longhorn.yaml}}`)
+- {name: longhorn, version: v1.10.2, bestEffort: true, upstream: {longhorn.yaml: /upstream/longhorn.yaml}}`)
 	const off = `{"kubetend.io/workloads":"true"}`
 	h.await("2 "+off+" "+off, "kubectl", "-n", "kubevirt", "get", "kubevirt", "kubevirt", "-o",
 		"jsonpath={.spec.infra.replicas} {.spec.infra.nodePlacement.nodeSelector} {.spec.workloads.nodePlacement.nodeSelector}")

@@ -31,7 +31,7 @@ func TestEdgeStack(t *testing.T) {
 const fromFiles = `preflight: {waive: [addons]}
 addons:
 - {name: multus, upstream: {multus-daemonset.yml: /upstream/multus-daemonset.yml}}
-- {name: kubevirt, upstream: {kubevirt-operator.yaml: /upstream/kubevirt-operator.yaml}}
+- {name: kubevirt, version: v1.7.3, upstream: {kubevirt-operator.yaml: /upstream/kubevirt-operator.yaml}}
 - {name: cdi, upstream: {cdi-operator.yaml: /upstream/cdi-operator.yaml}}
 - {name: longhorn, version: v1.9.1, upstream: {longhorn.yaml: /upstream/longhorn.yaml, uninstall.yaml: /upstream/uninstall.yaml}}
 - {name: descheduler, upstream: {rbac.yaml: /upstream/rbac.yaml, cronjob.yaml: /upstream/cronjob.yaml}}

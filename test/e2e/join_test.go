@@ -93,14 +93,14 @@ func staticPods(h host) {
 	n2.WriteFile("/etc/kubernetes/manifests/etcd.yaml", "left over\n", 0o600)
 	const config = "labels: {site: north}\ntaints: [{key: edge, effect: PreferNoSchedule}]\n"
 	h.want(n2.withConfig(config, "up", "--bundle", bundle, "--join", worker), 1, "control-plane-manifests", "manifests/etcd.yaml")
-	h.want(n2.withConfig(config+"preflight: {waive: [control-plane-manifests]}", "up", "--bundle", oldBundle, "--no-wait"), 0)
+	h.want(n2.withConfig(config+"preflight: {waive: [control-plane-manifests]}", "up", "--bundle", nextBundle, "--no-wait"), 0)
 	// It runs the cluster's kube-proxy, which is not in its own bundle.
 	n2.await("Pull", "sh", "-c", "kubetend status || true")
 	n2.sh("tar -xOf " + bundle + " images.tar | ctr -n k8s.io images import -; sync -f /")
 	h.want(n2.Run("kubetend", "up"), 0, "manifests/own.yaml")
 	h.await("Running", "kubectl", "get", "pod", "own-n2")
 	h.equal("the leftover", n2.sh("cat /var/lib/kubetend-aside/*/etc/kubernetes/manifests/etcd.yaml"), "left over")
-	h.equal("the Node", h.kubectl("get", "node", "n2", "-o", "jsonpath={..kubeletVersion} {.metadata.labels.site} {.spec.taints[*].key}"), "v1.33.4 north edge")
+	h.equal("the Node", h.kubectl("get", "node", "n2", "-o", "jsonpath={..kubeletVersion} {.metadata.labels.site} {.spec.taints[*].key}"), "v1.34.3 north edge")
 	n2.want(n2.Run("grep", "-rF", "-e", h.bearer(worker), "-e", strings.TrimSpace(worker), "/var/log"), 1)
 
 	h.want(h.n(3).withConfig("name: n2", "up", "--bundle", bundle, "--join", worker), 1, "a node named n2 already")
