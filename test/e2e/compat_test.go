@@ -94,6 +94,8 @@ func mixedCluster(h host) {
 	h.want(n2.join(h.token("control-plane"), "--bundle", releasedBundle), 0)
 	h.awaitMembers("n1 n2", "n1 n2")
 	n2.awaitMembers("n1 n2", "n1 n2")
+	// One CoreDNS pod moves to the new node, and must be gone before the next chapter counts containers.
+	h.await("<n1 n2>", "sh", "-c", `echo "<$(kubectl -n kube-system get pods -l k8s-app=kube-dns -o jsonpath={..nodeName} | xargs -n1 | sort | xargs)>"`)
 	n2.runOn("n2", "far")
 	h.awaitPage("far", "web.default.svc.cluster.local", "greetings")
 }
