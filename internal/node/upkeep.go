@@ -55,7 +55,7 @@ func (n *Node) checks() []upkeep.Check {
 		{Name: "images", Every: wait, Unhurried: true, Detect: n.findMissingImages, Repair: n.restoreImages},
 		{Name: "image-files", Budget: 20, Detect: layers.find, Repair: layers.mend},
 		{Name: "runtime", Every: wait, Detect: n.findUnusableRuntime},
-		{Name: "host-runtime", Every: 10 * time.Minute, Unhurried: true, Detect: n.findOldHostRuntime},
+		{Name: "host-runtime", Every: time.Minute, Unhurried: true, Detect: n.findOldHostRuntime},
 		{Name: "disk", Every: 10 * time.Second, Detect: n.findFullDisk},
 		{Name: "clock", Every: 10 * time.Second, Detect: func(context.Context) error { return clock.Host().Check() }},
 		{Name: "authorities", Every: time.Minute, Unhurried: true, Detect: n.findAgingAuthorities},
