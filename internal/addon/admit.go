@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
+	"github.com/kubetend/kubetend/internal/config"
 )
 
 // install keeps what is in force, and puts what is wanted in its place once that may begin.
@@ -25,6 +26,7 @@ func (p *pass) install(ctx context.Context) (o outcome) {
 		if chunks, err := listContent(ctx, p.session); err == nil && !r.Applied.among(chunks) {
 			r.Applied = p.want.ref
 		}
+		r.Outline = p.want.Outline
 		return outcome{found: p.maintain(ctx)}
 	}
 
@@ -32,7 +34,7 @@ func (p *pass) install(ctx context.Context) (o outcome) {
 	if next == nil {
 		return outcome{found: slices.Concat(unusable, curable(p.maintain(ctx)))}
 	}
-	if o.held = p.admitOrigin(ctx, next); o.held != nil {
+	if o.held = slices.Concat(p.admitOrigin(ctx, next), p.admitSources(next)); o.held != nil {
 		o.found = p.maintain(ctx)
 		return o
 	}
@@ -100,6 +102,22 @@ func (p *pass) admitOrigin(ctx context.Context, next *plan) (held []manifest.Fin
 	return append(failure, held...)
 }
 
+// admitSources refuses a change that would prune objects because their source is gone or has been emptied.
+func (p *pass) admitSources(next *plan) []manifest.Finding {
+	lost := p.want.Outline.Lost(p.record.Outline)
+	if lost == nil || !p.record.installed() || slices.Contains(p.want.Remove, config.RemoveSources) {
+		return nil
+	}
+	pruned := slices.DeleteFunc(p.inventory.list(), func(it item) bool { return it.Kept || next.claims[it.ID] || p.claimedByOther(p.name, it.ID) })
+	if len(pruned) == 0 {
+		return nil
+	}
+	return []manifest.Finding{{
+		Reason: fmt.Sprintf("%s is gone or empty, and %d objects would go with it, such as %s", strings.Join(lost, " and "), len(pruned), pruned[0]),
+		Detail: "put it back, or set remove: [sources]", Final: true,
+	}}
+}
+
 // runningVersion tells by its image the version of a workload that someone else has installed, or returns "".
 func (p *pass) runningVersion(ctx context.Context, d desired) (string, error) {
 	if d.id.Rank() != manifest.Workload {
@@ -134,7 +152,7 @@ func (p *pass) serves(name string) bool {
 func (p *pass) begin(ctx context.Context, next *plan) []manifest.Finding {
 	r := &p.record
 	r.Applied, r.Own, r.Version, r.Removal = p.want.ref, next.own, cmp.Or(p.want.Version, r.Version), ""
-	r.Ready, r.Seen = false, p.want.tokens
+	r.Ready, r.Seen, r.Outline = false, p.want.tokens, p.want.Outline
 	r.set(Progressing, "its objects are being applied")
 	clear(p.tries)
 	p.progress = progress{}

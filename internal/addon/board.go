@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/live"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
+	"github.com/kubetend/kubetend/internal/addon/source"
 	"github.com/kubetend/kubetend/internal/config"
 )
 
@@ -38,13 +39,18 @@ type entry struct {
 	DependsOn []string         `json:"dependsOn,omitempty"`
 	Stall     config.Duration  `json:"stall,omitempty"`
 	// FromHost are the sources that the node has had as files of its own.
-	FromHost []string `json:"fromHost,omitempty"`
+	FromHost []string       `json:"fromHost,omitempty"`
+	Outline  source.Outline `json:"outline,omitzero"`
 	// Attempt changes when the operator asks for another try.
 	Attempt string `json:"attempt,omitempty"`
 }
 
 // token is how a record shows that it answers this very entry.
-func (e entry) token() string { return manifest.Digest(e) }
+func (e entry) token() string {
+	// Releases that know no outline have to come to the same.
+	e.Outline = source.Outline{}
+	return manifest.Digest(e)
+}
 
 // record is what is known of an add-on, apart from its inventory.
 type record struct {
@@ -52,6 +58,8 @@ type record struct {
 	// Applied is the package in force. It is zero unless the add-on is installed.
 	Applied ref  `json:"applied,omitzero"`
 	Own     bool `json:"own,omitempty"`
+	// Outline is that of its sources.
+	Outline source.Outline `json:"outline,omitzero"`
 	// Seen has the tokens of the entries that Standing answers.
 	Seen    []string `json:"seen,omitempty"`
 	Removal removal  `json:"removal,omitempty"`

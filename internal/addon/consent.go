@@ -9,24 +9,39 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 )
 
-func (p *pass) lacks(consent config.Removal) bool {
-	return consent != "" && !slices.Contains(p.want.Remove, consent)
+// stake is what the deletion of an object depends on.
+type stake struct {
+	manifest.ID
+	// Adopted means that it was there before the add-on, and Pinned that its manifest says to keep it.
+	Adopted, Pinned bool
+	// Shared means that an add-on still needs it, or something in it.
+	Shared bool
+	// HoldsData means that a claim or a volume would be deleted with it.
+	HoldsData bool
+}
+
+// allowedBy reports whether the consent is enough to delete the object.
+func (s stake) allowedBy(consent []config.Removal) bool {
+	lacks := func(needed config.Removal) bool { return needed != "" && !slices.Contains(consent, needed) }
+	return !s.Pinned && !s.Shared && !lacks(s.Consent()) && (!s.Adopted || !lacks(config.RemoveAdopted)) && (!s.HoldsData || !lacks(config.RemoveVolumes))
 }
 
 // spared reports whether the config's consent falls short of deleting the object.
-func (p *pass) spared(ctx context.Context, o *live.Object) (bool, error) {
+func (p *pass) spared(ctx context.Context, o *live.Object) (_ bool, err error) {
 	id := manifest.IDOf(o.Object)
-	switch {
-	case p.lacks(id.Consent()), adopted(o) && p.lacks(config.RemoveAdopted), o.GetAnnotations()["helm.sh/resource-policy"] == "keep":
-		return true, nil
-	case p.claimedByOther(p.name, id), id.Is("Namespace") && p.inhabited(id.Name):
-		return true, nil
-	case !p.lacks(config.RemoveVolumes), !id.Is("Namespace") && !id.Is("StatefulSet") && !id.Custom():
-		return false, nil
+	s := stake{
+		ID: id, Adopted: adopted(o), Pinned: o.GetAnnotations()["helm.sh/resource-policy"] == "keep",
+		Shared: p.claimedByOther(p.name, id) || id.Is("Namespace") && p.inhabited(id.Name),
 	}
-	// Claims go with their namespace, and with their owner.
-	claims, err := p.session.Locate(ctx, live.Query{APIVersion: "v1", Kind: "PersistentVolumeClaim"})
-	return id.Is("Namespace") && claims.Namespaces[id.Name] || claims.Owners[o.GetUID()], err
+	if s.allowedBy(p.want.Remove) && !slices.Contains(p.want.Remove, config.RemoveVolumes) {
+		if p.holders == nil {
+			if p.holders, err = p.findHolders(ctx); err != nil {
+				return true, err
+			}
+		}
+		s.HoldsData = p.holders[id]
+	}
+	return !s.allowedBy(p.want.Remove), nil
 }
 
 // inhabited reports whether any add-on has an object in the namespace. One look
@@ -51,7 +66,7 @@ func (p *pass) inhabited(namespace string) bool {
 // checkOurs keeps a catalogue entry's uninstall from what someone else has installed.
 // Sparing its objects would not be enough, as it also removes what those have made.
 func (p *pass) checkOurs(ctx context.Context) (found []manifest.Finding) {
-	if p.record.Own || !p.lacks(config.RemoveAdopted) {
+	if p.record.Own || slices.Contains(p.want.Remove, config.RemoveAdopted) {
 		return nil
 	}
 	failure := p.tries.attempt("its workloads", func() error {

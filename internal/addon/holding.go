@@ -29,12 +29,14 @@ type holding struct {
 }
 
 type result struct {
-	done     bool
-	ref      ref
-	version  string
-	data     []byte
-	fromHost []string
-	err      error
+	done      bool
+	ref       ref
+	version   string
+	data      []byte
+	fromHost  []string
+	downloads []string
+	outline   source.Outline
+	err       error
 }
 
 // due reports whether it is time for another load. It takes in the result of one that has ended.
@@ -81,7 +83,7 @@ func (p *publisher) load(ctx context.Context, h *holding, r source.Request, appl
 		if err == nil {
 			data, err = source.Compress(loaded.Package)
 		}
-		results <- result{true, refOf(loaded.Revision, data), r.Addon.Version, data, loaded.FromHost, err}
+		results <- result{true, refOf(loaded.Revision, data), r.Addon.Version, data, loaded.FromHost, loaded.Downloads, loaded.Outline, err}
 		p.session.Wake()
 		if awaitChange(ctx, loaded.Stamps) {
 			close(changed)

@@ -19,10 +19,9 @@ const round = 2 * time.Second
 
 // Keeper is one control plane's part in keeping the add-ons. Its methods never wait for work.
 type Keeper struct {
-	Loader *source.Loader
-	// Config returns the config in force, and false unless the node is a control plane of a cluster.
-	Config func() (config.Config, bool)
-	Notice func(message string)
+	Loader   *source.Loader
+	Settings func() Settings
+	Notice   func(message string)
 
 	mu      sync.Mutex
 	cluster Cluster
@@ -32,6 +31,17 @@ type Keeper struct {
 	report  report
 	// rereads is the value of asked that a publisher has acted on. Only Run touches it.
 	rereads int
+}
+
+// Settings are what the keeper is told of its node.
+type Settings struct {
+	// Config is the one in force.
+	config.Config
+	// Active means that the node is a control plane of a cluster.
+	Active bool
+	// Changing means that other add-ons are about to come into force. Their bundle
+	// may be there already, and must not be published as these.
+	Changing bool
 }
 
 // Cluster is what the keeper is told of its cluster.
@@ -74,7 +84,7 @@ func (k *Keeper) isPaused(name string) bool {
 // Reread has the sources read again and failures tried again, if these are the
 // add-ons in force. Others get both by coming into force.
 func (k *Keeper) Reread(addons []config.Addon) {
-	if cfg, _ := k.Config(); manifest.Digest(cfg.Addons) == manifest.Digest(addons) {
+	if manifest.Digest(k.Settings().Addons) == manifest.Digest(addons) {
 		k.change(func() { k.asked++ })
 	}
 }
@@ -110,11 +120,13 @@ func (k *Keeper) Run(ctx context.Context, connect kube.Connect) {
 
 // pass reports whether another is due even if nothing changes in the cluster.
 func (k *Keeper) pass(ctx context.Context, p *publisher, e *engine) bool {
-	cfg, active := k.Config()
+	settings := k.Settings()
+	cfg := settings.Config
+	p.changing = settings.Changing
 	k.mu.Lock()
 	cluster, asked := k.cluster, k.asked
 	k.mu.Unlock()
-	if !active || !slices.Contains(cluster.Servers, cfg.Name) {
+	if !settings.Active || !slices.Contains(cluster.Servers, cfg.Name) {
 		e.stop()
 		return false
 	}

@@ -30,6 +30,8 @@ type pass struct {
 	next *plan
 	// namespaces are those in which add-ons have objects, or nil until a removal asks.
 	namespaces map[string]bool
+	// holders are the objects whose deletion would take data along, or nil until a removal asks.
+	holders map[manifest.ID]bool
 	// cutOff means that the last request has not reached the API.
 	cutOff bool
 	// asked means that what is wanted has changed, or the operator has asked again.

@@ -21,6 +21,10 @@ type publisher struct {
 	connect kube.Connect
 	// served is the request and the list that it has last acted on.
 	served string
+	// changing is that of the last [Settings].
+	changing bool
+	// swept is the value of served for which it has last cleaned the cache.
+	swept string
 }
 
 func (p *publisher) stop() {
@@ -68,6 +72,22 @@ func (p *publisher) refresh(ctx context.Context, b board, cfg config.Config, ask
 	for _, h := range old {
 		h.cancel()
 	}
+	p.sweep()
+}
+
+// sweep cleans the cache once it is known what the config needs of it.
+func (p *publisher) sweep() {
+	var needed []string
+	for _, h := range p.held {
+		if !h.done || h.err != nil {
+			return
+		}
+		needed = append(needed, h.downloads...)
+	}
+	// A failure costs only space, and the next change tries again.
+	if p.swept != p.served {
+		p.swept, _ = p.served, p.Loader.Sweep(needed)
+	}
 }
 
 // behind reports whether the add-on or any that it depends on is paused or being loaded.
@@ -76,7 +96,7 @@ func (p *publisher) behind(cfg config.Config, name string, seen map[string]bool)
 	if seen[name] {
 		return false
 	}
-	if seen[name] = true; p.isPaused(name) {
+	if seen[name] = true; p.changing || p.isPaused(name) {
 		return true
 	}
 	a := cfg.Addons[slices.IndexFunc(cfg.Addons, func(a config.Addon) bool { return a.Name == name })]
@@ -112,7 +132,7 @@ func (p *publisher) publish(ctx context.Context, b board, cfg config.Config, ask
 			if entry, known := catalog.Of(a); known {
 				e.Stall = cmp.Or(e.Stall, config.Duration(entry.Stall.Duration))
 			}
-			e.FromHost = h.fromHost
+			e.FromHost, e.Outline = h.fromHost, h.outline
 			listed, fresh = true, append(fresh, h)
 		}
 		if listed {

@@ -22,10 +22,11 @@ func keyOf(cfg config.Config, asked int) string { return fmt.Sprint(cfg.Digest()
 // Statuses returns the cluster's add-ons. It never shows as settled what the
 // keeper has yet to look at.
 func (k *Keeper) Statuses() Statuses {
-	cfg, active := k.Config()
+	settings := k.Settings()
+	cfg := settings.Config
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if !active {
+	if !settings.Active {
 		return nil
 	}
 	if k.report.key == keyOf(cfg, k.asked) {
@@ -76,6 +77,8 @@ func (p *publisher) statuses(b board, cfg config.Config, failure error, unsaved 
 			s.set(Pending, "this node cannot publish it: "+failure.Error())
 		case i >= 0 && h.err != nil:
 			s.set(Failed, describe(h.err))
+		case p.changing:
+			s.set(Pending, "a new config is being put in force")
 		case p.isPaused(name):
 			s.set(Pending, "a breakpoint holds it")
 		case i >= 0 && p.behind(cfg, name, map[string]bool{}):

@@ -31,7 +31,11 @@ func WriteBackends(path string, b Backends) error {
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	return durable.WriteFile(path, append(data, '\n'), 0o600)
+	// This is called every few seconds, and each start of the proxy follows one.
+	if data = append(data, '\n'); durable.Holds(path, data, 0o600) {
+		return nil
+	}
+	return durable.WriteFile(path, data, 0o600)
 }
 
 func readBackends(path string) (Backends, error) {

@@ -201,10 +201,8 @@ func TestEveryTruncationIsNoticed(t *testing.T) {
 		if _, err := Verify(t.Context(), path); err == nil {
 			t.Fatalf("accepted the first %d bytes", size)
 		}
-		if size == end-1 {
-			if _, err := Inspect(path); err != nil {
-				t.Errorf("Inspect read past the head: %v", err)
-			}
+		if _, err := Inspect(path); err == nil {
+			t.Fatalf("a glance accepted the first %d bytes", size)
 		}
 	}
 }

@@ -33,13 +33,32 @@ type Reader struct {
 	archive *tar.Reader
 }
 
-// Inspect returns the manifest of the bundle at path and reads no further.
+// Inspect returns the manifest of the bundle at path, once it has seen that all
+// its files are there in full. It skips their content.
 func Inspect(path string) (Manifest, error) {
+	m, _, err := ReadComponent(path, "")
+	return m, err
+}
+
+// ReadComponent is Inspect, and also returns one small file if the bundle has it.
+func ReadComponent(path, component string) (m Manifest, content []byte, err error) {
 	r, err := Open(path)
 	if err != nil {
-		return Manifest{}, err
+		return m, nil, err
 	}
-	return r.Manifest, r.Close()
+	defer r.Close()
+	for _, f := range r.Manifest.Files {
+		if err = r.advanceTo(f); err == nil && f.Component == component {
+			content, err = io.ReadAll(f.checked(context.Background(), r.archive))
+		}
+		if err != nil {
+			return m, nil, r.invalid(err)
+		}
+	}
+	if err := r.checkEnd(); err != nil {
+		return m, nil, err
+	}
+	return r.Manifest, content, nil
 }
 
 // Verify reads the whole bundle at path and checks it against its manifest.
@@ -101,9 +120,15 @@ func (r *Reader) Each(ctx context.Context, visit func(File, io.Reader) error) er
 			return err
 		}
 	}
+	return r.checkEnd()
+}
+
+func (r *Reader) checkEnd() error {
 	switch header, err := r.archive.Next(); {
 	case errors.Is(err, io.EOF):
 		return nil
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return r.invalid(fmt.Errorf("%w at its end", errCutShort))
 	case err != nil:
 		return r.invalid(fmt.Errorf("after its last file: %w", err))
 	default:

@@ -13,8 +13,6 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/lifecycle"
 )
 
 func (a *app) addonsCommand() *cobra.Command {
@@ -104,30 +102,4 @@ func (a *app) addonsGraphCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&file, "file", "f", "", "show this config's graph, which needs no daemon (default: the cluster's)")
 	cmd.Flags().StringVarP(&output, "output", "o", string(textFormat), "output format: text, json or mermaid")
 	return cmd
-}
-
-// reconcile follows a reconcile, and then the required add-ons.
-func (f *follower) reconcile(ctx context.Context, request control.Request) (control.Result, error) {
-	before, err := f.daemon.Status(ctx, false)
-	if err != nil {
-		return control.Result{}, err
-	}
-	result, err := f.follow(ctx, request)
-	if err != nil || result.Problems != nil || result.State != lifecycle.Ready {
-		return result, err
-	}
-	err = poll(ctx, func() (bool, error) {
-		status, err := f.daemon.Status(ctx, false)
-		var waiting string
-		if waiting, result.Problems = status.Addons.Gate(); err != nil || waiting != "" && result.Problems == nil {
-			f.steps.Waiting("waiting for " + waiting)
-			return false, err
-		}
-		result.Changed = result.Changed || slices.ContainsFunc(status.Addons, func(now addon.Status) bool {
-			return slices.ContainsFunc(before.Addons, func(was addon.Status) bool { return was.Name == now.Name && was.Revision != now.Revision })
-		})
-		return true, nil
-	})
-	f.steps.Close()
-	return result, err
 }

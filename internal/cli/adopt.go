@@ -2,16 +2,17 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
@@ -78,8 +79,9 @@ func (f *follower) adopt(ctx context.Context, asked adoption) error {
 	if asked.dryRun {
 		return f.print(out, func(io.Writer) {})
 	}
+	replaced := layout.Aside(time.Now(), "config")
 	if found.Text != nil {
-		if err := f.installDerived(ctx, asked, found); err != nil {
+		if err := f.installDerived(ctx, asked, found, replaced); err != nil {
 			return err
 		}
 	}
@@ -88,6 +90,11 @@ func (f *follower) adopt(ctx context.Context, asked adoption) error {
 	}
 	if out.Result, err = f.follow(ctx, request); err != nil {
 		return err
+	}
+	if out.State == lifecycle.Exited {
+		fmt.Fprintln(f.stderr, "The adoption has been undone. The node is as it was, and kubetend has removed itself.")
+		err := errors.Join(awaitNoDaemon(ctx), durable.Remove(layout.ConfigFile))
+		return errors.Join(out.Problems, err, distro.PutBack([]string{layout.ConfigFile}, replaced), host.RemoveEmptyTree(replaced), durable.RemoveIfEmpty(layout.ConfigDir))
 	}
 	if out.Changed = out.Changed || found.Text != nil; f.format == textFormat {
 		return f.finish(out.Result, "The node is kubetend's, and ready. Its config is "+layout.ConfigFile+".")
@@ -108,20 +115,17 @@ func (f *follower) showAdoption(a adopted) {
 	}
 }
 
-func (f *follower) installDerived(ctx context.Context, asked adoption, found node.Adoption) error {
+func (f *follower) installDerived(ctx context.Context, asked adoption, found node.Adoption, aside string) error {
 	if found.Losses != nil {
 		if err := asked.confirm(ctx, "Changes made by hand will be lost at the next upgrade or change of settings."); err != nil {
 			return err
 		}
 	}
-	if old, err := config.ReadFile(layout.ConfigFile); err != nil || !slices.Equal(old, found.Text) {
-		aside := layout.Aside(time.Now(), "config")
-		if distro.Exists(layout.ConfigFile) {
-			fmt.Fprintf(f.stderr, "The config that was there goes to %s.\n", aside)
-		}
-		if err := distro.SetAside([]string{layout.ConfigFile}, aside); err != nil {
-			return err
-		}
+	if distro.Exists(layout.ConfigFile) {
+		fmt.Fprintf(f.stderr, "The config that was there goes to %s.\n", aside)
+	}
+	if err := distro.SetAside([]string{layout.ConfigFile}, aside); err != nil {
+		return err
 	}
 	_, err := candidate{text: found.Text}.install()
 	return err

@@ -15,6 +15,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/layout"
@@ -63,10 +64,16 @@ func (a *app) readCandidate(file, dropInDir string) (c candidate, err error) {
 // install writes the candidate as the node's config, and reports whether it differed.
 func (c candidate) install() (bool, error) {
 	const mode = 0o600 // It may hold secrets.
-	if old, err := config.ReadFile(layout.ConfigFile); c.text == nil || err == nil && slices.Equal(old, c.text) {
+	if !c.differs() {
 		return false, nil
 	}
 	return true, durable.WriteFile(layout.ConfigFile, c.text, mode)
+}
+
+// differs reports whether the candidate is another file than the installed one.
+func (c candidate) differs() bool {
+	installed, err := config.ReadFile(layout.ConfigFile)
+	return c.text != nil && (err != nil || !slices.Equal(installed, c.text))
 }
 
 // plan asks what the candidate would do. A plan with problems comes with an error.
@@ -76,12 +83,12 @@ func (c candidate) plan(request control.Request) (node.Plan, error) {
 		return node.Plan{}, err
 	}
 	defer n.Close()
-	plan, err := n.Plan(c.Input, request.Bundle, request.Token)
+	plan, err := n.Plan(c.Input, daemon.OfferOf(request))
 	switch {
 	case err != nil || len(plan.Problems) == 0:
 		return plan, err
 	case slices.ContainsFunc(plan.Problems, func(p problem.Problem) bool {
-		return p.Code == node.CodeForeign || p.Code == cluster.CodeRemoved || p.Code == cluster.CodeSuperseded
+		return p.Code == node.CodeForeign || p.Code == cluster.CodeRemoved || p.Code == cluster.CodeSuperseded || p.Code == cluster.CodeSplit
 	}):
 		return plan, plan.Problems
 	default:
@@ -102,13 +109,17 @@ func (a *app) validateCommand() *cobra.Command {
 		Use:   "validate",
 		Short: "Check a config, with the drop-ins in FILE.d; needs neither root nor a daemon",
 		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			// A node may have nothing but drop-ins.
 			if file == layout.ConfigFile && !distro.Exists(file) && distro.Exists(layout.DropInDir) {
 				file = ""
 			}
-			if _, err := a.readCandidate(file, dropInsBeside(file)); err != nil {
+			c, err := a.readCandidate(file, dropInsBeside(file))
+			if err != nil {
 				return err
+			}
+			if unreadable := node.CheckAddons(cmd.Context(), c.Config); unreadable != nil {
+				return usageError{unreadable}
 			}
 			return a.print(struct {
 				Valid bool `json:"valid"`
@@ -126,7 +137,7 @@ func (a *app) planCommand() *cobra.Command {
 		Use:   "plan",
 		Short: "Show what applying a config would change, and by which steps",
 		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := a.readCandidate(file, layout.DropInDir)
 			if err != nil {
 				return err
@@ -141,7 +152,10 @@ func (a *app) planCommand() *cobra.Command {
 			}
 			var plan node.Plan
 			if bundles == nil {
-				plan, err = c.plan(control.Request{})
+				plan, err = c.plan(control.Request{Reapply: true})
+				if unreadable := node.CheckAddons(cmd.Context(), c.Config); err == nil && unreadable != nil {
+					plan.Problems, err = unreadable, usageError{unreadable}
+				}
 			} else {
 				plan, err = planUpgrade(c.Config.Version, bundles)
 			}
@@ -189,6 +203,7 @@ func writePlan(w io.Writer, plan node.Plan) {
 	for i, step := range plan.Steps {
 		fmt.Fprintf(w, "%4d. %s\n", i+1, step)
 	}
+	writeProblems(w, plan.Notes)
 }
 
 func (a *app) applyCommand() *cobra.Command {
@@ -205,18 +220,23 @@ func (a *app) applyCommand() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
-		if err := c.vet(ctx, control.Request{}, a.stderr); err != nil {
+		request := control.Request{Verb: lifecycle.Reconcile, Reapply: true}
+		plan, err := c.vet(ctx, &request, a.stderr)
+		if err != nil {
 			return err
 		}
 		written, err := c.install()
 		if err != nil {
 			return err
 		}
-		result, err := f.reconcile(ctx, control.Request{Verb: lifecycle.Reconcile})
+		result, err := f.reconcile(ctx, c, request)
 		if err != nil {
 			return err
 		}
-		result.Changed = result.Changed || written
+		if result.Changed = result.Changed || written; result.Problems == nil {
+			result.Notes = plan.Notes
+			f.warn(plan.Notes)
+		}
 		if result.State == lifecycle.Stopped {
 			return f.finish(result, "The node is stopped. The config takes effect at 'kubetend start'.")
 		}

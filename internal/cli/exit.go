@@ -2,6 +2,9 @@ package cli
 
 import (
 	"errors"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // The exit statuses.
@@ -34,4 +37,12 @@ func exitStatus(err error) int {
 	default:
 		return exitFailed
 	}
+}
+
+// asUsage marks err as bad usage if it is a problem with one of the codes.
+func asUsage(err error, codes ...problem.Code) error {
+	if p, ok := errors.AsType[*problem.Problem](err); ok && slices.Contains(codes, p.Code) {
+		return usageError{err}
+	}
+	return err
 }

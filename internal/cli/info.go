@@ -1,18 +1,22 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/url"
 	"runtime"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubetend/kubetend/internal/node"
 	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/token"
 )
 
 func (a *app) kubeconfigCommand() *cobra.Command {
@@ -23,12 +27,12 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 		Short: "Print the administrator's kubeconfig, with an address that other machines can reach",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if parsed, err := url.Parse(server); server != "" && (err != nil || parsed.Scheme != "https" || parsed.Host == "") {
+			if server != "" && !isServerURL(server) {
 				return usageError{fmt.Errorf("--server %q is not a URL such as https://edge.example.com:6443", server)}
 			}
 			text, err := ownKubeconfig(cmd.Context(), server, debugUser)
 			if err != nil {
-				return err
+				return asUsage(err, node.CodeServerName)
 			}
 			asJSON, err := yaml.YAMLToJSON(text)
 			if err != nil {
@@ -40,6 +44,12 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 	cmd.Flags().StringVar(&server, "server", "", "the API's URL; its host must be among api.extraSANs (default: api.endpoint, else this node)")
 	cmd.Flags().BoolVar(&debugUser, "debug-user", false, "print that of the add-on debug-user, which can only read, and no Secrets")
 	return cmd
+}
+
+// isServerURL allows nothing but a host and a port after the scheme.
+func isServerURL(text string) bool {
+	u, err := url.Parse(text)
+	return err == nil && strings.TrimSuffix(text, "/") == "https://"+u.Host && token.CheckEndpoint(net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443"))) == nil
 }
 
 func ownKubeconfig(ctx context.Context, server string, debugUser bool) (text []byte, err error) {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
 	"github.com/kubetend/kubetend/internal/state"
@@ -22,7 +24,14 @@ func readingNode(work func(*node.Node) error) error {
 	if err := requireRoot(); err != nil {
 		return err
 	}
-	n, err := node.Open(node.Observer{})
+	n, err := node.Open(node.Observer{Event: func(e event.Event) {
+		if e.Type == event.Deleted {
+			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+			defer cancel()
+			// Without a daemon there are no events.
+			_ = control.NewClient(layout.Socket).Report(ctx, e)
+		}
+	}})
 	if err != nil {
 		return err
 	}
@@ -95,13 +104,13 @@ func (a *app) memberRemoveCommand() *cobra.Command {
 				return err
 			})
 			if err != nil {
-				return err
+				return asUsage(err, node.CodeNoSuchMember)
 			}
 			return a.print(change{changed}, func(w io.Writer) {
 				if changed {
 					fmt.Fprintf(w, "%s has been removed.\n", args[0])
 				} else {
-					fmt.Fprintf(w, "Nothing changed. The cluster has no member named %s.\n", args[0])
+					fmt.Fprintf(w, "Nothing changed. %s has been removed before.\n", args[0])
 				}
 			})
 		})

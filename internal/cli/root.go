@@ -83,7 +83,7 @@ func (a *app) commands() []*cobra.Command {
 		a.verbCommand(lifecycle.Stop, "Stop kubelet until 'start', and leave the pods running"),
 		a.verbCommand(lifecycle.Start, "Run the hooks and start kubelet after a 'stop'"),
 		a.tokenCommand(), a.memberCommand(), a.leaveCommand(), a.recoverCommand(),
-		a.upgradeCommand(), a.rollbackCommand(), a.backupCommand(), a.addonsCommand(),
+		a.upgradeCommand(), a.rollbackCommand(), a.backupCommand(), a.asideCommand(), a.addonsCommand(),
 		a.certsCommand(), a.maintenanceCommand(), a.clockCommand(), checkEtcdCommand(),
 		a.adoptCommand(), a.releaseCommand(), a.resetCommand(), a.bundleCommand(), a.debugCommand(),
 	}

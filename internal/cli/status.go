@@ -95,6 +95,9 @@ func writeStatus(w io.Writer, s control.Status) {
 	if len(s.Addons) > 0 {
 		fmt.Fprintf(w, "Add-ons:\t%s\n", summarizeAddons(s.Addons))
 	}
+	if s.Aside.Entries > 0 {
+		fmt.Fprintf(w, "Set aside:\t%.1f MB; see 'kubetend aside list'\n", float64(s.Aside.Size)/1e6)
+	}
 	if s.Operation != nil {
 		fmt.Fprintf(w, "Operation:\t%s\n", describe(s.Operation))
 	}

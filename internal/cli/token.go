@@ -127,7 +127,13 @@ func (a *app) tokenRevokeCommand() *cobra.Command {
 				}
 				id = t.ID
 			}
-			return readingNode(func(n *node.Node) error { return a.printChange(n.RevokeToken(cmd.Context(), id)) })
+			return readingNode(func(n *node.Node) error {
+				found, err := n.RevokeToken(cmd.Context(), id)
+				if err == nil && !found {
+					fmt.Fprintf(a.stderr, "The cluster has no token %s; 'kubetend token list' shows those that hold.\n", id)
+				}
+				return a.printChange(found, err)
+			})
 		},
 	}
 }

@@ -34,12 +34,13 @@ func (a *app) upCommand() *cobra.Command {
 	fileFlag(cmd, &file)
 	cmd.Flags().StringVar(&bundlePath, "bundle", "", "take programs and images from this air-gap bundle")
 	join.add(cmd)
+	confirm := a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
 		token, err := join.read(cmd, file)
 		if err != nil {
 			return err
 		}
-		return f.up(ctx, file, control.Request{Verb: lifecycle.Reconcile, Bundle: bundlePath, Token: token})
+		return f.up(ctx, file, control.Request{Verb: lifecycle.Reconcile, Bundle: bundlePath, Token: token}, confirm)
 	})
 }
 
@@ -49,7 +50,7 @@ const usage = ` To use it:
   export KUBECONFIG=~/kubetend.yaml
   kubectl get nodes`
 
-func (f *follower) up(ctx context.Context, file string, request control.Request) error {
+func (f *follower) up(ctx context.Context, file string, request control.Request, confirm func(context.Context, string) error) error {
 	c, err := f.readCandidate(file, layout.DropInDir)
 	if err != nil {
 		return err
@@ -68,7 +69,16 @@ func (f *follower) up(ctx context.Context, file string, request control.Request)
 	if err := f.finishCutReset(ctx); err != nil {
 		return err
 	}
-	if err := c.vet(ctx, request, f.stderr); err != nil {
+	// With the same file, a second 'up' must change nothing.
+	request.Reapply = c.differs()
+	_, err = c.vet(ctx, &request, f.stderr)
+	if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == node.CodeRoleChange && request.Token != "" {
+		if err = confirm(ctx, "This changes the node's role: "+p.Message+"."); err == nil {
+			request.ChangeRole = true
+			_, err = c.vet(ctx, &request, f.stderr)
+		}
+	}
+	if err != nil {
 		return err
 	}
 
@@ -80,7 +90,7 @@ func (f *follower) up(ctx context.Context, file string, request control.Request)
 	if err != nil {
 		return err
 	}
-	result, err := f.reconcile(ctx, request)
+	result, err := f.reconcile(ctx, c, request)
 	if err != nil {
 		return err
 	}
@@ -108,20 +118,21 @@ func (f *follower) awaitStorage(ctx context.Context, c candidate) error {
 	})
 }
 
-// vet refuses what cannot work before anything is written.
-func (c candidate) vet(ctx context.Context, request control.Request, notices io.Writer) (err error) {
+// vet refuses what cannot work before anything is written. It leaves Reapply in the
+// request only if that makes a difference, as the daemon of an earlier release would refuse it.
+func (c candidate) vet(ctx context.Context, request *control.Request, notices io.Writer) (plan node.Plan, err error) {
 	var manifest bundle.Manifest
 	if request.Bundle != "" {
 		if manifest, err = bundle.Inspect(request.Bundle); err != nil {
-			return usageError{err}
+			return plan, usageError{err}
 		}
 	}
-	plan, err := c.plan(request)
-	switch {
-	case err != nil:
-		return err
+	if plan, err = c.plan(*request); err != nil {
+		return plan, err
+	}
+	switch request.Reapply = plan.Reapplies; {
 	case request.Bundle != "" && (manifest.Version != plan.Version || manifest.Arch != runtime.GOARCH):
-		return readingNode(func(n *node.Node) error {
+		err = readingNode(func(n *node.Node) error {
 			if manifest.Arch == runtime.GOARCH && plan.Token == "" && n.RenewsRuntime(manifest) {
 				fmt.Fprintf(notices, "%s is for Kubernetes %s, so the node takes only its container runtime, and keeps to %s.\n", request.Bundle, manifest.Version, plan.Version)
 				return nil
@@ -130,9 +141,9 @@ func (c candidate) vet(ctx context.Context, request control.Request, notices io.
 				request.Bundle, manifest.Version, manifest.Arch, plan.Version, runtime.GOARCH)}
 		})
 	case plan.Token != "":
-		return node.TryToken(ctx, string(plan.Token))
+		err = node.TryToken(ctx, string(plan.Token))
 	}
-	return nil
+	return plan, err
 }
 
 // startDaemon installs the service and returns once a daemon takes requests. It
@@ -167,7 +178,12 @@ func (f *follower) startDaemon(ctx context.Context, request control.Request) (ch
 // handOver records the request for a daemon that has yet to start, and reports
 // false if one has started meanwhile.
 func handOver(ctx context.Context, request control.Request) (bool, error) {
-	err := withNode(ctx, node.Observer{}, func(n *node.Node) error { return daemon.Record(n, request, node.ReadInput()) })
+	err := withNode(ctx, node.Observer{}, func(n *node.Node) error {
+		if err := daemon.Consult(ctx, n, request); err != nil {
+			return err
+		}
+		return daemon.Record(n, request, node.ReadInput())
+	})
 	if errors.Is(err, daemon.ErrRunning) {
 		return false, nil
 	}

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
@@ -90,10 +89,8 @@ func bundlesFor(given []string) (paths []string, err error) {
 
 func (f *follower) vetUpgrade(ctx context.Context, request control.Request) error {
 	err := readingNode(func(n *node.Node) error { return n.CheckUpgrade(ctx, request.Version, request.Bundles, request.Stage) })
-	if p, ok := errors.AsType[*problem.Problem](err); ok && (p.Code == upgrade.CodePath || p.Code == cluster.CodeSkew) {
-		return usageError{err}
-	} else if err != nil {
-		return err
+	if err != nil {
+		return asUsage(err, upgrade.CodePath, cluster.CodeSkew)
 	}
 	status, err := f.status(ctx, true)
 	// A node that is busy proves its health before its first stage.

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubetend/kubetend/internal/kube"
 )
@@ -51,13 +52,12 @@ func podsOn(ctx context.Context, api kube.API, name string) ([]corev1.Pod, error
 }
 
 // staysOn reports whether a pod would only come back: a static one, or a DaemonSet's.
-// It chooses as 'kubectl drain --force --ignore-daemonsets --delete-emptydir-data' does.
 func staysOn(ctx context.Context, api kube.API, pod *corev1.Pod) (bool, error) {
 	if _, static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static {
 		return true, nil
 	}
-	owner, over := metav1.GetControllerOf(pod), pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	if over || owner == nil || owner.APIVersion != "apps/v1" || owner.Kind != "DaemonSet" {
+	owner := metav1.GetControllerOf(pod)
+	if ended(pod) || owner == nil || owner.APIVersion != "apps/v1" || owner.Kind != "DaemonSet" {
 		return false, nil
 	}
 	_, err := api.AppsV1().DaemonSets(pod.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
@@ -67,18 +67,29 @@ func staysOn(ctx context.Context, api kube.API, pod *corev1.Pod) (bool, error) {
 	return err == nil, nil
 }
 
-// Drain evicts a cordoned Node's pods, within their disruption budgets. It does
-// not wait: it returns nil once they are gone, and until then what is left.
-func Drain(ctx context.Context, api kube.API, n Node) error {
+// Drain evicts the pods that a cordoned Node has when it begins, within their
+// disruption budgets. Those that come after them have got around the cordon.
+type Drain struct {
+	// Returning means that the node only restarts. It then keeps running the pods
+	// that would not run elsewhere, or would lose data on their way.
+	Returning bool
+	Notice    func(message string)
+
+	chosen map[types.UID]bool
+}
+
+// Step does not wait: it returns nil once the pods are gone, and until then what is left.
+func (d *Drain) Step(ctx context.Context, api kube.API, n Node) error {
 	pods, err := podsOn(ctx, api, n.Name)
+	if err == nil && d.chosen == nil {
+		d.chosen, err = d.choose(ctx, api, n.Name, pods)
+	}
 	if err != nil {
 		return err
 	}
 	var left []string
 	for _, pod := range pods {
-		if stays, err := staysOn(ctx, api, &pod); err != nil {
-			return err
-		} else if stays {
+		if !d.chosen[pod.UID] {
 			continue
 		}
 		name := pod.Namespace + "/" + pod.Name
@@ -98,6 +109,52 @@ func Drain(ctx context.Context, api kube.API, n Node) error {
 	}
 	slices.Sort(left)
 	return Draining(fmt.Sprintf("pods left on %s: %d, such as %s", n.Name, len(left), strings.Join(left[:min(3, len(left))], ", ")))
+}
+
+func (d *Drain) choose(ctx context.Context, api kube.API, node string, pods []corev1.Pod) (chosen map[types.UID]bool, err error) {
+	var elsewhere *room
+	if d.Returning {
+		if elsewhere, err = findRoom(ctx, api, node); err != nil {
+			return nil, err
+		}
+	}
+	chosen = map[types.UID]bool{}
+	for _, pod := range pods {
+		if stays, err := staysOn(ctx, api, &pod); err != nil {
+			return nil, err
+		} else if stays || d.Returning && ended(&pod) {
+			continue
+		}
+		name, why := pod.Namespace+"/"+pod.Name, lossOf(&pod)
+		if d.Returning && why == "" {
+			if why, err = elsewhere.place(ctx, api, &pod); err != nil {
+				return nil, err
+			}
+		}
+		if chosen[pod.UID] = why == "" || !d.Returning; !chosen[pod.UID] {
+			d.Notice(fmt.Sprintf("the pod %s keeps running on %s, as %s", name, node, why))
+		} else if why != "" && !ended(&pod) {
+			d.Notice(fmt.Sprintf("the pod %s has to leave %s, although %s", name, node, why))
+		}
+	}
+	return chosen, nil
+}
+
+func ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// lossOf says what an eviction would destroy or leave behind, or returns "".
+func lossOf(pod *corev1.Pod) string {
+	if metav1.GetControllerOf(pod) == nil {
+		return "no controller would replace it"
+	}
+	for _, v := range pod.Spec.Volumes {
+		if v.EmptyDir != nil || v.HostPath != nil || v.Ephemeral != nil {
+			return "its volume " + v.Name + " would not go with it"
+		}
+	}
+	return ""
 }
 
 // Draining describes a drain that is not done.

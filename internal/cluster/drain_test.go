@@ -10,13 +10,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubetend/kubetend/internal/kube"
 )
 
 func TestDrainSparesOnlyPodsThatWouldComeBack(t *testing.T) {
 	pod := func(name, version, kind, owner string, phase corev1.PodPhase) corev1.Pod {
-		p := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name}, Status: corev1.PodStatus{Phase: phase}}
+		p := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name, UID: types.UID(name)}, Status: corev1.PodStatus{Phase: phase}}
 		if owner != "" {
 			p.OwnerReferences = []metav1.OwnerReference{{APIVersion: version, Kind: kind, Name: owner, Controller: new(true)}}
 		}
@@ -54,7 +55,7 @@ func TestDrainSparesOnlyPodsThatWouldComeBack(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	err = Drain(t.Context(), api, Node{Name: "n1"})
+	err = (&Drain{Notice: func(string) {}}).Step(t.Context(), api, Node{Name: "n1"})
 	if got := strings.Join(evicted, " "); got != "ended orphan namesake bare guarded" {
 		t.Errorf("evicted %s", got)
 	}

@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/etcd"
@@ -12,6 +14,7 @@ import (
 const (
 	CodeRemoved    problem.Code = "member-removed"
 	CodeSuperseded problem.Code = "epoch-superseded"
+	CodeSplit      problem.Code = "cluster-split"
 )
 
 // Membership is what a node keeps on its own disk about its place in a cluster,
@@ -21,8 +24,11 @@ type Membership struct {
 	Instance string `json:"instance"`
 
 	// These are for a node that votes.
-	Epoch  int    `json:"epoch,omitempty"`
-	Member uint64 `json:"member,string,omitempty"`
+	Epoch   int    `json:"epoch,omitempty"`
+	EpochID string `json:"epochID,omitempty"`
+	// Former has the datastore URLs of the voters from before the epoch began.
+	Former []string `json:"former,omitempty"`
+	Member uint64   `json:"member,string,omitempty"`
 	// Peers lists the datastore's members when this one joined, as name=URL.
 	Peers   []string `json:"peers,omitempty"`
 	Learner bool     `json:"learner,omitempty"`
@@ -34,10 +40,14 @@ type Membership struct {
 	Declined string `json:"declined,omitempty"`
 
 	// These are copies from the cluster.
-	Shared   config.Shared `json:"shared,omitempty"`
-	Servers  Servers       `json:"servers,omitempty"`
-	Grow     string        `json:"grow,omitempty"`
-	Revision uint64        `json:"revision,omitempty"`
+	Shared     config.Shared `json:"shared,omitempty"`
+	Servers    Servers       `json:"servers,omitempty"`
+	Grow       string        `json:"grow,omitempty"`
+	Revision   uint64        `json:"revision,omitempty"`
+	ClearUntil time.Time     `json:"clearUntil,omitzero"`
+	// Seen is the epoch of that copy, and Left the ID of the one before it.
+	Seen Epoch  `json:"seen,omitzero"`
+	Left string `json:"left,omitempty"`
 	// Others means that the cluster has more nodes than this one.
 	Others bool `json:"others,omitempty"`
 
@@ -54,11 +64,24 @@ func (m Membership) Belongs() bool { return m.Ousted == nil }
 // MustGrow reports whether the node has been asked to move its data to etcd.
 func (m Membership) MustGrow() bool { return !m.Replicated && m.Grow != "" && m.Grow != m.Declined }
 
-// Learn takes in a copy of the record, unless a newer one has been seen.
-func (m *Membership) Learn(r Record) {
-	if r.ID == m.ID && r.Revision >= m.Revision {
-		m.Shared, m.Servers, m.Grow, m.Revision = r.Shared, r.Servers, r.Grow, r.Revision
+// Learn takes in a copy of the record, and reports false if a newer one has been seen.
+// The revisions of two epochs say nothing about each other.
+func (m *Membership) Learn(r Record) bool {
+	switch {
+	case r.ID != m.ID, r.Epoch.Number < m.Seen.Number:
+		return false
+	case r.Epoch.ID == m.Seen.ID && r.Revision < m.Revision:
+		return false
+	case r.Epoch.ID != m.Seen.ID && r.Epoch.ID == m.Left:
+		return false
+	case r.Epoch.ID != m.Seen.ID:
+		m.Left = m.Seen.ID
 	}
+	m.Shared, m.Servers, m.Grow, m.ClearUntil, m.Revision, m.Seen = r.Shared, r.Servers, r.Grow, r.ClearUntil, r.Revision, r.Epoch
+	if r.Epoch.Number == m.Epoch && cmp.Or(m.EpochID, r.Epoch.ID) == r.Epoch.ID {
+		m.EpochID, m.Former = r.Epoch.ID, r.Former
+	}
+	return true
 }
 
 // JudgeByAPI says why the named node no longer belongs, if the view shows that.
@@ -79,7 +102,7 @@ func (m Membership) JudgeByDatastore(s etcd.Survey) *problem.Problem {
 	switch {
 	case s.Epoch > m.Epoch:
 		return ousted(CodeSuperseded, fmt.Sprintf("the cluster has gone on without this node: it is in epoch %d, and this node in %d", s.Epoch, m.Epoch))
-	case s.Agreed && s.Epoch == m.Epoch && m.Member != 0 && !m.Learner && !listed:
+	case s.Agreed && m.SharesEpoch(s) && m.Member != 0 && !m.Learner && !listed:
 		return Expelled()
 	}
 	return nil

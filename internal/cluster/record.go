@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,6 +50,13 @@ type Record struct {
 	Turn     Turn                `json:"turn"`
 	// Grow names the last token that has asked a store which takes no voters to move to etcd.
 	Grow string `json:"grow,omitempty"`
+	// Epoch is the last recovery, and Former has the datastore URLs of the voters from before it.
+	Epoch  Epoch    `json:"epoch,omitzero"`
+	Former []string `json:"former"`
+	// StaysClear keeps an upgrade from turning on the encryption of Secrets.
+	StaysClear bool `json:"staysClear,omitempty"`
+	// ClearUntil is when an API server has last gone over to encrypting them.
+	ClearUntil time.Time `json:"clearUntil,omitzero"`
 	// Removed lists the nodes that have been taken out, as NAME/INSTANCE. The name
 	// counts because a kubelet can give its own Node any instance.
 	Removed []string `json:"removed"`
@@ -115,9 +123,15 @@ func (r *Record) Strike(name, instance string) {
 	delete(r.Releases, name)
 	r.settleVersions()
 	r.EndTurn(name)
-	if instance != "" && !r.struck(name, instance) {
+	// No Node has this for its instance.
+	if instance = cmp.Or(instance, "?"); !r.struck(name, instance) {
 		r.Removed = append(r.Removed[max(0, len(r.Removed)+1-keptRemovals):], name+"/"+instance)
 	}
+}
+
+// HasRemoved reports whether a node of that name has ever been taken out.
+func (r Record) HasRemoved(name string) bool {
+	return slices.ContainsFunc(r.Removed, func(entry string) bool { return strings.HasPrefix(entry, name+"/") })
 }
 
 func (r Record) struck(name, instance string) bool {

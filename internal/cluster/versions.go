@@ -66,6 +66,8 @@ type Progress struct {
 	State Phase  `json:"state,omitempty"`
 	// Preparing means that it is still fetching and checking what it needs.
 	Preparing bool `json:"preparing,omitempty"`
+	// BackupDue means that it is a control plane that has yet to back up, ahead of the first that moves.
+	BackupDue bool `json:"backupDue,omitempty"`
 	// Detail is the stage, what it waits for, or why it has failed.
 	Detail string `json:"detail,omitempty"`
 	// Followed is the serial of the last target that the node has answered.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,10 +49,18 @@ func (v View) HasRequests() bool {
 	return slices.ContainsFunc(v.Nodes, func(n Node) bool { return n.Request != NoRequest && n.Answer != Drained })
 }
 
+// Warden does the duties of the elected control plane.
+type Warden struct {
+	Notice func(message string)
+	drains map[string]*Drain
+}
+
 // Ward does one round of the warden's duties. It asks the API nothing unless the
 // view shows something to do, and all of it can safely be done twice.
-func Ward(ctx context.Context, api kube.API, v View) error {
+func (w *Warden) Ward(ctx context.Context, api kube.API, v View) error {
 	var errs []error
+	begun := w.drains
+	w.drains = map[string]*Drain{}
 	for _, n := range v.Nodes {
 		_, votes := v.Servers[n.Name]
 		switch {
@@ -64,7 +73,9 @@ func Ward(ctx context.Context, api kube.API, v View) error {
 		case n.Request == RequestLeave:
 			errs = append(errs, Expel(ctx, api, n.Name, n.Instance))
 		case n.Request == RequestDrain && n.Cordoned && n.Answer != Drained:
-			err := Drain(ctx, api, n)
+			// A worker that leaves takes no turn.
+			w.drains[n.Name] = cmp.Or(begun[n.Name], &Drain{Returning: v.Turn.Holder == n.Name, Notice: w.Notice})
+			err := w.drains[n.Name].Step(ctx, api, n)
 			if blocked, ok := errors.AsType[*problem.Problem](err); ok {
 				err = answer(ctx, api, n, blocked.Message)
 			} else if err == nil {

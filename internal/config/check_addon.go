@@ -59,7 +59,7 @@ func (d *draft) checkAddon(p path, a *Addon) {
 	if a.Namespace != "" && len(validation.IsDNS1123Label(a.Namespace)) > 0 {
 		d.fault(p.key("namespace"), quote(a.Namespace)+" is not a valid namespace", "use lower-case letters, digits and -")
 	}
-	removals := []string{string(RemoveCRDs), string(RemoveNamespaces), string(RemoveVolumes), string(RemoveAdopted)}
+	removals := []string{string(RemoveCRDs), string(RemoveNamespaces), string(RemoveVolumes), string(RemoveAdopted), string(RemoveSources)}
 	for i, removal := range a.Remove {
 		if !slices.Contains(removals, string(removal)) {
 			d.fault(p.key("remove").index(i), "unknown value "+quote(string(removal)), suggest(string(removal), removals))

@@ -3,12 +3,9 @@ package config
 import (
 	"fmt"
 	"net/url"
-	"path/filepath"
 	"strings"
 
 	"filippo.io/age"
-
-	"github.com/kubetend/kubetend/internal/layout"
 )
 
 const (
@@ -23,9 +20,7 @@ func (d *draft) checkBackup(b *Backup) {
 	if b.Keep < 1 || b.Keep > maxKeep {
 		d.fault(keys("backup.keep"), fmt.Sprint("must be from 1 to ", maxKeep), "write a number such as 8")
 	}
-	if d.checkPath(keys("backup.dir"), b.Dir) && strings.HasPrefix(filepath.Clean(b.Dir)+"/", layout.StateDir+"/") {
-		d.fault(keys("backup.dir"), "lies in "+layout.StateDir+", which a reset empties", "choose another folder")
-	}
+	d.checkPath(keys("backup.dir"), b.Dir)
 	if len(b.Recipients) > maxRecipients {
 		d.fault(keys("backup.recipients"), fmt.Sprint("has more than ", maxRecipients, " keys"), "share a key")
 	}

@@ -135,7 +135,7 @@ func (d decoder) unknownKey(e entry, p path, fields []field) string {
 		known[i] = f.key
 	}
 	key := keyOnly(e.key)
-	meant := closest(key, known)
+	meant := Closest(key, known)
 	message, fix := "unknown key "+quote(key), suggest(key, known)
 	besideSecret := slices.ContainsFunc(fields, func(f field) bool { return f.typ == reflect.TypeFor[Secret]() })
 	switch {

@@ -28,8 +28,8 @@ func settings(p path, t reflect.Type) []path {
 
 func TestEveryKeyHasAnEffect(t *testing.T) {
 	for _, p := range settings(nil, reflect.TypeFor[Node]()) {
-		if effect, _ := rule(p.String()); effect == "" {
-			t.Errorf("decide what changing %s does, in effect.go", p)
+		if _, why := effectOf(p); why == unknownEffect {
+			t.Errorf("decide what changing %s does, in its tag", p)
 		}
 	}
 	if got, want := reflect.TypeFor[Documents]().NumField(), len(documentTypes())-1; got != want {

@@ -36,15 +36,15 @@ func documentTypes() []documentType {
 
 // mergeDocument checks a document and merges it into the draft. It returns the
 // document's kind, or "" if it is of none that kubetend reads.
-func (d *draft) mergeDocument(file string, doc *yaml.Node, dropIn bool) string {
-	dec := decoder{report: &d.report, file: file}
+func (d *draft) mergeDocument(from source, doc *yaml.Node) string {
+	dec := decoder{report: &d.report, file: from.name}
 	at := dec.position(doc)
 	if doc.Kind != yaml.MappingNode {
 		d.add(at, nil, "expected keys and values, found "+kindName(doc.Kind), `write "key: value" lines, with a space after each colon`)
 		return ""
 	}
 	entries := dec.entries(doc, nil)
-	t, ok := d.identify(at, header(entries, "apiVersion"), header(entries, "kind"), dropIn)
+	t, ok := d.identify(at, header(entries, "apiVersion"), header(entries, "kind"), from.dropIn)
 	if !ok {
 		return ""
 	}
@@ -56,6 +56,10 @@ func (d *draft) mergeDocument(file string, doc *yaml.Node, dropIn bool) string {
 	object := dec.object(entries, at, p, t.typ)
 	if t.kind == Kind {
 		d.mergeAddons(object)
+	}
+	// What EVE's topics no longer say has not been lost.
+	if len(object.fields) > 0 && from.name != overlayName {
+		d.noteStatements(from, doc, p)
 	}
 	d.root.set(p, object)
 	return t.kind

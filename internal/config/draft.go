@@ -10,17 +10,18 @@ import (
 // draft is a config between its files and its Go form.
 type draft struct {
 	report
-	budget budget
-	root   *value // the NodeConfig's keys, and each other document under its kind
+	budget     budget
+	root       *value // the NodeConfig's keys, and each other document under its kind
+	statements map[string][]Statement
 }
 
 // gather merges the main file, or the error of reading it, and the drop-ins.
 func gather(name string, data []byte, readErr error, dropInDir string) *draft {
-	d := &draft{root: newMap(position{file: name})}
+	d := &draft{root: newMap(position{file: name}), statements: map[string][]Statement{}}
 	if data != nil || readErr != nil {
 		d.mergeFile(name, data, readErr, false)
 	}
-	files, err := dropIns(dropInDir)
+	files, err := DropIns(dropInDir)
 	if err != nil {
 		d.mergeFile(dropInDir, nil, err, true)
 	}
@@ -50,13 +51,16 @@ func (d *draft) mergeFile(file string, data []byte, readErr error, dropIn bool) 
 		return
 	}
 	docs, understood := d.parse(file, data)
-	hasNode := false
+	from, hasNode := source{name: file, dropIn: dropIn}, false
+	if docs != nil {
+		from.open = openNodes(docs[len(docs)-1], decodeText(data))
+	}
 	for _, doc := range docs {
 		if fault, ok := d.budget.spend(file, doc, 0); !ok {
 			d.keep(fault, nil)
 			return
 		}
-		kind := d.mergeDocument(file, doc, dropIn)
+		kind := d.mergeDocument(from, doc)
 		hasNode = hasNode || kind == Kind
 		understood = understood && kind != ""
 	}

@@ -82,3 +82,11 @@ func wantGolden(t *testing.T, file, got string) {
 		t.Errorf("%s is out of date; run go test ./internal/config -update (-want +got):\n%s", file, diff)
 	}
 }
+
+func TestMain(m *testing.M) {
+	// The same runs each time; -rapid.seed on the command line still wins.
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.nofailfile", "true")); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}

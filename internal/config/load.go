@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+
+	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // Loader reads configs. What is wrong with their content comes back as [Faults].
@@ -51,7 +53,8 @@ func (l Loader) WaitFor(file, dropInDir string) (WaitFor, error) {
 	return WaitFor{slices.DeleteFunc(w.Mounts, faulty), slices.DeleteFunc(w.Paths, faulty)}, d.err(keys("host.waitFor"))
 }
 
-func (l Loader) complete(d *draft) (Config, error) {
+func (l Loader) complete(d *draft) (_ Config, err error) {
+	defer problem.Recover(&err)
 	d.foldCluster()
 	if err := d.mergeOverlay(l); err != nil {
 		return Config{}, err
@@ -74,6 +77,8 @@ func (l Loader) complete(d *draft) (Config, error) {
 	d.checkAddons(&c.Node, l.Catalog)
 	d.checkHost(c.Host)
 	d.checkMonitoring(c.Node)
+	d.checkPorts(c.Node)
+	d.checkFolders(c.Node, cluster)
 	d.checkComponents(c.Node, cluster)
 	d.checkDocuments(c.Node, cluster)
 	if err := d.err(nil); err != nil {
@@ -81,6 +86,7 @@ func (l Loader) complete(d *draft) (Config, error) {
 	}
 	c.Documents = Documents{Cluster: d.document(clusterKind), Kubelet: d.document(kubeletKind), KubeProxy: d.document(kubeProxyKind)}
 
+	c.Statements = d.statements
 	// A trip through JSON turns empty lists into nil, as storing the config would.
 	var stored Config
 	if err := json.Unmarshal(encode(c), &stored); err != nil {

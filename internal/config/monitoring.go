@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
 )
 
 const (
@@ -57,25 +55,8 @@ func listenFault(n Node) (message, fix string) {
 	case address.Port() == 0:
 		return "not an IP address and a port", `write one such as 127.0.0.1:10270 or "[::]:10270", or "off"`
 	// At a boot the daemon would take the port first, and keep the component down.
-	case componentsUse(n, address.Port()):
+	case slices.ContainsFunc(listenersOf(n), func(l listener) bool { return l.port == int(address.Port()) }):
 		return fmt.Sprintf("port %d is one of Kubernetes's on this node", address.Port()), "choose another"
 	}
 	return "", ""
-}
-
-// componentsUse knows the usual ports of both distributions, and those that a flag names by itself.
-func componentsUse(n Node, port uint16) bool {
-	const etcd, etcdMetrics, firstProxy, lastProxy, kubeletHealth, scheduler = 2379, 2381, 6444, 6445, 10248, 10259
-	within := func(first, last int) bool { return first <= int(port) && int(port) <= last }
-	if within(etcd, etcdMetrics) || within(firstProxy, lastProxy) || within(kubeletHealth, scheduler) || within(n.API.Port, n.API.Port+1) {
-		return true
-	}
-	return slices.ContainsFunc([]Component{n.Components.ControllerManager, n.Components.Scheduler, n.Components.Kubelet}, func(c Component) bool {
-		for flag, value := range c.Args {
-			if strings.HasSuffix(flag, "port") && value == strconv.Itoa(int(port)) {
-				return true
-			}
-		}
-		return false
-	})
 }

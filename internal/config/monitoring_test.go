@@ -20,15 +20,15 @@ func TestMonitoringAddress(t *testing.T) {
 
 func TestMonitoringFaults(t *testing.T) {
 	for text, fault := range map[string]string{
-		"monitoring: {listen: 9000}":                                                          "not an IP address and a port",
-		"monitoring: {listen: 'localhost:9000'}":                                              "not an IP address and a port",
-		"monitoring: {listen: '127.0.0.1:0'}":                                                 "not an IP address and a port",
-		"monitoring: {listen: '127.0.0.1:65536'}":                                             "not an IP address and a port",
-		"monitoring: {listen: '127.0.0.1:10250'}":                                             "port 10250 is one of Kubernetes's",
-		"monitoring: {listen: '127.0.0.1:7443'}\napi: {port: 7443}":                           "port 7443 is one of Kubernetes's",
-		"monitoring: {listen: '[::1]:9000'}\ncomponents: {kubelet: {args: {port: 9000}}}":     "port 9000 is one of Kubernetes's",
-		"monitoring: {listen: '[::1]:9000'}\ncomponents: {scheduler: {args: {a-port: 9000}}}": "port 9000 is one of Kubernetes's",
-		"monitoring: {logFormat: xml}":                                                        "json",
+		"monitoring: {listen: 9000}":                                                               "not an IP address and a port",
+		"monitoring: {listen: 'localhost:9000'}":                                                   "not an IP address and a port",
+		"monitoring: {listen: '127.0.0.1:0'}":                                                      "not an IP address and a port",
+		"monitoring: {listen: '127.0.0.1:65536'}":                                                  "not an IP address and a port",
+		"monitoring: {listen: '127.0.0.1:10250'}":                                                  "port 10250 is one of Kubernetes's",
+		"monitoring: {listen: '127.0.0.1:7443'}\napi: {port: 7443}":                                "port 7443 is one of Kubernetes's",
+		"monitoring: {listen: '[::1]:9000'}\ncomponents: {kubelet: {args: {port: 9000}}}":          "port 9000 is one of Kubernetes's",
+		"monitoring: {listen: '[::1]:9000'}\ncomponents: {scheduler: {args: {secure-port: 9000}}}": "port 9000 is one of Kubernetes's",
+		"monitoring: {logFormat: xml}":                                                             "json",
 	} {
 		_, err := testLoader().Parse("node.yaml", []byte(head+text), "")
 		wantFault(t, err, fault)

@@ -73,8 +73,8 @@ func readFault(file string, err error) Fault {
 	return position{file: file}.fault("cannot be read: "+err.Error(), "check that it exists and that this user may read it")
 }
 
-// dropIns lists the drop-ins of dir in name order.
-func dropIns(dir string) ([]string, error) {
+// DropIns lists the drop-ins of dir in name order.
+func DropIns(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err

@@ -71,6 +71,7 @@ func keyRows(t *testing.T, parent path, schema *jsonschema.Schema) string {
 			preset = "`" + show(s.Default) + "`"
 		}
 		effect, _ := effectOf(p)
+		effect += marksOf(p)
 		fmt.Fprintf(&rows, "| `%s` | %s | %s | %s | %s |\n", p, typeName(s), preset, effect, s.Description)
 		if s.Items != nil {
 			rows.WriteString(keyRows(t, p.key("[]"), s.Items))
@@ -91,4 +92,17 @@ func typeName(s *jsonschema.Schema) string {
 		choices[i] = fmt.Sprintf("`%s`", choice)
 	}
 	return strings.Join(choices, ", ")
+}
+
+func marksOf(p path) Effect {
+	for _, k := range taggedKeys() {
+		switch {
+		case !p.within(k.path) || p.String() == "backup.s3.allowUnencrypted":
+		case k.cluster:
+			return ", cluster-wide"
+		case k.protects:
+			return ", protects"
+		}
+	}
+	return ""
 }

@@ -21,17 +21,33 @@ func TestANodeTakesItsClustersSettings(t *testing.T) {
 	}
 }
 
-func TestOnlyAChangeInAFileChangesTheCluster(t *testing.T) {
-	shared := func(text string) Shared { return mustParse(t, head+text).Shared() }
+func TestAFileSetsOnlyTheKeysThatItHas(t *testing.T) {
+	parse := func(text string) Config { return mustParse(t, head+text) }
 	const a, b, encrypt = "api: {extraSANs: [a.example.com]}\n", "api: {extraSANs: [b.example.com]}\n", "secrets: {encryptAtRest: true}\n"
-	for name, c := range map[string]struct{ cluster, was, now, want string }{
-		"an old file stays as it is": {b, a, a, b},
-		"another key is added":       {b, a, a + encrypt, b + encrypt},
-		"a key is changed":           {a + encrypt, a, b, b + encrypt},
-		"a key is removed":           {a + encrypt, a, "", encrypt},
+	const domain, kubelet = "network: {dnsDomain: own.example}\n", "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+	for name, c := range map[string]struct{ cluster, now, want string }{
+		"a key is added":           {b, encrypt, b + encrypt},
+		"a key is changed":         {a + encrypt, b, b + encrypt},
+		"every key is left out":    {a + encrypt + kubelet + "maxPods: 50", "labels: {a: b}", a + encrypt + kubelet + "maxPods: 50"},
+		"a key is null":            {a + encrypt, "api: {extraSANs: null}", encrypt},
+		"its section is null":      {a + encrypt, "api: null", encrypt},
+		"its default is given":     {a + encrypt, "api: {extraSANs: []}\nsecrets: {encryptAtRest: false}", ""},
+		"null does not decrypt":    {encrypt, "secrets: null", encrypt},
+		"a document has no keys":   {kubelet + "maxPods: 50", kubelet, kubelet + "maxPods: 50"},
+		"a document's key is null": {kubelet + "maxPods: 50", kubelet + "maxPods: null", ""},
 	} {
-		if got := shared(c.cluster).Follow(shared(c.was), shared(c.now)); !got.Equal(shared(c.want)) {
-			t.Errorf("%s: got %s", name, encode(got))
+		// What the node's own file said before makes no difference.
+		for _, was := range []string{"", c.cluster, c.now} {
+			now := parse(c.now).After(parse(was))
+			if got := parse(c.cluster).Shared().With(now, parse(was)).WithAll(now); !got.Equal(parse(c.want).Shared()) {
+				t.Errorf("%s, after %q: got %s", name, was, encode(got))
+			}
 		}
+	}
+	if got := parse(b).Shared().With(parse(a+encrypt), parse(a)); !got.Equal(parse(b + encrypt).Shared()) {
+		t.Errorf("an edit of one key has undone another node's change of another: %s", encode(got))
+	}
+	if got := (Shared{}).WithAll(parse(domain + a)); !got.Equal(parse(a).Shared()) {
+		t.Errorf("a joiner's own domain has become the cluster's: %s", encode(got))
 	}
 }

@@ -37,6 +37,7 @@ func (d *Documents) UnmarshalJSON(data []byte) error {
 // Digest identifies the config's content, secrets included. It does not depend on
 // how the files were spelled or split, nor on added keys that are at their defaults.
 func (c Config) Digest() string {
+	c.Origin = Origin{}
 	added := without(encode(addedDefaults()), encode(Config{}))
 	sum := sha256.Sum256(without(encode(c), added))
 	return hex.EncodeToString(sum[:])

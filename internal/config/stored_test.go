@@ -42,10 +42,10 @@ func TestClusterWideDefaultsStay(t *testing.T) {
 		Kubeadm: `{"network.cni":"bridge","network.dnsDomain":"cluster.local","network.podCIDRs":["10.244.0.0/16"],"network.serviceCIDRs":["10.96.0.0/12"]}`,
 		K3s:     `{"network.cni":"flannel","network.dnsDomain":"cluster.local","network.podCIDRs":["10.42.0.0/16"],"network.serviceCIDRs":["10.43.0.0/16"]}`,
 	} {
-		set, zero := Shared{}, new(Config).sharedSettings()
-		for key, s := range new(distribution.Default()).sharedSettings() {
-			if !same(s.get(), zero[key].get()) {
-				set[key] = s.get()
+		set := Shared{}
+		for _, k := range clusterKeys() {
+			if value := k.get(distribution.Default()); !same(value, k.get(Config{})) {
+				set[k.String()] = value
 			}
 		}
 		if got := string(encode(set)); got != want {

@@ -2,8 +2,8 @@ package config
 
 import "strings"
 
-// closest returns the known word that was most likely meant, or "".
-func closest(word string, known []string) string {
+// Closest returns the known word that was most likely meant, or "".
+func Closest(word string, known []string) string {
 	loose := strings.NewReplacer("-", "", "_", "")
 	word = strings.ToLower(loose.Replace(word))
 	best, limit := "", min(len(word)/4+1, 3)
@@ -22,7 +22,7 @@ func closest(word string, known []string) string {
 // suggest returns the fix for a word that is not among the known ones.
 func suggest(word string, known []string) string {
 	const mostListed = 40
-	switch best := closest(word, known); {
+	switch best := Closest(word, known); {
 	case best != "":
 		return "did you mean " + quote(best) + "?"
 	case len(known) == 0 || len(known) > mostListed:

@@ -19,39 +19,40 @@ const (
 type Config struct {
 	Node
 	Documents Documents `json:"documents,omitzero"`
+	Origin
 }
 
 // Documents are kubeadm's own documents as canonical JSON, with their apiVersion
 // and kind. Each is nil unless it sets something.
 type Documents struct {
-	Cluster   json.RawMessage `json:"cluster,omitempty"`
-	Kubelet   json.RawMessage `json:"kubelet,omitempty"`
-	KubeProxy json.RawMessage `json:"kubeProxy,omitempty"`
+	Cluster   json.RawMessage `json:"cluster,omitempty" kind:"ClusterConfiguration" key:"restart,cluster,workers"`
+	Kubelet   json.RawMessage `json:"kubelet,omitempty" kind:"KubeletConfiguration" key:"restart,cluster,workers"`
+	KubeProxy json.RawMessage `json:"kubeProxy,omitempty" kind:"KubeProxyConfiguration" key:"restart,cluster"`
 }
 
 // Node is the NodeConfig document. The comments on its fields, at every depth,
-// are the descriptions in the schema and in the manual.
+// are the descriptions in the schema and in the manual. See [key] for the tags.
 type Node struct {
 	// The version of this format. A drop-in may leave it out.
 	APIVersion string `json:"apiVersion" enum:"kubetend/v1"`
 	// The type of this document. A drop-in may leave it out.
 	Kind string `json:"kind" enum:"NodeConfig"`
 	// The Kubernetes distribution to drive.
-	Distribution Distribution `json:"distribution,omitempty" enum:"kubeadm,k3s"`
+	Distribution Distribution `json:"distribution,omitempty" enum:"kubeadm,k3s" key:"refused" why:"one distribution cannot take over another's data"`
 	// The Kubernetes version. Default: the bundle's, else the newest tested. Raising it upgrades the node, which never moves by itself.
-	Version string `json:"version,omitempty"`
+	Version string `json:"version,omitempty" key:"upgrade"`
 	// The Node's name. Default: made from the host name, then kept for good.
-	Name string `json:"name,omitempty"`
+	Name string `json:"name,omitempty" key:"refused" why:"the Node, its certificates and its etcd member carry the first name"`
 	// What the node does in its cluster. Default: what its token is for, else control-plane.
-	Role Role `json:"role,omitempty" enum:"control-plane,worker,tie-breaker"`
+	Role Role `json:"role,omitempty" enum:"control-plane,worker,tie-breaker" key:"refused" why:"a worker and a control plane have different credentials; leave, and join again"`
 	// Which cluster the node belongs to.
-	Join Join `json:"join,omitzero"`
+	Join Join `json:"join,omitzero" key:"live"`
 	// Labels of the Node. One that leaves this map leaves the Node.
-	Labels map[string]string `json:"labels,omitempty"`
+	Labels map[string]string `json:"labels,omitempty" key:"live"`
 	// Annotations of the Node. One that leaves this map leaves the Node.
-	Annotations map[string]string `json:"annotations,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty" key:"live"`
 	// Taints of the Node. One that leaves this list leaves the Node.
-	Taints []Taint `json:"taints,omitempty"`
+	Taints []Taint `json:"taints,omitempty" key:"live"`
 	// The node's address and the cluster's networks.
 	Network Network `json:"network,omitzero"`
 	// How clients reach the API server.
@@ -59,15 +60,15 @@ type Node struct {
 	// Settings of single Kubernetes components.
 	Components Components `json:"components,omitzero"`
 	// Settings of k3s itself.
-	K3s K3sSettings `json:"k3s,omitzero"`
+	K3s K3sSettings `json:"k3s,omitzero" key:"restart"`
 	// How Secrets are stored.
 	Secrets Secrets `json:"secrets,omitzero"`
 	// The container runtime.
 	Runtime Runtime `json:"runtime,omitzero"`
 	// Mirrors and credentials by registry host, such as docker.io.
-	Registries map[string]Registry `json:"registries,omitempty"`
+	Registries map[string]Registry `json:"registries,omitempty" key:"restart"`
 	// The proxy for downloads and image pulls. Cluster traffic bypasses it.
-	Proxy Proxy `json:"proxy,omitzero"`
+	Proxy Proxy `json:"proxy,omitzero" key:"restart"`
 	// Where programs and images come from.
 	Artifacts Artifacts `json:"artifacts,omitzero"`
 	// Backups of the cluster, which each control plane makes.
@@ -75,7 +76,7 @@ type Node struct {
 	// When a raised version takes effect.
 	Upgrade Upgrade `json:"upgrade,omitzero"`
 	// What runs on the cluster. Drop-ins merge the items by name.
-	Addons []Addon `json:"addons,omitempty"`
+	Addons []Addon `json:"addons,omitempty" key:"live"`
 	// Host settings. Those left out are not touched.
 	Host Host `json:"host,omitzero"`
 	// The checks that run before the node starts.
@@ -89,7 +90,7 @@ type Node struct {
 	// Running on the EVE operating system.
 	EVE EVE `json:"eve,omitzero"`
 	// When a changed file takes effect.
-	Reload Reload `json:"reload,omitempty" enum:"auto,manual"`
+	Reload Reload `json:"reload,omitempty" enum:"auto,manual" key:"live,protects"`
 }
 
 // Distribution names a driver.
@@ -173,15 +174,15 @@ type Taint struct {
 // Network holds the node's address and the cluster's networks.
 type Network struct {
 	// An address, an interface or a CIDR. Default: the address on the default route.
-	Address string `json:"address,omitempty"`
+	Address string `json:"address,omitempty" key:"restart"`
 	// The pod networks, at most one for each IP family.
-	PodCIDRs []netip.Prefix `json:"podCIDRs,omitempty"`
+	PodCIDRs []netip.Prefix `json:"podCIDRs,omitempty" key:"refused,cluster,workers" why:"each Node holds a part of the old network, and Kubernetes never reassigns it"`
 	// The Service networks, at most one for each IP family.
-	ServiceCIDRs []netip.Prefix `json:"serviceCIDRs,omitempty"`
+	ServiceCIDRs []netip.Prefix `json:"serviceCIDRs,omitempty" key:"refused,cluster,workers" why:"existing Services, cluster DNS among them, have addresses in the old network"`
 	// The cluster's DNS domain.
-	DNSDomain string `json:"dnsDomain,omitempty"`
+	DNSDomain string `json:"dnsDomain,omitempty" key:"refused,cluster,workers" why:"running pods and the API server's certificate use the old domain"`
 	// The pod network plugin: bridge for kubeadm, flannel for k3s. With none, you install one.
-	CNI CNI `json:"cni,omitempty" enum:"bridge,flannel,none"`
+	CNI CNI `json:"cni,omitempty" enum:"bridge,flannel,none" key:"refused,cluster,workers" why:"running pods are attached to the old pod network"`
 }
 
 // CNI names a pod network.
@@ -200,27 +201,27 @@ func (c CNI) BringsPlugins() bool { return c == CNIFlannel }
 // API says how clients reach the API server.
 type API struct {
 	// The port on which this node's API server listens.
-	Port int `json:"port,omitempty"`
+	Port int `json:"port,omitempty" key:"restart"`
 	// Your own load balancer or VIP, as host:port. Default: a loopback proxy on each node.
-	Endpoint string `json:"endpoint,omitempty"`
+	Endpoint string `json:"endpoint,omitempty" key:"restart,cluster,workers"`
 	// More names and addresses for the API server's certificate.
-	ExtraSANs []string `json:"extraSANs,omitempty"`
+	ExtraSANs []string `json:"extraSANs,omitempty" key:"restart,cluster"`
 }
 
 // Components holds the settings of single Kubernetes components.
 type Components struct {
 	// The API server.
-	APIServer Component `json:"apiServer,omitzero"`
+	APIServer Component `json:"apiServer,omitzero" key:"restart,cluster"`
 	// The controller manager.
-	ControllerManager Component `json:"controllerManager,omitzero"`
+	ControllerManager Component `json:"controllerManager,omitzero" key:"restart,cluster"`
 	// The scheduler.
-	Scheduler Component `json:"scheduler,omitzero"`
+	Scheduler Component `json:"scheduler,omitzero" key:"restart,cluster"`
 	// The datastore.
-	Etcd Component `json:"etcd,omitzero"`
+	Etcd Component `json:"etcd,omitzero" key:"restart,cluster"`
 	// The kubelet.
-	Kubelet Component `json:"kubelet,omitzero"`
+	Kubelet Component `json:"kubelet,omitzero" key:"restart"`
 	// Keep kubeadm's startup probes, and let old Leases run out. The node then starts more slowly. k3s ignores this.
-	StockTiming bool `json:"stockTiming,omitempty"`
+	StockTiming bool `json:"stockTiming,omitempty" key:"restart"`
 }
 
 // Component holds the settings of one Kubernetes component.
@@ -231,18 +232,18 @@ type Component struct {
 
 // Secrets says how Secrets are stored.
 type Secrets struct {
-	// Encrypt Secrets in the datastore. Changing this rewrites those that exist.
-	EncryptAtRest bool `json:"encryptAtRest,omitempty"`
+	// Encrypt Secrets in the datastore. Changing this rewrites those that exist. Default: on in a new cluster, except on EVE.
+	EncryptAtRest bool `json:"encryptAtRest,omitempty" key:"restart,cluster"`
 }
 
 // Runtime selects the container runtime.
 type Runtime struct {
 	// The socket of a CRI runtime that the host runs, as unix:///path. Default: one that is found running, else kubetend runs its own.
-	Endpoint string `json:"endpoint,omitempty"`
+	Endpoint string `json:"endpoint,omitempty" key:"refused" why:"the old runtime holds the running pods, which would then run twice"`
 	// The runtime that kubetend runs when the host runs none. CRI-O must be installed already. For k3s the default is embedded: the containerd within it.
-	Start RuntimeKind `json:"start,omitempty" enum:"containerd,cri-o,embedded"`
+	Start RuntimeKind `json:"start,omitempty" enum:"containerd,cri-o,embedded" key:"refused" why:"the old runtime holds the running pods, which would then run twice"`
 	// Have the containerd that kubetend runs give each pod SELinux labels of its own. The host needs container-selinux.
-	SELinux bool `json:"selinux,omitempty"`
+	SELinux bool `json:"selinux,omitempty" key:"restart,protects"`
 }
 
 // IsEmbedded reports whether the runtime starts and stops with the distribution's main process.
@@ -305,27 +306,27 @@ type Proxy struct {
 // Artifacts says where programs and images come from.
 type Artifacts struct {
 	// An air-gap bundle. It is copied, so its medium can go afterwards.
-	Bundle string `json:"bundle,omitempty"`
+	Bundle string `json:"bundle,omitempty" key:"live"`
 	// A server to try before the official release sites, with each site's files under its host name.
-	Mirror string `json:"mirror,omitempty"`
+	Mirror string `json:"mirror,omitempty" key:"live"`
 	// SHA-256 digests by file name. They replace the publishers' checksum files.
-	Digests map[string]string `json:"digests,omitempty"`
+	Digests map[string]string `json:"digests,omitempty" key:"live,protects"`
 }
 
 // Backup says when backups are made, and where they are kept.
 type Backup struct {
 	// When to make one, in cron's form and the host's time zone, or "off".
-	Schedule string `json:"schedule,omitempty"`
+	Schedule string `json:"schedule,omitempty" key:"live,protects"`
 	// How many to keep of each automatic kind. Those that you make stay.
-	Keep int `json:"keep,omitempty"`
+	Keep int `json:"keep,omitempty" key:"live,protects"`
 	// The folder that holds them.
-	Dir string `json:"dir,omitempty"`
+	Dir string `json:"dir,omitempty" key:"live,protects"`
 	// The age public keys to encrypt them for.
-	Recipients []string `json:"recipients,omitempty"`
+	Recipients []string `json:"recipients,omitempty" key:"live,protects"`
 	// Restore the newest good backup when the cluster's only datastore is damaged. Later writes are lost.
-	AutoRestore bool `json:"autoRestore,omitempty"`
+	AutoRestore bool `json:"autoRestore,omitempty" key:"live"`
 	// S3-compatible storage that gets a copy of each.
-	S3 S3 `json:"s3,omitzero"`
+	S3 S3 `json:"s3,omitzero" key:"live,protects"`
 }
 
 // S3 is a bucket on an S3-compatible server.
@@ -353,9 +354,9 @@ type S3 struct {
 // Upgrade says when a raised version and a newer runtime take effect.
 type Upgrade struct {
 	// When an upgrade that the config asks for may begin, and the replacement of the runtime. Default: at once.
-	Window Window `json:"window,omitzero"`
+	Window Window `json:"window,omitzero" key:"live,protects"`
 	// When a containerd, runc and CNI plugins that kubetend has installed are replaced by the current ones: by themselves, or only in an upgrade of Kubernetes.
-	Runtime RuntimeUpgrades `json:"runtime,omitempty" enum:"auto,with-kubernetes"`
+	Runtime RuntimeUpgrades `json:"runtime,omitempty" enum:"auto,with-kubernetes" key:"live,protects"`
 }
 
 // RuntimeUpgrades says when the runtime is replaced.
@@ -378,29 +379,29 @@ type Window struct {
 // Host holds the host settings that kubetend applies at every boot.
 type Host struct {
 	// The host name to set.
-	Hostname string `json:"hostname,omitempty"`
+	Hostname string `json:"hostname,omitempty" key:"live"`
 	// The management interface to bring up.
 	Interface Interface `json:"interface,omitzero"`
 	// The host's resolver.
-	DNS DNS `json:"dns,omitzero"`
+	DNS DNS `json:"dns,omitzero" key:"live"`
 	// What must be there before any state is read.
 	WaitFor WaitFor `json:"waitFor,omitzero"`
 	// Set a clock that has gone back to the last time seen, for a host with no time source.
-	AdvanceClock bool `json:"advanceClock,omitempty"`
+	AdvanceClock bool `json:"advanceClock,omitempty" key:"live"`
 	// More kernel modules to load.
-	Modules []string `json:"modules,omitempty"`
+	Modules []string `json:"modules,omitempty" key:"live"`
 	// More sysctls to set, by dotted name.
-	Sysctls map[string]string `json:"sysctls,omitempty"`
+	Sysctls map[string]string `json:"sysctls,omitempty" key:"live"`
 }
 
 // Interface is a statically configured network interface.
 type Interface struct {
 	// The interface's name, such as eth0.
-	Name string `json:"name,omitempty"`
+	Name string `json:"name,omitempty" key:"restart"`
 	// The address with its prefix length, such as 192.0.2.10/24.
-	Address netip.Prefix `json:"address,omitzero"`
+	Address netip.Prefix `json:"address,omitzero" key:"restart"`
 	// The default route's next hop.
-	Gateway netip.Addr `json:"gateway,omitzero"`
+	Gateway netip.Addr `json:"gateway,omitzero" key:"live"`
 }
 
 // DNS is the host's resolver.
@@ -414,38 +415,38 @@ type DNS struct {
 // WaitFor lists what must be there before any state is read.
 type WaitFor struct {
 	// Folders that must be mount points.
-	Mounts []string `json:"mounts,omitempty"`
+	Mounts []string `json:"mounts,omitempty" key:"live,protects"`
 	// Files or folders that must exist.
-	Paths []string `json:"paths,omitempty"`
+	Paths []string `json:"paths,omitempty" key:"live,protects"`
 }
 
 // Preflight tunes the checks that run before the node starts.
 type Preflight struct {
 	// Checks whose errors count as warnings, by name.
-	Waive []string `json:"waive,omitempty"`
+	Waive []string `json:"waive,omitempty" key:"live"`
 }
 
 // Repairs tunes what the node mends by itself.
 type Repairs struct {
 	// Repairs that are not made, by name. Their faults are still reported.
-	Disabled []string `json:"disabled,omitempty"`
+	Disabled []string `json:"disabled,omitempty" key:"live,protects"`
 }
 
 // Hooks tunes the programs in hooks.d.
 type Hooks struct {
 	// How long each hook may run, such as 90s.
-	Timeout Duration `json:"timeout,omitempty"`
+	Timeout Duration `json:"timeout,omitempty" key:"live"`
 	// More folders that are laid out as hooks.d is.
-	Dirs []string `json:"dirs,omitempty"`
+	Dirs []string `json:"dirs,omitempty" key:"live,protects"`
 }
 
 // Monitoring says how the daemon shows itself to other programs. Its defaults are
 // not filled in, so that a node's stored config keeps its digest.
 type Monitoring struct {
 	// The address and port of /metrics, /livez and /readyz, or "off". They ask for no credentials. Default: 127.0.0.1:10270.
-	Listen string `json:"listen,omitempty"`
+	Listen string `json:"listen,omitempty" key:"live,protects"`
 	// The form of the lines in the daemon's log. Default: text.
-	LogFormat LogFormat `json:"logFormat,omitempty" enum:"text,json"`
+	LogFormat LogFormat `json:"logFormat,omitempty" enum:"text,json" key:"live"`
 }
 
 // Secret is text that must stay out of logs and messages. Printing one shows a

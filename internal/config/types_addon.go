@@ -9,7 +9,7 @@ type Addon struct {
 	Name string `json:"name"`
 	// With absent, it is uninstalled. Leaving it out of the list does not do that.
 	State AddonState `json:"state,omitempty" enum:"present,absent"`
-	// What else may be deleted when it is pruned or uninstalled: crds, namespaces, volumes, adopted.
+	// What else may be deleted when it is pruned or uninstalled: crds, namespaces, volumes, adopted, sources.
 	Remove []Removal `json:"remove,omitempty"`
 	// Its version. Raising it is an upgrade. Default: the one installed, else the catalogue's.
 	Version string `json:"version,omitempty"`
@@ -59,6 +59,8 @@ const (
 	RemoveVolumes    Removal = "volumes"
 	// RemoveAdopted is for objects that were there before the add-on.
 	RemoveAdopted Removal = "adopted"
+	// RemoveSources is for the objects of a source that has been emptied or dropped.
+	RemoveSources Removal = "sources"
 )
 
 // Helm is a chart with its values.

@@ -90,7 +90,7 @@ func (w *watcher) followDropIns(dir string) (err error) {
 	if err := w.add(w.dropIns); err != nil {
 		return err
 	}
-	files, _ := dropIns(w.dropIns) // loading reports a folder that cannot be listed
+	files, _ := DropIns(w.dropIns) // loading reports a folder that cannot be listed
 	for _, file := range files {
 		if _, err := w.follow(file); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/addon"
+	"github.com/kubetend/kubetend/internal/aside"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/event"
@@ -43,6 +44,8 @@ type Status struct {
 	Intent string `json:"intent,omitempty"`
 	// Saved is when the cluster was saved that a leave would bring back.
 	Saved time.Time `json:"saved,omitzero"`
+	// Aside is how much data has been set aside on this host.
+	Aside aside.Total `json:"aside,omitzero"`
 	// Operation is the one that runs, if any.
 	Operation  *Operation          `json:"operation,omitempty"`
 	Components []Component         `json:"components,omitempty"`
@@ -84,6 +87,10 @@ type Request struct {
 	Bundles []string `json:"bundles,omitempty"`
 	// Token makes a reconcile join a cluster.
 	Token config.Secret `json:"token,omitempty"`
+	// ChangeRole lets that token change the node's role in its cluster.
+	ChangeRole bool `json:"changeRole,omitempty"`
+	// Reapply makes a reconcile give the cluster each cluster-wide value of the config, also one that another node has changed since.
+	Reapply bool `json:"reapply,omitempty"`
 	// Fresh and Force are the flags of a leave.
 	Fresh bool `json:"fresh,omitempty"`
 	Force bool `json:"force,omitempty"`
@@ -107,6 +114,8 @@ type Result struct {
 	Changed  bool            `json:"changed"`
 	State    lifecycle.State `json:"state"`
 	Problems problem.List    `json:"problems,omitempty"`
+	// Notes are added by 'apply', and say where the node does not follow the files to the letter.
+	Notes problem.List `json:"notes,omitempty"`
 	// Revision and Epoch are those with which a recovered or restored cluster goes on.
 	Revision int64 `json:"revision,omitempty"`
 	Epoch    int   `json:"epoch,omitempty"`

@@ -70,6 +70,15 @@ func (c *Client) Events(ctx context.Context, follow bool, each func(event.Event)
 	return stream(ctx, c, http.MethodGet, fmt.Sprint(eventsPath, "?follow=", follow), nil, each)
 }
 
+// Report adds an event to the daemon's.
+func (c *Client) Report(ctx context.Context, e event.Event) error {
+	body, err := json.Marshal(e)
+	if err != nil {
+		return err
+	}
+	return stream(ctx, c, http.MethodPost, eventsPath, body, func(struct{}) bool { return false })
+}
+
 // Submit sends a request and returns once it is accepted.
 func (c *Client) Submit(ctx context.Context, request Request) error {
 	return c.request(ctx, request, func(u Update) bool { return !u.Accepted })

@@ -45,6 +45,7 @@ func NewServer(closing context.Context, backend Backend) *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+statusPath, h.status)
 	mux.HandleFunc("GET "+eventsPath, h.events)
+	mux.HandleFunc("POST "+eventsPath, h.report)
 	mux.HandleFunc("POST "+requestsPath, h.request)
 	return &http.Server{
 		// This covers headers and body, and the pause before another request.
@@ -106,6 +107,16 @@ func (h handler) events(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// report takes the event of a command that has deleted an object by itself.
+func (h handler) report(w http.ResponseWriter, r *http.Request) {
+	var e event.Event
+	if err := json.NewDecoder(r.Body).Decode(&e); err != nil || e.Type != event.Deleted {
+		http.Error(w, "the body is not an event of the type "+string(event.Deleted), http.StatusBadRequest)
+		return
+	}
+	h.Events().Publish(event.Event{Type: e.Type, Message: e.Message})
+}
+
 func (h handler) request(w http.ResponseWriter, r *http.Request) {
 	request, err := readRequest(r.Body)
 	if err != nil {
@@ -165,6 +176,8 @@ func readRequest(body io.Reader) (Request, error) {
 		return request, errors.New("a restore needs the name of an unpacked backup, and nothing else takes one")
 	case (request.Fresh || request.Force) && request.Verb != lifecycle.Leave:
 		return request, errors.New("only a leave can be fresh or forced")
+	case request.Reapply && request.Verb != lifecycle.Reconcile, request.ChangeRole && request.Token == "":
+		return request, errors.New("only a reconcile can reapply, and only one with a token can change the role")
 	case request.Token == "":
 		return request, nil
 	case request.Verb != lifecycle.Reconcile:

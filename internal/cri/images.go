@@ -66,11 +66,7 @@ func (c *Client) imageID(ctx context.Context, name string) (string, error) {
 // EnsureImages makes the images, and the runtime's own sandbox image, present,
 // pinned and safe from a power cut. It writes nothing if they already are.
 func (c *Client) EnsureImages(ctx context.Context, want Images) error {
-	live, err := c.liveConfig(ctx)
-	if err != nil {
-		return err
-	}
-	store, err := c.openStore(ctx, live)
+	store, live, err := c.liveStore(ctx)
 	if err != nil {
 		return err
 	}
@@ -107,11 +103,7 @@ func (c *Client) EnsureImages(ctx context.Context, want Images) error {
 // Unpin removes the images that kubetend brought, and unpins those that were
 // there before it. It does nothing on CRI-O.
 func (c *Client) Unpin(ctx context.Context) error {
-	live, err := c.liveConfig(ctx)
-	if err != nil {
-		return err
-	}
-	store, err := c.openStore(ctx, live)
+	store, _, err := c.liveStore(ctx)
 	if err != nil {
 		return err
 	}
@@ -120,11 +112,7 @@ func (c *Client) Unpin(ctx context.Context) error {
 
 // UnpinOtherTags lets kubelet collect the other releases of some images. A runtime may have any pause image for its own.
 func (c *Client) UnpinOtherTags(ctx context.Context, needed []string) error {
-	live, err := c.liveConfig(ctx)
-	if err != nil {
-		return err
-	}
-	store, err := c.openStore(ctx, live)
+	store, _, err := c.liveStore(ctx)
 	if err != nil {
 		return err
 	}

@@ -76,3 +76,13 @@ func (s *crioStore) Import(ctx context.Context, archive *ocitar.Archive, image o
 func (s *crioStore) Pull(ctx context.Context, _ string, pull func(context.Context) error) error {
 	return errors.Join(pull(ctx), durable.SyncFS(s.dir))
 }
+
+// liveStore opens the store that the runtime is using now.
+func (c *Client) liveStore(ctx context.Context) (store, liveConfig, error) {
+	live, err := c.liveConfig(ctx)
+	if err != nil {
+		return nil, live, err
+	}
+	s, err := c.openStore(ctx, live)
+	return s, live, err
+}

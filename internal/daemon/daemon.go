@@ -109,6 +109,7 @@ func Run(ctx context.Context, stderr io.Writer) error {
 		wg.Go(func() { d.monitor(background) })
 		wg.Go(func() { d.announce(background) })
 		wg.Go(func() { d.node.KeepBackups(background) })
+		wg.Go(func() { d.node.KeepAside(background) })
 		wg.Go(func() { d.node.KeepUp(background) })
 		wg.Go(func() { d.reconcile(lifecycle.Boot) })
 		d.loop(ctx)
@@ -146,9 +147,10 @@ func (d *daemon) open(ctx context.Context, start func(run func(context.Context))
 		}
 		if err == nil {
 			d.node, err = node.Open(node.Observer{
-				Event:  d.publish,
-				Crash:  func() { go d.post(lifecycle.Event{Trigger: lifecycle.Crashed}) },
-				Change: func() { go d.revisit() },
+				Event:    d.publish,
+				Crash:    func() { go d.post(lifecycle.Event{Trigger: lifecycle.Crashed}) },
+				Change:   func() { go d.revisit() },
+				Restored: func(name string, result node.Result) { d.send(message{restored: &restored{name, result}}) },
 			})
 		}
 		if err == nil {

@@ -14,7 +14,7 @@ import (
 )
 
 // Submit implements [control.Backend].
-func (d *daemon) Submit(_ context.Context, request control.Request) (uint64, <-chan control.Result, error) {
+func (d *daemon) Submit(ctx context.Context, request control.Request) (uint64, <-chan control.Result, error) {
 	select {
 	case <-d.opened:
 	case <-time.After(2 * time.Second):
@@ -24,8 +24,11 @@ func (d *daemon) Submit(_ context.Context, request control.Request) (uint64, <-c
 		}
 		return 0, nil, err
 	}
+	if err := Consult(ctx, d.node, request); err != nil {
+		return 0, nil, err
+	}
 	reply := make(chan control.Result, 1)
-	m := message{Event: requested(request.Verb, lifecycle.Operator), reply: reply}
+	m := message{Event: requested(request.Verb, lifecycle.Operator), waiter: &waiter{reply: reply, restore: request.Unpacked}}
 
 	d.intake.Lock()
 	defer d.intake.Unlock()
@@ -63,6 +66,23 @@ func (d *daemon) accept(m *message, request control.Request) error {
 	return Record(d.node, request, input)
 }
 
+// Consult asks the cluster what a request needs to know. It comes before [Record],
+// and holds no lock, as a peer that is silent must not keep other requests waiting.
+func Consult(ctx context.Context, n *node.Node, request control.Request) (err error) {
+	switch {
+	case request.Verb == lifecycle.Rollback:
+		_, err = n.CheckRollback(ctx, false)
+	case request.Token != "":
+		err = n.FindCluster(ctx, request.Token)
+	}
+	return err
+}
+
+// OfferOf returns what a reconcile brings.
+func OfferOf(r control.Request) node.Offer {
+	return node.Offer{Bundle: r.Bundle, Join: node.Command{Token: r.Token, ChangeRole: r.ChangeRole}, Reapply: r.Reapply}
+}
+
 // Record stores what a request asks for in the node.
 func Record(n *node.Node, request control.Request, input node.Input) error {
 	switch request.Verb {
@@ -83,7 +103,7 @@ func Record(n *node.Node, request control.Request, input node.Input) error {
 		return n.IntendRestore(request.Unpacked, request.Bundle, input)
 	default:
 		n.RereadAddons(input)
-		return n.Accept(input, request.Bundle, request.Token)
+		return n.Accept(input, OfferOf(request))
 	}
 }
 

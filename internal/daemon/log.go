@@ -15,6 +15,7 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/node"
 	"github.com/kubetend/kubetend/internal/supervisor"
 )
 
@@ -49,7 +50,7 @@ func (d *daemon) writeLog(ctx context.Context, stderr io.Writer) {
 // keepCrashes has the Go runtime copy its last words to where a support bundle finds them.
 func keepCrashes() error {
 	const limit = 4 << 20
-	path := supervisor.LogPath(layout.LogDir, "crash")
+	path := supervisor.LogPath(layout.LogDir, node.CrashLog)
 	if info, err := os.Stat(path); err == nil && info.Size() > limit {
 		if err := os.Rename(path, path+".1"); err != nil {
 			return err

@@ -21,9 +21,25 @@ const (
 // message is an event with what the lifecycle has no use for.
 type message struct {
 	lifecycle.Event
-	input  *node.Input           // of a reconcile: the config as it was just read
-	reply  chan<- control.Result // of a request that is followed; it has room for one
-	result *node.Result          // of a job that has ended
+	input    *node.Input  // of a reconcile: the config as it was just read
+	waiter   *waiter      // of a request that is followed
+	result   *node.Result // of a job that has ended
+	restored *restored
+}
+
+// waiter is a request that has not been answered.
+type waiter struct {
+	// reply has room for one.
+	reply chan<- control.Result
+	// restore names the backup that it asks for, and outcome is set once its restore has ended.
+	restore string
+	outcome *node.Result
+}
+
+// restored tells of the end of a restore.
+type restored struct {
+	name   string
+	result node.Result
 }
 
 // post hands an event to the loop, unless that has ended.
@@ -45,7 +61,7 @@ type loop struct {
 	input   node.Input
 	result  node.Result
 
-	replies map[lifecycle.RequestID]chan<- control.Result
+	waiters map[lifecycle.RequestID]*waiter
 	lastID  lifecycle.RequestID
 
 	interrupt, cancel context.CancelFunc
@@ -53,7 +69,7 @@ type loop struct {
 }
 
 func (d *daemon) loop(ctx context.Context) {
-	l := &loop{daemon: d, machine: lifecycle.New(), replies: map[lifecycle.RequestID]chan<- control.Result{}, input: node.ReadInput()}
+	l := &loop{daemon: d, machine: lifecycle.New(), waiters: map[lifecycle.RequestID]*waiter{}, input: node.ReadInput()}
 	defer context.AfterFunc(ctx, func() { d.post(lifecycle.Event{Trigger: lifecycle.Shutdown}) })()
 	for l.machine.State != lifecycle.Exited {
 		select {
@@ -69,9 +85,9 @@ func (l *loop) handle(ctx context.Context, m message) {
 	if m.input != nil {
 		l.input = *m.input
 	}
-	if m.reply != nil {
+	if m.waiter != nil {
 		l.lastID++
-		l.replies[l.lastID] = m.reply
+		l.waiters[l.lastID] = m.waiter
 		m.Job.Requests = []lifecycle.RequestID{l.lastID}
 	}
 	if m.result != nil {
@@ -89,6 +105,20 @@ func (l *loop) handle(ctx context.Context, m message) {
 	for _, effect := range effects {
 		l.carryOut(ctx, effect)
 	}
+	l.answerRestores(m.restored)
+}
+
+// answerRestores does not make a restore that has ended wait for the commands that have got ahead of its job.
+func (l *loop) answerRestores(ended *restored) {
+	for id, w := range l.waiters {
+		if ended != nil && ended.name == w.restore {
+			w.outcome = &ended.result
+		}
+		if w.outcome != nil && !l.machine.Serves(id) {
+			w.reply <- ResultOf(*w.outcome)
+			delete(l.waiters, id)
+		}
+	}
 }
 
 func (l *loop) carryOut(ctx context.Context, effect lifecycle.Effect) {
@@ -100,8 +130,10 @@ func (l *loop) carryOut(ctx context.Context, effect lifecycle.Effect) {
 	case lifecycle.Cancel:
 		l.cancel()
 	case lifecycle.Reply:
-		l.replies[effect.ID] <- l.answer(effect.Answer)
-		delete(l.replies, effect.ID)
+		if w := l.waiters[effect.ID]; w != nil {
+			w.reply <- l.answer(w, effect.Answer)
+			delete(l.waiters, effect.ID)
+		}
 	case lifecycle.SetTimer:
 		if l.timer != nil {
 			l.timer.Stop()
@@ -130,7 +162,7 @@ func (l *loop) run(ctx context.Context, run lifecycle.Run) {
 	}()
 }
 
-func (l *loop) answer(answer lifecycle.Answer) control.Result {
+func (l *loop) answer(w *waiter, answer lifecycle.Answer) control.Result {
 	result := control.Result{State: l.machine.State}
 	refuse := func(code problem.Code, message, remedy string) {
 		result.Problems = problem.List{{Code: code, Severity: problem.Error, Message: message, Remedy: remedy}}
@@ -138,6 +170,9 @@ func (l *loop) answer(answer lifecycle.Answer) control.Result {
 	switch answer {
 	case lifecycle.Served:
 		result = ResultOf(l.result)
+		if w.restore != "" && w.outcome == nil && result.Problems == nil {
+			refuse(CodeSuperseded, "a later restore has taken the place of this one", "see 'kubetend status'")
+		}
 	case lifecycle.Superseded:
 		refuse(CodeSuperseded, "a later stop or reset has overruled this request", "see 'kubetend status'")
 	case lifecycle.ShuttingDown:

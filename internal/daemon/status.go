@@ -102,7 +102,7 @@ func (d *daemon) Status(ctx context.Context, fresh bool) control.Status {
 	case <-d.opened:
 		status = Describe(d.node.State())
 		status.Children, status.Cluster, warnings = d.node.Children(), d.node.Roster(), d.node.Problems()
-		status.Upgrade, status.Addons = d.node.Progress(), d.node.Addons()
+		status.Upgrade, status.Addons, status.Aside = d.node.Progress(), d.node.Addons(), d.node.AsideTotal()
 	default:
 	}
 	status.State = b.state

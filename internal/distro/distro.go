@@ -73,6 +73,8 @@ type Driver interface {
 	Traces(config.Config) Traces
 	// Ports lists the ports that the node needs and does not hold already.
 	Ports(context.Context, Site, Running) []preflight.Port
+	// PeerPorts lists the TCP ports that other nodes have to reach.
+	PeerPorts(Site) []int
 	// Images lists the images that the node needs. Without programs it lists
 	// those that follow from the config alone.
 	Images(context.Context, Site) (Images, error)

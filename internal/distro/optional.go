@@ -29,8 +29,8 @@ type Rotator interface {
 
 // NameKeeper is a driver whose clusters tie each node's name to its host.
 type NameKeeper interface {
-	// FreeName lets another host have the name. The one that has it can take it again.
-	FreeName(ctx context.Context, api *kube.Connection, name string) error
+	// FreeName lets another host have the name, and reports whether one had it. That one can take it again.
+	FreeName(ctx context.Context, api *kube.Connection, name string) (bool, error)
 }
 
 // Seeder is a driver whose datastore has to be there before its first start.
@@ -56,4 +56,10 @@ type Upgrader interface {
 // Swapper is [Files] that can be installed under a running main process.
 type Swapper interface {
 	Swap(context.Context, Site, Running) error
+}
+
+// Encrypter is a driver that can begin to encrypt the Secrets of a cluster that has some.
+type Encrypter interface {
+	// MayEncrypt reports false if another tool or the operator has made the cluster's choice.
+	MayEncrypt(Site) bool
 }

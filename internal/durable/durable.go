@@ -18,10 +18,10 @@ import (
 )
 
 // WriteFile makes path hold data with the given mode, creating missing folders.
-// It does not touch a file that is already right.
+// It only syncs a file that is already right, which a call that was cut may not have done.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	if Holds(path, data, mode) {
-		return nil
+		return syncName(path)
 	}
 	return WriteFrom(path, bytes.NewReader(data), mode)
 }
@@ -58,7 +58,7 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 // Symlink makes path a link to target, replacing what is there.
 func Symlink(target, path string) error {
 	if current, err := os.Readlink(path); err == nil && current == target {
-		return nil
+		return syncName(path)
 	}
 	dir := filepath.Dir(path)
 	if err := MkdirAll(dir, 0o755); err != nil {
@@ -100,7 +100,7 @@ func Rename(from, to string) error {
 func Remove(path string) error {
 	switch err := os.Remove(path); {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil
+		return syncName(path)
 	case err != nil:
 		return err
 	}
@@ -161,4 +161,13 @@ func RemoveIfEmpty(dir string) error {
 	default:
 		return &fs.PathError{Op: "rmdir", Path: dir, Err: err}
 	}
+}
+
+// syncName puts on disk whether a name is in its folder. A file system that is gone or takes no writes has nothing to put there.
+func syncName(path string) error {
+	err := SyncDir(filepath.Dir(path))
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EROFS) || errors.Is(err, unix.EINVAL) {
+		return nil
+	}
+	return err
 }

@@ -3,7 +3,6 @@ package etcd
 import (
 	"context"
 	"errors"
-	"strconv"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -74,14 +73,6 @@ func (c *Client) Introduce(ctx context.Context) (id uint64, err error) {
 		return err
 	})
 	return id, err
-}
-
-// BeginEpoch stores the epoch through this node's own member.
-func (c *Client) BeginEpoch(ctx context.Context, epoch int) error {
-	return c.call(ctx, c.access.Local, askTimeout, func(ctx context.Context, member *clientv3.Client) error {
-		_, err := member.Put(ctx, epochKey, strconv.Itoa(epoch))
-		return err
-	})
 }
 
 // Move makes the membership name this node's peer URL for a member.

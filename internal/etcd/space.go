@@ -33,13 +33,11 @@ func (s Survey) Leads(id uint64) bool { return s.leader == id }
 // Reclaim drops the history, has one member after the other give back the space,
 // and lifts the alarms. It returns the size of the largest database afterwards.
 func (c *Client) Reclaim(ctx context.Context, s Survey) (size int64, err error) {
-	err = c.call(ctx, s.source, defragmentTimeout, func(ctx context.Context, member *clientv3.Client) error {
+	var revision int64
+	err = c.change(ctx, s, func(ctx context.Context, member *clientv3.Client) error {
 		now, err := member.Get(ctx, epochKey)
 		if err == nil {
-			_, err = member.Compact(ctx, now.Header.Revision, clientv3.WithCompactPhysical())
-		}
-		if errors.Is(err, rpctypes.ErrCompacted) {
-			return nil
+			revision = now.Header.Revision
 		}
 		return err
 	})
@@ -48,6 +46,10 @@ func (c *Client) Reclaim(ctx context.Context, s Survey) (size int64, err error) 
 			continue
 		}
 		err = c.call(ctx, m.URL, defragmentTimeout, func(ctx context.Context, member *clientv3.Client) error {
+			// Only the member that is asked is waited for, even if another has been asked before.
+			if _, err := member.Compact(ctx, revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+				return err
+			}
 			if _, err := member.Defragment(ctx, m.URL); err != nil {
 				return err
 			}

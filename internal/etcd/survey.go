@@ -14,9 +14,15 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// epochKey counts how often quorum was forced. It is kept beside Kubernetes's
-// keys, so that a member can be asked for it while no API server runs.
-const epochKey = "/kubetend/epoch"
+// These keys lie beside Kubernetes's, so that a member can be asked for them while no API server runs.
+const (
+	ownPrefix = "/kubetend/"
+	// epochKey counts how often quorum was forced or a backup restored.
+	epochKey = ownPrefix + "epoch"
+	// epochIDKey tells apart two such recoveries that have come to the same count.
+	epochIDKey  = ownPrefix + "epoch-id"
+	recoveryKey = ownPrefix + "recovery"
+)
 
 // Member is one member as a survey found it.
 type Member struct {
@@ -39,6 +45,9 @@ type Survey struct {
 	// Members is the list of the best informed one. It is empty if none answered.
 	Members []Member
 	Epoch   int
+	EpochID string
+	// Recovery is the last that has been announced.
+	Recovery Recovery
 	// Agreed means that a quorum has confirmed the list.
 	Agreed bool
 	// Silence says why members did not answer.
@@ -50,12 +59,14 @@ type Survey struct {
 
 // answer is what one member knows.
 type answer struct {
-	url     string
-	err     error
-	status  *clientv3.StatusResponse
-	members []*etcdserverpb.Member
-	epoch   int
-	agreed  bool
+	url      string
+	err      error
+	status   *clientv3.StatusResponse
+	members  []*etcdserverpb.Member
+	epoch    int
+	epochID  string
+	recovery Recovery
+	agreed   bool
 }
 
 // Survey asks the members at the URLs, and any others that those name.
@@ -95,14 +106,8 @@ func (c *Client) ask(ctx context.Context, url string) answer {
 		if a.status = (*clientv3.StatusResponse)(status); err != nil || status.IsLearner {
 			return err
 		}
-		stored, err := member.Get(ctx, epochKey, clientv3.WithSerializable())
-		if err != nil {
+		if err := a.readOwnKeys(ctx, member); err != nil {
 			return err
-		}
-		if len(stored.Kvs) > 0 {
-			if a.epoch, err = strconv.Atoi(string(stored.Kvs[0].Value)); err != nil {
-				return fmt.Errorf("read %s: %w", epochKey, err)
-			}
 		}
 		list, err := member.MemberList(ctx, clientv3.WithSerializable())
 		if err != nil {
@@ -120,6 +125,26 @@ func (c *Client) ask(ctx context.Context, url string) answer {
 	return a
 }
 
+func (a *answer) readOwnKeys(ctx context.Context, member *clientv3.Client) error {
+	stored, err := member.Get(ctx, ownPrefix, clientv3.WithPrefix(), clientv3.WithSerializable())
+	if err != nil {
+		return err
+	}
+	for _, kv := range stored.Kvs {
+		switch string(kv.Key) {
+		case epochKey:
+			if a.epoch, err = strconv.Atoi(string(kv.Value)); err != nil {
+				return fmt.Errorf("read %s: %w", epochKey, err)
+			}
+		case epochIDKey:
+			a.epochID = string(kv.Value)
+		case recoveryKey:
+			a.recovery = parseRecovery(kv.Value)
+		}
+	}
+	return nil
+}
+
 // best prefers a newer epoch, and within it an answer that a quorum confirmed.
 func best(answers []answer) answer {
 	var found answer
@@ -133,7 +158,7 @@ func best(answers []answer) answer {
 
 func summarise(answers []answer) Survey {
 	top := best(answers)
-	s := Survey{Epoch: top.epoch, Agreed: top.agreed, source: top.url, leader: (*etcdserverpb.StatusResponse)(top.status).GetLeader()}
+	s := Survey{Epoch: top.epoch, EpochID: top.epochID, Recovery: top.recovery, Agreed: top.agreed, source: top.url, leader: (*etcdserverpb.StatusResponse)(top.status).GetLeader()}
 	for _, a := range answers {
 		s.Silence = errors.Join(s.Silence, a.err)
 	}

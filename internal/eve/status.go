@@ -157,7 +157,9 @@ func stateOfStep(step string) string {
 }
 
 func membershipOf(node control.Status, op control.Operation, r overlay.Record) string {
-	ousted := slices.ContainsFunc(node.Problems, func(p problem.Problem) bool { return p.Code == cluster.CodeRemoved || p.Code == cluster.CodeSuperseded })
+	ousted := slices.ContainsFunc(node.Problems, func(p problem.Problem) bool {
+		return p.Code == cluster.CodeRemoved || p.Code == cluster.CodeSuperseded || p.Code == cluster.CodeSplit && p.Severity == problem.Error
+	})
 	switch c := r.Cluster; {
 	case r.Leaving && op.Name != "" && op.Name != string(lifecycle.DoLeave) && op.Name != string(lifecycle.DoJoin):
 		return "Restoring"

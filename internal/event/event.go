@@ -28,6 +28,8 @@ const (
 	ChildExited      Type = "child-exited"
 	Repaired         Type = "repaired"
 	RepairFailed     Type = "repair-failed"
+	ConfigChanged    Type = "config-changed"
+	Deleted          Type = "deleted" // an object of Kubernetes's
 	Notice           Type = "notice"
 	Warning          Type = "warning"
 )
@@ -43,6 +45,8 @@ type Event struct {
 	Message   string    `json:"message,omitempty"`
 	// Repair names the check that has made one.
 	Repair string `json:"repair,omitempty"`
+	// Keys lists those that a config has changed.
+	Keys []string `json:"keys,omitempty"`
 	// Steps lists those of an operation that starts.
 	Steps []string `json:"steps,omitempty"`
 	// Seconds is how long a step or an operation took.

@@ -25,3 +25,15 @@ func DiskOf(path string) (Disk, error) {
 	}
 	return Disk{Device: file.Dev, Free: usage.Bavail * uint64(usage.Frsize)}, nil
 }
+
+// Resolve returns where a folder would lie once its links are followed, and
+// whether that is in memory. The folder need not exist.
+func Resolve(dir string) (resolved string, inMemory bool) {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if parent := filepath.Dir(dir); err != nil && parent != dir {
+		resolved, inMemory = Resolve(parent)
+		return filepath.Join(resolved, filepath.Base(dir)), inMemory
+	}
+	var stat unix.Statfs_t
+	return resolved, unix.Statfs(resolved, &stat) == nil && (stat.Type == unix.TMPFS_MAGIC || stat.Type == unix.RAMFS_MAGIC)
+}

@@ -51,6 +51,9 @@ type Access struct {
 // Client hands out connections made from the credentials as they are now. The
 // zero value is ready for use.
 type Client struct {
+	// OnDelete, if set, is told of each object that a connection has deleted or evicted.
+	OnDelete func(message string)
+
 	mu          sync.Mutex
 	credentials []byte
 	byServer    map[string]*Connection
@@ -108,6 +111,9 @@ func (c *Client) Get(access Access) (*Connection, error) {
 		connection, err := connect(access, secret, signer, ca)
 		if err != nil {
 			return nil, stale(access, err)
+		}
+		if c.OnDelete != nil {
+			connection.HTTP.Transport = deletionLog{connection.HTTP.Transport, c.OnDelete}
 		}
 		c.byServer[access.Server] = connection
 	}

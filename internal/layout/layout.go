@@ -2,7 +2,10 @@
 // of its public surface.
 package layout
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Unit is the name of the daemon's systemd unit.
 const Unit = "kubetend.service"
@@ -60,5 +63,15 @@ const (
 
 // Aside returns the folder for what was set aside at a time, and for a reason.
 func Aside(at time.Time, why string) string {
-	return AsideDir + "/" + at.UTC().Format("20060102-150405") + "-" + why
+	return AsideDir + "/" + at.UTC().Format(asideTime) + "-" + why
+}
+
+const asideTime = "20060102-150405"
+
+// ParseAside reads the name of such a folder.
+func ParseAside(name string) (at time.Time, why string, ok bool) {
+	stamp := name[:min(len(name), len(asideTime))]
+	at, err := time.Parse(asideTime, stamp)
+	why, ok = strings.CutPrefix(name, stamp+"-")
+	return at, why, ok && err == nil
 }

@@ -40,6 +40,11 @@ type Machine struct {
 // New returns the machine of a daemon that has just started.
 func New() Machine { return Machine{State: Starting} }
 
+// Serves reports whether a request belongs to the job that runs, and that job is not giving way.
+func (m Machine) Serves(id RequestID) bool {
+	return m.State == Working && slices.Contains(m.active.Requests, id)
+}
+
 // Trigger is the kind of an event.
 type Trigger string
 

@@ -17,10 +17,34 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host"
 )
 
-const asideDir = "kubetend-aside"
+const (
+	asideDir    = "kubetend-aside"
+	defaultDisk = "/var/lib/longhorn"
+)
+
+// Disks lists the folders that a config gives Longhorn, and its default one.
+func Disks(cfg config.Config) []string {
+	disks := []string{defaultDisk}
+	for _, a := range cfg.Addons {
+		if disk := a.Options.Disk; disk != "" && !slices.Contains(disks, filepath.Clean(disk)) {
+			disks = append(disks, filepath.Clean(disk))
+		}
+	}
+	return disks
+}
+
+// AsideDirs lists where the replicas of those disks are set aside.
+func AsideDirs(cfg config.Config) []string {
+	dirs := Disks(cfg)
+	for i, disk := range dirs {
+		dirs[i] = filepath.Join(disk, asideDir)
+	}
+	return dirs
+}
 
 // object has what is of use here of a Node or a Replica of Longhorn's.
 type object struct {
@@ -51,14 +75,14 @@ func list(ctx context.Context, api dynamic.Interface, resource string) ([]object
 
 // SetAsideUnknown moves the replicas that the cluster has no object for to
 // kubetend-aside/LABEL on their own disk, and returns where they are. It looks at
-// the given disks, the default one, and those that the cluster has for the node.
+// the given disks, and at those that the cluster has for the node.
 // Those that it has set aside earlier, and that the cluster knows again, come back.
 func SetAsideUnknown(ctx context.Context, api dynamic.Interface, node string, disks []string, label string) (moved []string, err error) {
 	nodes, err := list(ctx, api, "nodes")
 	if err != nil {
 		return nil, err
 	}
-	disks = append(slices.Clone(disks), "/var/lib/longhorn")
+	disks = slices.Clone(disks)
 	for _, n := range nodes {
 		for _, disk := range n.Spec.Disks {
 			if n.Metadata.Name == node && filepath.IsAbs(disk.Path) {

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -13,12 +15,15 @@ import (
 	"github.com/kubetend/kubetend/internal/addon"
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/addon/source"
+	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/layout"
 	"github.com/kubetend/kubetend/internal/podnet"
+	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -27,11 +32,33 @@ func (n *Node) newKeeper() *addon.Keeper {
 		Loader: &source.Loader{CacheDir: layout.AddonDir, Packs: n.artifacts.AddonPacks},
 		Notice: n.notice,
 		// Only a committed config counts: one that is undone must not have uninstalled anything.
-		Config: func() (config.Config, bool) {
+		Settings: func() addon.Settings {
 			st := n.store.Get()
-			return st.Node.Config, st.Node.Stage == state.Member && st.Cluster.Belongs() && st.Node.Config.Role.Votes()
+			op := st.Operation
+			return addon.Settings{
+				Config: st.Node.Config, Active: st.Node.Stage == state.Member && st.Cluster.Belongs() && st.Node.Config.Role.Votes(),
+				Changing: op.Name != "" && !op.Did(stepCommit) && !reflect.DeepEqual(op.Target.Config.Addons, st.Node.Config.Addons),
+			}
 		},
 	}
+}
+
+// CheckAddons reads the sources of a config's add-ons that are files, or else finds them in a bundle at hand.
+func CheckAddons(ctx context.Context, cfg config.Config) (found problem.List) {
+	loader := source.Loader{Packs: artifact.NewStore(layout.ArtifactDir).AddonPacks}
+	// A bundle that cannot be read has none.
+	_, loader.Pack, _ = bundle.ReadComponent(cfg.Artifacts.Bundle, bundle.AddonsComponent)
+	for _, a := range cfg.Addons {
+		// The daemon writes these when it starts.
+		a.Manifests = slices.DeleteFunc(slices.Clone(a.Manifests), func(path string) bool { return strings.HasPrefix(path, layout.RunDir+"/") })
+		if err := loader.Check(ctx, cfg, a); err != nil {
+			found = append(found, problem.Problem{
+				Code: addon.CodeFailed, Severity: problem.Error, Message: fmt.Sprintf("the add-on %s cannot be read: %v", a.Name, err),
+				Remedy: "correct its sources, or check the config on a host that has them",
+			})
+		}
+	}
+	return found
 }
 
 // Addons describes the cluster's add-ons. A worker knows of none.
@@ -43,7 +70,7 @@ func (n *Node) PauseAddons(names []string) { n.addons.Pause(names) }
 // RereadAddons is for an operator's request to apply the input.
 func (n *Node) RereadAddons(input Input) {
 	if input.Err == nil {
-		n.addons.Reread(input.Config.Addons)
+		n.addons.Reread(settingsOf(input, n.store.Get()).Config.Addons)
 	}
 }
 
@@ -85,7 +112,7 @@ func (n *Node) debugUser(ctx context.Context) (*clientcmdapi.AuthInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	secret, err := api.CoreV1().Secrets(metav1.NamespaceSystem).Get(ctx, debugAccount, metav1.GetOptions{})
+	secret, err := api.CoreV1().Secrets(metav1.NamespaceSystem).Get(ctx, catalog.DebugAccount, metav1.GetOptions{})
 	if err == nil && len(secret.Data["token"]) == 0 {
 		err = errors.New("the controller manager has not issued it yet")
 	}
@@ -94,5 +121,3 @@ func (n *Node) debugUser(ctx context.Context) (*clientcmdapi.AuthInfo, error) {
 	}
 	return &clientcmdapi.AuthInfo{Token: string(secret.Data["token"])}, nil
 }
-
-const debugAccount = "kubetend-debug"

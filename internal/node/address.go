@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/lifecycle"
@@ -133,7 +131,14 @@ func (n *Node) restoreRoutes(context.Context) (string, error) {
 	return "set the node's own address and routes to match", w.reachSelf()
 }
 
-func (n *Node) findNewAddress(context.Context) error { return n.current().chooseAddresses() }
+func (n *Node) findNewAddress(context.Context) error {
+	if wish := n.awaited.Load(); wish != nil {
+		if _, err := host.Address(*wish); err == nil && n.awaited.CompareAndSwap(wish, nil) {
+			n.changed()
+		}
+	}
+	return n.current().chooseAddresses()
+}
 
 // followAddress leaves the node where it is unless the new address is clearly its successor.
 func (n *Node) followAddress(ctx context.Context) (string, error) {
@@ -157,26 +162,4 @@ func (n *Node) followAddress(ctx context.Context) (string, error) {
 
 func (w *work) noteAddress(context.Context, operation.Progress) error {
 	return w.store.Update(func(s *state.State) { s.Node.Addresses = w.site.Addresses })
-}
-
-// findClusterAgain lets a token show a member that has lost touch where its
-// control planes are now, and whether they have gone on without it.
-func (n *Node) findClusterAgain(ctx context.Context, text config.Secret) error {
-	w, errMember := n.member(false)
-	t, err := token.Parse(string(text))
-	if errMember != nil || err != nil || t.Cluster != w.site.Cluster.ID || !n.unwell() {
-		return nil //nolint:nilerr // Those are for the join to judge.
-	}
-	api, record, err := contact(ctx, t)
-	if err != nil {
-		return nil //nolint:nilerr // The node names a cluster that it cannot reach by itself.
-	}
-	api.Close()
-	if err := w.remember(func(m *cluster.Membership) { m.Learn(record) }); err != nil {
-		return err
-	}
-	if verdict := cmp.Or(w.judgeByAPI(cluster.View{Record: record}), w.askPeers(ctx)); verdict != nil {
-		return w.remember(func(m *cluster.Membership) { m.Ousted = verdict })
-	}
-	return w.driver.Reach(w.site)
 }

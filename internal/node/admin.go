@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/kube"
@@ -21,6 +22,7 @@ import (
 const (
 	CodeNotAMember       problem.Code = "not-a-member"
 	CodeNotAControlPlane problem.Code = "not-a-control-plane"
+	CodeNoSuchMember     problem.Code = "no-such-member"
 	CodeMemberAlive      problem.Code = "member-alive"
 )
 
@@ -50,6 +52,14 @@ func (n *Node) administrator(ctx context.Context) (*work, *kube.Connection, erro
 	return w, api, err
 }
 
+// writer is administrator for a command whose change a restore would drop.
+func (n *Node) writer(ctx context.Context) (*work, *kube.Connection, error) {
+	if err := n.checkNoRestore(ctx); err != nil {
+		return nil, nil, err
+	}
+	return n.administrator(ctx)
+}
+
 // Members asks the cluster who is in it. Without an API, a control plane still
 // lists the voters.
 func (n *Node) Members(ctx context.Context) (cluster.Roster, error) {
@@ -75,7 +85,7 @@ func (n *Node) Members(ctx context.Context) (cluster.Roster, error) {
 }
 
 // RemoveMember takes a dead node out of the cluster, and reports whether it was
-// in it. A learner that has never started goes by its address.
+// still in it. A learner that has never started goes by its address.
 func (n *Node) RemoveMember(ctx context.Context, name string, progress func(string)) (changed bool, err error) {
 	w, err := n.member(true)
 	if err != nil {
@@ -89,7 +99,7 @@ func (n *Node) RemoveMember(ctx context.Context, name string, progress func(stri
 			return false, err
 		}
 	}
-	api, err := w.anyAPI(ctx)
+	_, api, err := n.writer(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -119,7 +129,10 @@ func (n *Node) RemoveMember(ctx context.Context, name string, progress func(stri
 			Message: fmt.Sprintf("%s is alive", name), Remedy: "run 'kubetend leave' or 'kubetend reset' on it, or switch it off first",
 		}
 	case !votes && !hasNode && !isServer && view.Turn.Holder != name:
-		return false, w.freeName(ctx, api, name)
+		if freed, err := w.freeName(ctx, api, name); freed || err != nil || view.HasRemoved(name) {
+			return freed, err
+		}
+		return false, noSuchMember(name, cluster.NewRoster(view, &s))
 	}
 	return true, w.withAPI(ctx, briefly, progress, func(api *kube.Connection) error {
 		if votes {
@@ -135,10 +148,22 @@ func (n *Node) RemoveMember(ctx context.Context, name string, progress func(stri
 	})
 }
 
-// freeName lets another host have a node's name.
-func (w *work) freeName(ctx context.Context, api *kube.Connection, name string) error {
+func noSuchMember(name string, roster cluster.Roster) error {
+	var names []string
+	for _, m := range roster.Members {
+		names = append(names, m.Name)
+	}
+	remedy := "'kubetend member list' shows the members"
+	if nearest := config.Closest(name, names); nearest != "" {
+		remedy = fmt.Sprintf("did you mean %q? %s", nearest, remedy)
+	}
+	return &problem.Problem{Code: CodeNoSuchMember, Severity: problem.Error, Message: fmt.Sprintf("the cluster has no member named %q", name), Remedy: remedy}
+}
+
+// freeName lets another host have a node's name, and reports whether one had it.
+func (w *work) freeName(ctx context.Context, api *kube.Connection, name string) (bool, error) {
 	if keeper, keeps := w.driver.(distro.NameKeeper); keeps {
 		return keeper.FreeName(ctx, api, name)
 	}
-	return nil
+	return false, nil
 }

@@ -101,8 +101,10 @@ func (w *work) runtimeNeeds(isNew bool) (runtime, plugins artifact.Need) {
 }
 
 func (w *work) loadImages(ctx context.Context, progress operation.Progress) error {
-	w.loading.Lock()
-	defer w.loading.Unlock()
+	if err := w.loading.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer w.loading.Release(1)
 	for _, set := range w.site.Others {
 		if err := w.client.EnsureImages(ctx, cri.Images{Archive: set.Images, Archived: set.ImageNames, Progress: progress}); err != nil {
 			return err
@@ -150,8 +152,10 @@ func (n *Node) unpinDropped(ctx context.Context) error {
 		repository, _ := splitTag(image)
 		return !slices.ContainsFunc(own, func(needed string) bool { return strings.HasPrefix(needed, repository+":") })
 	})
-	w.loading.Lock()
-	defer w.loading.Unlock()
+	if err := w.loading.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer w.loading.Release(1)
 	return w.client.UnpinOtherTags(ctx, kept)
 }
 

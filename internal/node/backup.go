@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -90,8 +89,9 @@ func (w *work) filesToBackUp() (map[string][]byte, error) {
 	st := w.store.Get()
 	life, errLife := json.MarshalIndent(state.Life{Node: st.Node, Cluster: st.Cluster}, "", "  ")
 	keys, errKeys := w.driver.Keys()
-	dropIns, errDropIns := filepath.Glob(filepath.Join(layout.DropInDir, "[^.]*.y*ml"))
-	if err := errors.Join(errLife, errKeys, errDropIns); err != nil {
+	// A folder that cannot be read is not in force either.
+	dropIns, _ := config.DropIns(layout.DropInDir)
+	if err := errors.Join(errLife, errKeys); err != nil {
 		return nil, err
 	}
 	files := map[string][]byte{backedUpNode: life}

@@ -26,7 +26,8 @@ import (
 
 // Doctor runs the preflight checks, and judges the config, without changing
 // anything. It needs no daemon.
-func (n *Node) Doctor(ctx context.Context, input Input) (problem.List, error) {
+func (n *Node) Doctor(ctx context.Context, input Input) (_ problem.List, err error) {
+	defer problem.Recover(&err)
 	st := n.store.Get()
 	d := n.desire(input, st)
 	found := d.objections
@@ -38,14 +39,13 @@ func (n *Node) Doctor(ctx context.Context, input Input) (problem.List, error) {
 			return found, nil
 		}
 		// The host can be judged for the role that the config names, whatever else is wrong.
-		d.Config = input.Config
+		d.Settings = settingsOf(input, state.State{})
 		_ = d.resolve(state.State{}) // The objections have this error already.
 	}
 	w := n.newWork(state.Operation{Target: d.Settings, Bundle: d.bundle})
 	if d.move == lifecycle.MoveIn && !joining(st) {
 		w = n.newWork(entryFor(lifecycle.DoJoin, st, d))
 	}
-	var err error
 	if w.site.Facts, err = host.Inspect(); err != nil {
 		return nil, err
 	}
@@ -119,9 +119,9 @@ func (w *work) openPorts() []string {
 	if !w.site.Cluster.Others && cfg.Join.Token == "" {
 		return nil
 	}
-	ports := []string{"10250/tcp"}
-	if cfg.Role.Votes() {
-		ports = append(ports, fmt.Sprint(cfg.API.Port, "/tcp"), "2379/tcp", "2380/tcp")
+	var ports []string
+	for _, port := range w.driver.PeerPorts(w.site) {
+		ports = append(ports, fmt.Sprint(port, "/tcp"))
 	}
 	if cfg.Network.CNI == config.CNIFlannel {
 		ports = append(ports, "8472/udp")

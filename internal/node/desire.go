@@ -27,6 +27,7 @@ const (
 	CodeConfigRefused   problem.Code = "config-refused"
 	CodeConfigRejected  problem.Code = "config-rejected"
 	CodeConfigOverruled problem.Code = "config-overruled"
+	CodeConfigKept      problem.Code = "config-kept"
 )
 
 // desire is the config that the node should have.
@@ -45,6 +46,8 @@ type desire struct {
 	difference lifecycle.Difference
 	// objections say why the input was passed over, and notes what else to know of it.
 	objections, notes problem.List
+	// awaited is the address for want of which the input was passed over, if it was.
+	awaited *host.Wish
 }
 
 // desire weighs the input against the state. An input that cannot be used
@@ -75,7 +78,7 @@ func (n *Node) desire(input Input, st state.State) desire {
 		if fallback.objections != nil {
 			fallback = desire{Settings: lastGood, bundle: d.bundle}
 		}
-		fallback.changes, fallback.objections = d.changes, d.objections
+		fallback.changes, fallback.objections, fallback.awaited = d.changes, d.objections, d.awaited
 		d = fallback
 	}
 	if d.known = d.objections == nil || hasLastGood; !d.known {
@@ -91,8 +94,15 @@ func (n *Node) desire(input Input, st state.State) desire {
 }
 
 // shape works out what a valid input means for this node.
-func shape(input Input, st state.State, bundle string) desire {
-	d := desire{Settings: state.Settings{Config: input.Config, Asked: input.Config, FromFile: input.FromFile}, bundle: bundle}
+func shape(input Input, st state.State, bundle string) (d desire) {
+	var bug error
+	defer func() {
+		if bug != nil {
+			d.objections = problem.From(bug, "", "")
+		}
+	}()
+	defer problem.Recover(&bug)
+	d = desire{Settings: settingsOf(input, st), bundle: bundle}
 	d.weighWish(st)
 	if d.objections != nil {
 		return d
@@ -109,7 +119,35 @@ func shape(input Input, st state.State, bundle string) desire {
 	} else if d.move == lifecycle.Stay {
 		d.judge(st)
 	}
+	d.judgeFolders(st)
+	d.noteKept(st)
 	return d
+}
+
+// settingsOf returns what the files mean on this node, before its cluster has had a say.
+func settingsOf(input Input, st state.State) state.Settings {
+	asked := input.Config
+	if st.Node.Stage != state.Untouched {
+		asked = asked.After(st.Node.Asked)
+	}
+	s := state.Settings{Config: asked, Asked: asked, FromFile: input.FromFile}
+	s.Config.Origin = config.Origin{}
+	return s
+}
+
+func (d *desire) noteKept(st state.State) {
+	// A new cluster has only what the files give it.
+	var cluster config.Shared
+	if st.Node.Stage == state.Member {
+		cluster = st.Cluster.Shared
+	}
+	if kept := d.Asked.KeptIn(cluster); len(kept) > 0 {
+		d.notes = append(d.notes, problem.Problem{
+			Code: CodeConfigKept, Severity: problem.Warning,
+			Message: "the config's files no longer have these in full, and they are kept as they were: " + strings.Join(kept, ", "),
+			Remedy:  "put back what is missing; to end a setting, give it a value such as false, [] or null",
+		})
+	}
 }
 
 func (d *desire) object(code problem.Code, message, evidence, remedy string) {
@@ -137,7 +175,10 @@ func (d *desire) resolve(st state.State) (err error) {
 			d.SetParts(st.Node.Parts())
 			return d.takeShared(st)
 		}
-		return nil
+		return d.foundShared(st)
+	}
+	if err := d.foundShared(st); err != nil {
+		return err
 	}
 
 	if path := cmp.Or(d.bundle, cfg.Artifacts.Bundle); cfg.Version == "" && path != "" {
@@ -169,78 +210,51 @@ func defaultName(cfg config.Config) (string, error) {
 	return name, errors.Join(errHostname, err)
 }
 
+// foundShared gives a node that founds a cluster that cluster's settings.
+func (d *desire) foundShared(st state.State) (err error) {
+	if d.move != lifecycle.Stay || st.Adopting {
+		return nil
+	}
+	if d.Config, err = d.Config.In(d.Asked.Given()); err != nil || d.Asked.Gives(config.KeyEncryptAtRest) {
+		return err
+	}
+	switch encrypt := &d.Config.Secrets.EncryptAtRest; {
+	case st.Node.HasCluster():
+		*encrypt = st.Node.Config.Secrets.EncryptAtRest
+	case st.Operation.Name == string(lifecycle.DoInit):
+		*encrypt = st.Operation.Target.Config.Secrets.EncryptAtRest
+	default:
+		// If EVE falls back to its earlier image, kube-init has to be able to read them.
+		*encrypt = !d.Config.EVE.Enabled
+	}
+	return nil
+}
+
+// sharedAfter returns a cluster's settings once a control plane has gone over to what is asked of it.
+func sharedAfter(shared config.Shared, asked config.Config, st state.State) config.Shared {
+	if shared = shared.With(asked, st.Node.Asked); st.Reapply {
+		return shared.WithAll(asked)
+	}
+	return shared
+}
+
 // takeShared gives the config the cluster's settings, with what this control
 // plane's files have changed in them.
 func (d *desire) takeShared(st state.State) (err error) {
-	shared := st.Cluster.Shared
-	if st.Node.Config.Role.Votes() {
-		shared = shared.Follow(st.Node.Asked.Shared(), d.Asked.Shared())
+	shared, own := st.Cluster.Shared, d.Asked
+	remedy := "make the config agree, or leave those keys out; a worker cannot change them"
+	if own.Role = d.Config.Role; st.Node.Config.Role.Votes() {
+		shared = sharedAfter(shared, d.Asked, st)
+		remedy = "make the config agree, or leave those keys out; 'kubetend apply' gives the cluster this node's values, where they can change"
 	}
-	if keys := d.Config.Overruled(shared); len(keys) > 0 {
+	if keys := own.Overruled(shared); len(keys) > 0 {
 		d.notes = append(d.notes, problem.Problem{
 			Code: CodeConfigOverruled, Severity: problem.Warning,
-			Message: "the cluster has other values than this node's config, and they are in force: " + strings.Join(keys, ", "),
-			Remedy:  "make the config agree, or leave those keys out; changing one on a control plane changes it for all",
+			Message: "the cluster has other values than this node's config, and they are in force: " + strings.Join(keys, ", "), Remedy: remedy,
 		})
 	}
 	d.Config, err = d.Config.In(shared)
 	return err
-}
-
-// judge objects to what a node that stays where it is cannot do.
-func (d *desire) judge(st state.State) {
-	cfg := d.Config
-	alone := !st.Node.HasCluster() && !st.Adopting || st.Node.HasCluster() && !st.Cluster.Others && cfg.Role != st.Node.Config.Role
-	if alone && cfg.Role != config.ControlPlane {
-		d.object(CodeConfigRefused, "role: a "+string(cfg.Role)+" needs a cluster to join", "", "set join.token, or give 'kubetend up' a --join")
-		return
-	}
-	if !st.Node.HasCluster() {
-		return
-	}
-	d.changes = config.Diff(st.Node.Config, cfg)
-	for _, c := range d.changes {
-		if c.Effect == config.Upgrades {
-			c.Effect, c.Reason = config.Refused, "the node has to come up before it can be upgraded"
-		}
-		if c.Effect == config.Refused {
-			d.object(CodeConfigRefused, fmt.Sprintf("%s cannot change from %s to %s: %s", c.Path, cmp.Or(c.From, "unset"), cmp.Or(c.To, "unset"), c.Reason),
-				"", "change it back; only a node that starts afresh can have another")
-		}
-	}
-	// One that is mistyped would otherwise show only at the next boot, and stop that.
-	if slices.ContainsFunc(d.changes, func(c config.Change) bool { return strings.HasPrefix(c.Path, "host.waitFor") }) {
-		if err := CheckStorage(cfg.Host.WaitFor); err != nil {
-			d.object(CodeConfigRefused, "host.waitFor names what is not there now", err.Error(), "provide it first, or correct the path")
-		}
-	}
-	i := slices.IndexFunc(st.Rejected, func(r state.Rejection) bool { return r.Digest == cfg.Digest() })
-	if d.objections == nil && d.changes != nil && i >= 0 {
-		d.object(CodeConfigRejected, "the config did not work, so the last good one is in force", quote(st.Rejected[i].Cause),
-			"correct it, or try it again with 'kubetend apply'")
-	}
-	if st.Node.Stage == state.Member {
-		d.judgeVersion(st)
-	}
-}
-
-// judgeVersion acts only when the config's version changes, so that the same file
-// neither undoes a command nor tries a failed upgrade again.
-func (d *desire) judgeVersion(st state.State) {
-	switch to, own := d.Asked.Version, d.Config.Version; {
-	case to == "" || to == own:
-	case to != st.Node.Asked.Version:
-		d.changes = append(d.changes, config.Change{Path: "version", From: own, To: to, Effect: config.Upgrades})
-		var err error
-		if d.route, err = findRoute(d.Parts(), to); err != nil {
-			d.objections = slices.Concat(d.objections, problem.From(err, "", ""))
-		}
-	case st.Upgrade.Phase.Final() && st.Upgrade.Cause == nil:
-		d.notes = append(d.notes, problem.Problem{
-			Code: CodeConfigOverruled, Severity: problem.Warning,
-			Message: fmt.Sprintf("the config's version is %s, and a command has put the node on %s", to, own), Remedy: "set version: " + own,
-		})
-	}
 }
 
 func quote(problems problem.List) string {
@@ -255,7 +269,7 @@ func (d desire) differenceFrom(current state.Settings) lifecycle.Difference {
 	switch {
 	case slices.ContainsFunc(config.Diff(current.Config, d.Config), func(c config.Change) bool { return c.Effect != config.Live }):
 		return lifecycle.NeedsRestart
-	case d.Digest() != current.Digest() || d.bundle != "":
+	case d.Digest() != current.Digest() || !d.Asked.Origin.Equal(current.Asked.Origin) || d.bundle != "":
 		return lifecycle.Live
 	default:
 		return lifecycle.Same

@@ -97,3 +97,12 @@ func invalid(faults error) *problem.Problem {
 		Message: "the config is invalid", Evidence: faults.Error(), Remedy: "correct it; 'kubetend validate' checks it",
 	}
 }
+
+// noteOrigin completes a stored config that is from before origins were recorded, so that the loss of a drop-in can be told.
+func (n *Node) noteOrigin(input Input) error {
+	was := n.store.Get().Node
+	if was.Stage != state.Member || was.Asked.Statements != nil || input.Err != nil || input.Config.Digest() != was.Asked.Digest() {
+		return nil
+	}
+	return n.store.Update(func(s *state.State) { s.Node.Asked.Origin = input.Config.Origin })
+}

@@ -205,7 +205,8 @@ func (w *work) registerNode(ctx context.Context, progress operation.Progress) er
 		if err := w.claimNode(ctx, api, progress); err != nil || !w.site.Config.Role.Votes() {
 			return err
 		}
-		return w.freeName(ctx, api, w.site.Config.Name)
+		_, err := w.freeName(ctx, api, w.site.Config.Name)
+		return err
 	})
 }
 

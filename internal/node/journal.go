@@ -78,7 +78,11 @@ func (j journal) Finish(cause problem.List) error {
 			s.Restore = state.Operation{}
 		}
 		s.Adopting = s.Adopting && j.action() != lifecycle.DoAdopt
+		s.Reapply = s.Reapply && cause == nil
 		switch action := j.action(); {
+		// A kubetend that stayed would found a cluster once the other tool's node is gone.
+		case action == lifecycle.DoAdopt && s.Node.Stage == state.Untouched:
+			s.Operation = entryFor(lifecycle.DoReset, *s, desire{})
 		case cause == nil:
 		case action == lifecycle.DoUpgrade:
 			j.failStage(s, cause)

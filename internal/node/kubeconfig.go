@@ -3,13 +3,20 @@ package node
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
+
+	"k8s.io/client-go/util/cert"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/pki"
+	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // Kubeconfig returns the administrator's kubeconfig, or the debug user's, with a server
@@ -35,6 +42,9 @@ func (n *Node) Kubeconfig(ctx context.Context, server string, debugUser bool) ([
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", access.Kubeconfig, err)
 	}
+	if err := n.checkServerName(ctx, server); err != nil {
+		return nil, err
+	}
 	if server != "" || node.Config.API.Endpoint == "" {
 		kubeconfig.Cluster.Server = cmp.Or(server, access.Server)
 	}
@@ -45,9 +55,35 @@ func (n *Node) Kubeconfig(ctx context.Context, server string, debugUser bool) ([
 		}
 		const name = "kubetend"
 		kubeconfig.Config = &clientcmdapi.Config{
-			Clusters: map[string]*clientcmdapi.Cluster{name: kubeconfig.Cluster}, AuthInfos: map[string]*clientcmdapi.AuthInfo{debugAccount: user},
-			Contexts: map[string]*clientcmdapi.Context{debugAccount: {Cluster: name, AuthInfo: debugAccount}}, CurrentContext: debugAccount,
+			Clusters: map[string]*clientcmdapi.Cluster{name: kubeconfig.Cluster}, AuthInfos: map[string]*clientcmdapi.AuthInfo{catalog.DebugAccount: user},
+			Contexts: map[string]*clientcmdapi.Context{catalog.DebugAccount: {Cluster: name, AuthInfo: catalog.DebugAccount}}, CurrentContext: catalog.DebugAccount,
 		}
 	}
 	return kubeconfig.Marshal()
+}
+
+// CodeServerName refuses a kubeconfig whose clients would not trust the API server.
+const CodeServerName problem.Code = "server-name"
+
+// checkServerName asks the API server for its certificate. One that is down leaves the name unchecked.
+func (n *Node) checkServerName(ctx context.Context, server string) error {
+	w := n.current()
+	u, errURL := url.Parse(server)
+	roots, err := cert.NewPool(w.driver.Access(w.site).CA)
+	if err = errors.Join(errURL, err); err != nil || server == "" {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
+	defer cancel()
+	dialer := tls.Dialer{Config: &tls.Config{RootCAs: roots, ServerName: u.Hostname(), MinVersion: tls.VersionTLS12}}
+	conn, err := dialer.DialContext(ctx, "tcp", w.site.LocalAPI())
+	if err == nil {
+		conn.Close()
+	} else if errors.As(err, new(x509.HostnameError)) {
+		return &problem.Problem{
+			Code: CodeServerName, Severity: problem.Error, Message: "the API server's certificate is not for " + u.Hostname(), Evidence: err.Error(),
+			Remedy: "add that name to api.extraSANs first",
+		}
+	}
+	return nil
 }

@@ -76,7 +76,7 @@ func (w *work) drain(ctx context.Context, progress operation.Progress) error {
 			return err
 		}
 	}
-	reached := time.Now()
+	reached, drain := time.Now(), &cluster.Drain{Notice: w.notice}
 	return w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
 		if w.forced() {
 			return nil
@@ -90,12 +90,12 @@ func (w *work) drain(ctx context.Context, progress operation.Progress) error {
 			return err
 		}
 		reached = time.Now()
-		return w.evict(ctx, api)
+		return w.evict(ctx, api, drain)
 	})
 }
 
 // evict takes one step in draining the node, and fails until that is done.
-func (w *work) evict(ctx context.Context, api *kube.Connection) error {
+func (w *work) evict(ctx context.Context, api *kube.Connection, drain *cluster.Drain) error {
 	name := w.site.Config.Name
 	node, found, err := cluster.GetNode(ctx, api, name)
 	if err != nil || !found || node.Instance != w.site.Cluster.Instance {
@@ -106,7 +106,7 @@ func (w *work) evict(ctx context.Context, api *kube.Connection) error {
 	}
 	switch {
 	case w.site.Config.Role.Votes():
-		return cluster.Drain(ctx, api, node)
+		return drain.Step(ctx, api, node)
 	case node.Request != cluster.RequestDrain || node.Answer == "":
 		return cmp.Or(cluster.Ask(ctx, api, name, cluster.RequestDrain), unanswered())
 	case node.Answer != cluster.Drained:

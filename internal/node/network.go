@@ -81,10 +81,9 @@ func (w *work) absorb(view cluster.View) error {
 	defer w.absorbing.Unlock()
 	cfg := w.site.Config
 	err := w.remember(func(m *cluster.Membership) {
-		if view.Revision >= m.Revision {
+		if m.Learn(view.Record) {
 			m.Others = view.HasOthers(cfg.Name)
 		}
-		m.Learn(view.Record)
 	})
 	if err = errors.Join(err, w.driver.Reach(w.site)); cfg.Network.CNI != config.CNIBridge {
 		return err

@@ -9,8 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/kubetend/kubetend/internal/addon"
 	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/aside"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/cri"
@@ -45,6 +48,7 @@ type Node struct {
 	books     *books
 	publish   func(event.Event)
 	changed   func()
+	restored  func(unpacked string, result Result)
 	alarm     *time.Timer // calls changed when a wish that was put off is due
 
 	// Only the job that runs touches these.
@@ -54,8 +58,10 @@ type Node struct {
 	mirrored   string // the instance whose cluster lastMirror shows
 
 	repair      atomic.Pointer[repairRequest] // until a job takes it
-	loading     sync.Mutex                    // held while images are loaded
-	operating   sync.RWMutex                  // held by a journalled operation, and shared by repairs
+	awaited     atomic.Pointer[host.Wish]     // the address for which a config waits
+	loading     *semaphore.Weighted           // held while images are loaded
+	operating   *semaphore.Weighted           // held whole by a journalled operation, and in part by each repair
+	scheduling  sync.Mutex                    // held while a scheduled backup is made
 	downloading sync.Mutex                    // held while a runtime is downloaded
 	absorbing   sync.Mutex                    // a job and the watch both keep the routes
 
@@ -71,6 +77,7 @@ type Node struct {
 	outlook      runtimeOutlook
 	obstacle     *problem.Problem // what an upgrade waits for
 	backupDue    time.Time
+	aside        aside.Total
 	unwellSince  time.Time
 	lastWell     time.Time      // when the last probes began that all passed
 	mended       time.Time      // when files were last replaced, until the node is ready
@@ -89,6 +96,8 @@ type Observer struct {
 	Crash func()
 	// Change is called when what is wanted of the node has changed, and the config has not.
 	Change func()
+	// Restored is called when the restore of an unpacked backup has ended, in whichever job.
+	Restored func(unpacked string, result Result)
 }
 
 // Open reads the node's state. It changes nothing.
@@ -102,11 +111,15 @@ func Open(observer Observer) (*Node, error) {
 		unwellSince: time.Now(),
 		artifacts:   artifact.NewStore(layout.ArtifactDir),
 		publish:     observer.Event,
+		restored:    observer.Restored,
+		loading:     semaphore.NewWeighted(1),
+		operating:   semaphore.NewWeighted(allRepairs),
 		runtimes:    map[cri.Runtime]*cri.Client{},
 	}
 	if n.publish == nil {
 		n.publish = func(event.Event) {}
 	}
+	n.kube.OnDelete = func(message string) { n.publish(event.Event{Type: event.Deleted, Message: message}) }
 	if n.changed = observer.Change; n.changed == nil {
 		n.changed = func() {}
 	}

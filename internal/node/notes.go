@@ -23,6 +23,7 @@ const (
 	aboutBackups
 	aboutCopies
 	aboutQuorum
+	aboutSplit
 	aboutVersion
 	aboutMetadata
 	aboutRoutes

@@ -2,39 +2,64 @@ package node
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 
 	"github.com/kubetend/kubetend/internal/bundle"
-	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// Accept stores what 'up' or 'apply' brings. The token comes first: a host that
-// boots with the rest alone would found a cluster.
-func (n *Node) Accept(input Input, bundle string, token config.Secret) error {
+// Offer is what 'up' or 'apply' brings beside the config.
+type Offer struct {
+	Bundle string
+	Join   Command
+	// Reapply gives the cluster each cluster-wide value of the config, also one that another node has changed since.
+	Reapply bool
+}
+
+// Accept stores an offer. The token comes first: a host that boots with the rest alone would found a cluster.
+func (n *Node) Accept(input Input, o Offer) error {
 	if err := n.Retry(); err != nil {
 		return err
 	}
-	if token != "" {
-		if err := errors.Join(n.findClusterAgain(context.Background(), token), n.Intend(Command{Token: token}, input)); err != nil {
+	if o.Join.Token != "" {
+		if err := n.Intend(o.Join, input); err != nil {
 			return err
 		}
 	}
-	return n.offer(bundle, input)
+	if o.Reapply && n.store.Get().Node.Stage == state.Member {
+		if err := n.store.Update(func(s *state.State) { s.Reapply = true }); err != nil {
+			return err
+		}
+	}
+	return n.offer(o.Bundle, input)
+}
+
+// replacedBundle returns the config's bundle if another of the node's version has been put at its path.
+func (n *Node) replacedBundle(input Input, st state.State) (string, error) {
+	path := input.Config.Artifacts.Bundle
+	if st.Node.Stage != state.Member || path == "" || !distro.Exists(path) {
+		return "", nil
+	}
+	manifest, err := bundle.Inspect(path)
+	if err != nil || manifest.Version != st.Node.Config.Version || n.artifacts.Holds(manifest) {
+		return "", err
+	}
+	return path, nil
 }
 
 // offer tells the node of a bundle to take its artifacts from. An empty path
 // offers none. Before the node is a member, the offer is stored, which also
 // marks kubetend as installed.
-func (n *Node) offer(path string, input Input) error {
+func (n *Node) offer(path string, input Input) (err error) {
 	st := n.store.Get()
 	if st.Node.Stage != state.Member {
 		return n.store.Update(func(s *state.State) { s.Bundle = cmp.Or(path, earlierOffer(*s)) })
 	}
 	if path == "" {
-		return nil
+		if path, err = n.replacedBundle(input, st); path == "" {
+			return err
+		}
 	}
 	manifest, err := bundle.Inspect(path)
 	onlyRuntime := manifest.Version != st.Node.Config.Version && manifest.Version != input.Config.Version
@@ -88,7 +113,7 @@ func (n *Node) Goal(input Input) string {
 	if st.Node.Stage != state.Member {
 		st.Cluster.Shared = nil
 	}
-	return fmt.Sprint(input.Config.Digest(), input.FromFile, input.Err, n.pendingBundle(st),
+	return fmt.Sprint(input.Config.Digest(), input.Config.Statements, st.Reapply, input.FromFile, input.Err, n.pendingBundle(st),
 		st.Intent.Serial, len(st.Rejected), st.Setback.GaveUp, !st.Cluster.Belongs(), st.Cluster.Shared, st.Cluster.MustGrow(),
 		st.Restore.Unpacked, st.Upgrade.Serial, st.Adopting, n.staging(), fmt.Sprintf("%p", n.repair.Load()))
 }

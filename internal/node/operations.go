@@ -173,7 +173,8 @@ func (w *work) operation(action lifecycle.Action) (operation.Operation, error) {
 	case lifecycle.DoRestore:
 		b.stop[0].NoReturn = true
 		op.Steps = slices.Concat(b.host, b.prepare, b.render, rebuild,
-			when(hadCluster, b.keep, backUpOld, b.stop, b.hooks, removePods, steps{{Name: stepSaveCluster, Do: w.saveCluster}}),
+			when(hadCluster, steps{{Name: "announce-restore", Do: w.announceRestore, Undo: w.withdrawAnnouncement, Volatile: true}},
+				b.keep, backUpOld, b.stop, b.hooks, removePods, steps{{Name: stepSaveCluster, Do: w.saveCluster}}),
 			when(!hadCluster, b.claim), b.runtime,
 			steps{{Name: "enter-cluster", Do: w.enterCluster, NoReturn: true}, {Name: stepSwapDatastore, Do: w.useRebuilt}},
 			b.install, goOnAlone, steps{{Name: "reset-record", Do: w.resetRecord}}, b.settle, b.commit, b.ready)

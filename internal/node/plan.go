@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
@@ -23,25 +24,41 @@ type Plan struct {
 	Steps   []string        `json:"steps"`
 	// Problems say why the config would be refused.
 	Problems problem.List `json:"problems"`
+	// Notes say where the node would not follow the files to the letter.
+	Notes problem.List `json:"notes,omitempty"`
+	// Reapplies means that the config takes back what another control plane has changed.
+	Reapplies bool `json:"-"`
 	// Token is the one that the operation would use.
 	Token config.Secret `json:"-"`
 }
 
-// Plan works out what the input would do to the node, with the bundle and the
-// token if they are given. It changes nothing.
-func (n *Node) Plan(input Input, bundle string, token config.Secret) (Plan, error) {
+// CodeWorkerIgnores is the note on cluster-wide keys in a worker's config.
+const CodeWorkerIgnores problem.Code = "config-ignored"
+
+// Plan works out what the input and an offer would do to the node. It changes nothing.
+func (n *Node) Plan(input Input, o Offer) (Plan, error) {
 	st := n.store.Get()
 	// Applying a config also tries again what has failed before.
 	st.Rejected, st.Setback = nil, state.Setback{}
 	if st.Node.Stage != state.Member {
-		st.Bundle = cmp.Or(bundle, earlierOffer(st))
+		st.Bundle = cmp.Or(o.Bundle, earlierOffer(st))
 	}
-	if token != "" {
-		n.intend(&st, Command{Token: token}, input)
+	if o.Join.Token != "" {
+		n.intend(&st, o.Join, input)
 	}
+	replaced, errBundle := n.replacedBundle(input, st)
+	if st.Node.Stage == state.Member {
+		st.Bundle = replaced
+	}
+	before := n.desire(input, st)
+	st.Reapply = st.Reapply || o.Reapply
 	d := n.desire(input, st)
+	if errBundle != nil && o.Bundle == "" {
+		d.objections = slices.Concat(d.objections, problem.From(errBundle, "", ""))
+	}
 	plan := Plan{Version: d.Config.Version, Changes: append([]config.Change{}, d.changes...), Steps: []string{}, Problems: problem.List{}}
 
+	plan.Notes, plan.Reapplies = slices.Concat(d.notes, d.ignored()), !d.Config.Shared().Equal(before.Config.Shared())
 	have := n.observe(st, d)
 	have.Settled = true
 	if have.PendingOutdated {
@@ -65,6 +82,17 @@ func (n *Node) Plan(input Input, bundle string, token config.Secret) (Plan, erro
 		return plan, err
 	}
 	return plan, nil
+}
+
+func (d desire) ignored() problem.List {
+	own := d.Asked
+	if own.Role = d.Config.Role; own.Role != config.Worker || own.ClusterKeys() == nil {
+		return nil
+	}
+	return problem.List{{
+		Code: CodeWorkerIgnores, Severity: problem.Warning, Message: "a worker ignores these keys, which belong to the cluster: " + strings.Join(own.ClusterKeys(), ", "),
+		Remedy: "set them on a control plane",
+	}}
 }
 
 // PlanUpgrade works out what 'upgrade' would do. It changes nothing.

@@ -23,7 +23,7 @@ func (w *work) share(stored config.Shared) config.Shared {
 	case lifecycle.DoInit, lifecycle.DoRestore:
 		return w.site.Config.Shared()
 	case lifecycle.DoUpdate, lifecycle.DoReconfigure:
-		return stored.Follow(w.store.Get().Node.Asked.Shared(), w.entry.Target.Asked.Shared())
+		return sharedAfter(stored, w.entry.Target.Asked, w.store.Get())
 	default:
 		return stored
 	}
@@ -101,6 +101,8 @@ func (w *work) updateRecord(ctx context.Context, progress operation.Progress) er
 		record, err := cluster.Update(ctx, api, func(r *cluster.Record) error {
 			r.Servers[name] = cluster.Server{API: strings.TrimPrefix(w.driver.Access(w.site).Server, "https://"), Datastore: d.URL}
 			r.Shared = w.share(r.Shared)
+			w.recordEncryption(r)
+			r.Enter(w.site.Cluster, d.URL)
 			r.Report(name, w.releases())
 			r.EndTurn(name)
 			return nil

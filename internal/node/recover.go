@@ -28,6 +28,9 @@ func (w *work) checkLost(s etcd.Survey) error {
 	if ousted := w.site.Cluster.JudgeByDatastore(s); ousted != nil {
 		return ousted
 	}
+	if s.Recovery.Blocks(w.site.Config.Name) {
+		return cluster.Recovering(s.Recovery)
+	}
 	if s.Agreed {
 		return &problem.Problem{
 			Code: CodeHasQuorum, Severity: problem.Error,
@@ -117,7 +120,10 @@ func (w *work) swapDatastore(ctx context.Context, progress operation.Progress) e
 	if err := w.store.Update(func(s *state.State) { s.Stopped = false }); err != nil {
 		return err
 	}
-	return w.remember(func(m *cluster.Membership) { m.Epoch, m.Member = w.entry.From.Cluster.Epoch+1, 0 })
+	return w.remember(func(m *cluster.Membership) {
+		from := w.entry.From.Cluster
+		m.Epoch, m.EpochID, m.Former, m.Member = from.Epoch+1, cluster.NewEpochID(w.entry.Started, m.Instance), cluster.FormerVoters(from), 0
+	})
 }
 
 func (w *work) beginEpoch(ctx context.Context, progress operation.Progress) error {
@@ -128,7 +134,7 @@ func (w *work) beginEpoch(ctx context.Context, progress operation.Progress) erro
 	defer d.Close()
 	probes := w.serving()
 	return w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
-		err := d.BeginEpoch(ctx, w.site.Cluster.Epoch)
+		err := d.BeginEpoch(ctx, w.site.Cluster.Epoch, w.site.Cluster.EpochID)
 		if err == nil {
 			return nil
 		}

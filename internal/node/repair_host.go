@@ -101,7 +101,7 @@ func (n *Node) findFullDisk(context.Context) error {
 		}
 		return &problem.Problem{
 			Code: CodeDiskFull, Severity: problem.Error, Message: "the disk for " + path + " is full", Evidence: fmt.Sprintf("Less than %d MiB are free.", fullDisk>>20),
-			Remedy: "free some space; 'du -xhd2 /var' shows what uses it, and " + layout.AsideDir + " has old data that only you may delete",
+			Remedy: "free some space; 'du -xhd2 /var' shows what uses it, and 'kubetend aside list' the old data that only you may delete",
 		}
 	}
 	return nil

@@ -50,10 +50,10 @@ func (n *Node) restoreImages(ctx context.Context) (string, error) {
 		return "", upkeep.HeldError("the disk is full")
 	}
 	// A start loads them itself, and two at once would undo each other's work.
-	if !n.loading.TryLock() {
+	if !n.loading.TryAcquire(1) {
 		return "", errBusy
 	}
-	defer n.loading.Unlock()
+	defer n.loading.Release(1)
 	client, err := n.dial(n.store.Get().Node.Runtime)
 	if err != nil {
 		return "", err

@@ -18,14 +18,8 @@ func (w *work) setAsideReplicas(ctx context.Context, progress operation.Progress
 	if !w.store.Get().Rewound {
 		return nil
 	}
-	var disks []string
-	for _, a := range w.site.Config.Addons {
-		if a.Options.Disk != "" {
-			disks = append(disks, a.Options.Disk)
-		}
-	}
 	err := w.retrying(ctx, progress, func(api *kube.Connection) error {
-		moved, err := longhorn.SetAsideUnknown(ctx, api.Objects, w.site.Config.Name, disks, filepath.Base(w.asideDir()))
+		moved, err := longhorn.SetAsideUnknown(ctx, api.Objects, w.site.Config.Name, longhorn.Disks(w.site.Config), filepath.Base(w.asideDir()))
 		if moved != nil {
 			w.warn(fmt.Sprintf("the cluster does not know of %d of Longhorn's replicas on this node; they are kept in %s", len(moved), strings.Join(moved, ", ")))
 		}

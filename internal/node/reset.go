@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/layout"
@@ -73,6 +74,15 @@ func (w *work) stopChildren(ctx context.Context, progress operation.Progress) er
 func (w *work) setAsideData(context.Context, operation.Progress) error {
 	if !w.site.Founded {
 		return nil
+	}
+	// The last good config may be from before such a folder was refused.
+	if shelf := ShelfOf(w.site.Config); config.Perishes(string(shelf)) != "" {
+		backups, _ := shelf.List() // One that cannot be read has none to save.
+		for _, e := range backups {
+			if err := host.MoveAside(shelf.Path(e.Name), filepath.Join(layout.BackupDir, e.Name)); err != nil {
+				return err
+			}
+		}
 	}
 	// An operation that was cut may have left a copy, of either kind.
 	other := w.site

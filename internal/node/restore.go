@@ -119,7 +119,7 @@ func (n *Node) PlanRestore(contents backup.Contents, bundle string, input Input)
 	st := n.store.Get()
 	d := n.desire(input, st)
 	if !d.known {
-		d.Settings = state.Settings{Config: input.Config, Asked: input.Config, FromFile: input.FromFile}
+		d.Settings = settingsOf(input, st)
 	}
 	if err := n.checkRestore(st, d, was); err != nil {
 		return entry, err
@@ -140,11 +140,15 @@ func (n *Node) PlanRestore(contents backup.Contents, bundle string, input Input)
 			return entry, err
 		}
 	}
-	epoch := was.Cluster.Epoch
+	var own cluster.Membership
 	if st.Cluster.ID == was.Cluster.ID {
-		epoch = max(epoch, st.Cluster.Epoch)
+		own = st.Cluster
 	}
-	entry.Cluster = cluster.Membership{ID: was.Cluster.ID, Instance: token.NewID(), Epoch: epoch + 1, Shared: was.Cluster.Shared, Replicated: was.Cluster.Replicated}
+	instance := token.NewID()
+	entry.Cluster = cluster.Membership{
+		ID: was.Cluster.ID, Instance: instance, Shared: was.Cluster.Shared, Replicated: was.Cluster.Replicated,
+		Epoch: max(was.Cluster.Epoch, own.Epoch) + 1, EpochID: cluster.NewEpochID(time.Now(), instance), Former: cluster.FormerVoters(own, was.Cluster),
+	}
 	// The backup's age keeps a second restore of it, on another host, above the first.
 	const writesPerSecond = 1000
 	seconds := max(0, time.Since(contents.Manifest.Created).Seconds())
@@ -205,6 +209,7 @@ func (w *work) resetRecord(ctx context.Context, progress operation.Progress) err
 			return nil
 		})
 		// The backup may be another node's.
-		return errors.Join(err, w.freeName(ctx, api, w.site.Config.Name))
+		_, errName := w.freeName(ctx, api, w.site.Config.Name)
+		return errors.Join(err, errName)
 	})
 }

@@ -70,13 +70,27 @@ func (n *Node) backUpIfDue(ctx context.Context, c *chore) {
 	st := n.store.Get()
 	var due time.Time
 	if own, makes := n.ownBackups(st); makes {
-		due = st.Node.Config.Backup.Due(lastScheduled(own, st))
+		// A cluster gets its first at once.
+		if due = st.Node.Config.Backup.Due(lastScheduled(own, st)); len(own) == 0 && !due.IsZero() {
+			due = time.Now()
+			n.locked(func() {
+				if !n.backupDue.IsZero() && n.backupDue.Before(due) {
+					due = n.backupDue
+				}
+			})
+		}
 	}
 	n.locked(func() { n.backupDue = due })
 	if due.IsZero() || time.Now().Before(due) {
 		n.note(aboutBackups, nil)
 	} else if st.Operation.Name == "" && (n.broughtUp() || st.Stopped) {
+		n.scheduling.Lock()
+		defer n.scheduling.Unlock()
 		tried, err := c.try(fmt.Sprint(due, st.Node.Config.Digest()), func() error {
+			// The job that has founded the cluster may just have made it.
+			if own, _ := n.ownBackups(st); len(own) > 0 && time.Now().Before(st.Node.Config.Backup.Due(lastScheduled(own, st))) {
+				return nil
+			}
 			_, err := n.CreateBackup(ctx, backup.Scheduled)
 			return err
 		})

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/host"
@@ -50,9 +52,9 @@ func (n *Node) Serve(ctx, giveWay context.Context, asked lifecycle.Job, input In
 	j := &job{Node: n, giveWay: giveWay, input: input, reset: asked.Verb == lifecycle.Reset, recover: asked.Verb == lifecycle.Recover, renew: asked.Verb == lifecycle.Renew}
 	defer n.nudgeWatch()
 	journey := n.store.Get().Upgrade
-	err := errors.Join(j.recordVerb(asked.Verb), n.dropOutdatedIntent(input))
+	err := errors.Join(j.recordVerb(asked.Verb), n.dropOutdatedIntent(input), n.noteOrigin(input))
 	if asked.Reason == lifecycle.Boot {
-		err = errors.Join(err, n.dropUnpacked())
+		err = errors.Join(err, n.dropUnpacked(), n.rejectAfterCrash())
 	}
 	if asked.Verb == lifecycle.Release && n.store.Get().Operation.Name != string(lifecycle.DoRelease) {
 		j.permitRelease(false)
@@ -121,7 +123,7 @@ func (j *job) converge(ctx context.Context) error {
 		}
 		st := j.store.Get()
 		d := j.desire(j.input, st)
-		if d.known {
+		if j.awaited.Store(d.awaited); d.known {
 			j.note(aboutConfig, slices.Concat(d.objections, d.notes))
 		} else {
 			j.note(aboutConfig, nil)
@@ -152,6 +154,9 @@ func (j *job) converge(ctx context.Context) error {
 			}
 			if j.renew {
 				j.result.Problems = problem.List{{Code: operation.StepFailed, Severity: problem.Error, Message: "the node is stopped", Remedy: "run 'kubetend start' first"}}
+			}
+			if st.Reapply && !st.Stopped {
+				return j.store.Update(func(s *state.State) { s.Reapply = false })
 			}
 			return nil
 		case lifecycle.Refuse:
@@ -206,8 +211,10 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 	// A check holds the lock while it waits for its repair.
 	if !op.Transient && !name.OnlyWaits() && name != lifecycle.DoRepair {
 		j.declineRepair()
-		j.operating.Lock()
-		defer j.operating.Unlock()
+		if j.operating.Acquire(j.giveWay, allRepairs) != nil {
+			return operation.ErrInterrupted
+		}
+		defer j.operating.Release(allRepairs)
 	}
 	j.setProbes(nil)
 	j.settled, j.withdrawn = false, false
@@ -215,13 +222,16 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 	if action == lifecycle.Abandon {
 		return runner.Abandon(ctx, op, w.entry.Record)
 	}
-
 	err = runner.Run(ctx, op, w.entry.Record)
+	j.reportRestore(w, err)
 	j.result.Changed = j.result.Changed || w.repaired
 	j.recover, j.release = j.recover && name != lifecycle.DoRecover, j.release && name != lifecycle.DoRelease
 	undone, wasUndone := errors.AsType[*operation.UndoneError](err)
 	switch {
 	case wasUndone && (name == lifecycle.DoUpgrade || undone.Cause[0].Code == codePutOff):
+		return nil
+	case wasUndone && j.hasReplaced(w.entry):
+		j.warn("the config before this one has been undone: " + undone.Error())
 		return nil
 	case wasUndone:
 		return j.afterUndo(ctx, name, st.Setback, undone.Cause)
@@ -238,6 +248,10 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		j.result.Trigger = lifecycle.JobRemoved
 	case lifecycle.DoWithdraw:
 		j.withdrawn = true
+	case lifecycle.DoInit:
+		j.setProbes(w.monitoring())
+		j.result.Report = w.report
+		j.backUpIfDue(ctx, new(chore))
 	case lifecycle.DoRepair:
 		// No check is waiting to tell of it.
 		if action == lifecycle.Resume {
@@ -253,6 +267,26 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, st state.Sta
 		}
 	}
 	return nil
+}
+
+// hasReplaced reports whether the job's config is another than the one that an operation was to put in force.
+func (j *job) hasReplaced(entry state.Operation) bool {
+	action := lifecycle.Action(entry.Name)
+	return (action == lifecycle.DoUpdate || action == lifecycle.DoReconfigure) && j.input.Err == nil &&
+		settingsOf(j.input, j.store.Get()).Asked.Digest() != entry.Target.Asked.Digest()
+}
+
+// reportRestore tells how one has ended. The job may be another command's, and have much more to do.
+func (j *job) reportRestore(w *work, err error) {
+	undone, wasUndone := errors.AsType[*operation.UndoneError](err)
+	if w.action() != lifecycle.DoRestore || j.restored == nil || !wasUndone && (err != nil || w.entry.Undoing) {
+		return
+	}
+	result := Result{Trigger: lifecycle.JobReady, Changed: true, Revision: w.entry.Revision, Epoch: w.site.Cluster.Epoch}
+	if wasUndone {
+		result = Result{Trigger: lifecycle.JobFailed, Problems: undone.Cause}
+	}
+	j.restored(filepath.Base(w.entry.Unpacked), result)
 }
 
 // afterUndo lets the job go on if there is a node to bring up as it was, or a
@@ -272,7 +306,12 @@ func (j *job) afterUndo(ctx context.Context, name lifecycle.Action, before state
 		}
 		cause = st.Setback.Cause
 	}
-	if st.Node.Stage != state.Member {
+	if name == lifecycle.DoAdopt {
+		// The reset that follows would delete them.
+		if err := distro.SetAside([]string{layout.LogDir}, layout.Aside(time.Now(), "adopt")); err != nil {
+			j.warn(err.Error())
+		}
+	} else if st.Node.Stage != state.Member {
 		return cause
 	}
 	j.result.Problems = cause

@@ -6,8 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/problem"
 
 	"github.com/kubetend/kubetend/internal/clock"
@@ -106,6 +110,9 @@ func (w *work) enterCluster(context.Context, operation.Progress) error {
 			return err
 		}
 	}
+	if was, role := w.entry.From.Node, w.site.Config.Role; was.HasCluster() && was.Config.Role != role {
+		w.notice(fmt.Sprintf("the node was a %s, and is a %s from now on", was.Config.Role, role))
+	}
 	w.site.Founded, w.site.Cluster.Shared = true, w.entry.Cluster.Shared
 	return w.store.Update(func(s *state.State) {
 		w.record(s, state.Founded)
@@ -160,7 +167,8 @@ func (w *work) restoreFiles(ctx context.Context) error {
 }
 
 // commit makes the operation's config the last good one.
-func (w *work) commit(context.Context, operation.Progress) error {
+func (w *work) commit(ctx context.Context, _ operation.Progress) error {
+	was := w.store.Get().Node
 	err := w.store.Update(func(s *state.State) {
 		if to := w.entry.Target.Asked.Version; s.Node.Stage == state.Member && to != "" && to != s.Node.Asked.Version {
 			// The config has been judged, and only one with a route gets here.
@@ -170,7 +178,7 @@ func (w *work) commit(context.Context, operation.Progress) error {
 			}
 		}
 		w.record(s, state.Member)
-		s.Bundle, s.Rejected = "", nil
+		s.Bundle, s.Rejected, s.Reapply = "", nil, false
 		if w.action() != lifecycle.DoJoin {
 			return
 		}
@@ -184,6 +192,25 @@ func (w *work) commit(context.Context, operation.Progress) error {
 		w.forgetBundle(w.entry.Bundle)
 		// An add-on may be the pod network, which the next step waits for.
 		w.nudgeWatch()
+		if was.Stage == state.Member {
+			w.tellChanges(ctx, was.Settings)
+		}
 	}
 	return err
+}
+
+func (w *work) tellChanges(ctx context.Context, was state.Settings) {
+	now := w.entry.Target
+	var keys []string
+	// The version in force moves only in an upgrade.
+	was.Config.Version, now.Config.Version = was.Asked.Version, now.Asked.Version
+	for _, change := range config.Diff(was.Config, now.Config) {
+		keys = append(keys, change.Path)
+	}
+	if keys != nil {
+		w.publish(event.Event{Type: event.ConfigChanged, Keys: keys, Message: strings.Join(keys, ", ")})
+	}
+	if slices.Contains(keys, config.KeyEncryptAtRest) {
+		w.nameClearText(ctx)
+	}
 }

@@ -182,10 +182,10 @@ func (w *work) askForTurn(ctx context.Context, api *kube.Connection) error {
 }
 
 func (w *work) backUpForUpgrade(ctx context.Context, _ operation.Progress) error {
-	if j := w.store.Get().Upgrade; j.Backup != "" && !j.BackupDue {
+	if !w.store.Get().Upgrade.LacksBackup() {
 		return nil
 	}
-	made, err := w.CreateBackup(ctx, backup.Before(w.entry.Name))
+	made, err := w.CreateBackup(ctx, backup.Before(string(lifecycle.DoUpgrade)))
 	if err != nil {
 		return err
 	}
@@ -204,6 +204,7 @@ func (w *work) swapFiles(ctx context.Context, progress operation.Progress) error
 
 // drainForUpgrade leaves the pods of a node that is the only one to take any.
 func (w *work) drainForUpgrade(ctx context.Context, progress operation.Progress) error {
+	drain := &cluster.Drain{Returning: true, Notice: w.notice}
 	return w.until(ctx, drainPatience, progress, func(ctx context.Context) error {
 		if !w.site.Cluster.Others {
 			return nil
@@ -219,7 +220,7 @@ func (w *work) drainForUpgrade(ctx context.Context, progress operation.Progress)
 		if err != nil || !slices.ContainsFunc(view.Hosts(), func(name string) bool { return name != w.site.Config.Name }) {
 			return err
 		}
-		return w.evict(ctx, api)
+		return w.evict(ctx, api, drain)
 	})
 }
 
@@ -362,7 +363,11 @@ func (w *work) commitStage(ctx context.Context, progress operation.Progress) err
 	switch w.entry.Stage {
 	case upgrade.Addons:
 		return w.retrying(ctx, progress, func(api *kube.Connection) error {
-			_, err := cluster.Update(ctx, api, func(r *cluster.Record) error { r.Addons = w.site.Config.Version; return nil })
+			_, err := cluster.Update(ctx, api, func(r *cluster.Record) error {
+				r.Addons = w.site.Config.Version
+				w.encryptAfterUpgrade(r)
+				return nil
+			})
 			return err
 		})
 	case upgrade.Datastore, upgrade.Whole:

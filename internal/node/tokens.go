@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -17,7 +18,7 @@ import (
 
 // CreateToken makes a token for this node's cluster.
 func (n *Node) CreateToken(ctx context.Context, kind token.Kind, expires time.Time) (token.Token, error) {
-	w, _, err := n.administrator(ctx)
+	w, _, err := n.writer(ctx)
 	if err != nil {
 		return token.Token{}, err
 	}
@@ -36,7 +37,8 @@ func (n *Node) CreateToken(ctx context.Context, kind token.Kind, expires time.Ti
 	if own := w.site.Config.API.Endpoint; own != "" && !slices.Contains(t.Endpoints, own) {
 		t.Endpoints = append(t.Endpoints, own)
 	}
-	return t, w.issue(ctx, t.Grant)
+	// A restore may have begun meanwhile.
+	return t, cmp.Or(w.issue(ctx, t.Grant), n.checkNoRestore(ctx))
 }
 
 func (w *work) issue(ctx context.Context, grant token.Grant) error {
@@ -63,7 +65,7 @@ func (n *Node) Tokens(ctx context.Context) ([]cluster.Issued, error) {
 
 // RevokeToken ends a token, and reports whether there was one.
 func (n *Node) RevokeToken(ctx context.Context, id string) (bool, error) {
-	_, api, err := n.administrator(ctx)
+	_, api, err := n.writer(ctx)
 	if err != nil {
 		return false, err
 	}

@@ -71,11 +71,8 @@ func (n *Node) staging() (route upgrade.Route) {
 	return route
 }
 
-// RollBack records a request to take back the last upgrade.
+// RollBack records a request to take back the last upgrade, which CheckRollback has allowed.
 func (n *Node) RollBack() error {
-	if _, err := n.CheckRollback(context.Background(), false); err != nil {
-		return err
-	}
 	return n.store.Update(func(s *state.State) {
 		if parts := s.Node.Parts(); s.Upgrade.Phase != cluster.RolledBack || parts.ControlPlane != s.Upgrade.From {
 			s.Upgrade = s.Upgrade.Made(parts).TurnBack(token.NewID())
@@ -152,7 +149,7 @@ func (n *Node) SetTarget(ctx context.Context, version string, bundles []string) 
 	if route, _ := findRoute(n.store.Get().Node.Parts(), version, bundles...); len(route) > 1 {
 		target.Via = strings.Join(route[:len(route)-1].Versions(), " ")
 	}
-	_, api, err := n.administrator(ctx)
+	_, api, err := n.writer(ctx)
 	if err == nil {
 		_, err = cluster.Update(ctx, api, func(r *cluster.Record) error { r.Target = target; return nil })
 	}
@@ -214,6 +211,14 @@ func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operat
 	j.locked(func() { j.obstacle = move.Obstacle })
 	if back && move.Obstacle != nil {
 		return entry, j.store.Update(func(s *state.State) { s.Upgrade.Fail(problem.List{*move.Obstacle}, false) })
+	}
+	if move.BackUp {
+		if err := j.current().backUpForUpgrade(ctx, quiet); ctx.Err() != nil {
+			return entry, operation.ErrInterrupted
+		} else if err != nil {
+			return entry, j.store.Update(func(s *state.State) { s.Upgrade.Fail(problem.From(err, CodeBackupFailed, "remove the cause"), false) })
+		}
+		return j.nextStage(ctx, j.store.Get())
 	}
 	// After a boot, only a start can show whether other nodes need the new control plane.
 	if move.Stage == upgrade.ControlPlane && st.Cluster.Others && s.View.Nodes == nil && !j.mainRuns() {
@@ -322,6 +327,8 @@ func ProgressOf(st state.State) cluster.Progress {
 	j := st.Upgrade
 	p := j.Progress()
 	p.Detail, p.Followed = string(st.Operation.Stage), st.Cluster.Followed
+	// The others do not wait for this node's window.
+	p.BackupDue = st.Node.Config.Role.Votes() && j.LacksBackup() && !j.Windowed && st.Node.Config.Version != j.To
 	if j.Cause != nil {
 		p.Detail = fmt.Sprintf("%.200s", j.Cause[0].Message)
 	}
@@ -358,7 +365,7 @@ func (w *watch) followUpgrade(ctx context.Context, api *kube.Connection, view cl
 	if idle(st) && w.broughtUp() {
 		move := st.Upgrade.Next(situationOf(st, view, survey))
 		w.locked(func() { w.obstacle = move.Obstacle })
-		if move.Stage != "" || move.Over() && !st.Upgrade.Phase.Final() {
+		if move.Stage != "" || move.BackUp || move.Over() && !st.Upgrade.Phase.Final() {
 			w.changed()
 		}
 	}

@@ -60,6 +60,7 @@ func (n *Node) checks() []upkeep.Check {
 		{Name: "clock", Every: 10 * time.Second, Detect: func(context.Context) error { return clock.Host().Check() }},
 		{Name: "authorities", Every: time.Minute, Unhurried: true, Detect: n.findAgingAuthorities},
 		{Name: "network-policy", Every: time.Minute, Unhurried: true, Detect: n.findIdlePolicies},
+		{Name: "clear-secrets", Every: 10 * time.Second, Unhurried: true, Detect: (&clearTextWatch{Node: n}).find},
 		{Name: "host", Every: wait, Unhurried: true, Detect: n.recheckHost},
 	}
 	for i, c := range list {
@@ -129,11 +130,14 @@ func (n *Node) permitRepair(name string) (release func(), err error) {
 	if err := n.allowRepair(name); err != nil {
 		return nil, err
 	}
-	if n.store.Get().Operation.Name == string(lifecycle.DoRepair) || !n.operating.TryRLock() {
+	if n.store.Get().Operation.Name == string(lifecycle.DoRepair) || !n.operating.TryAcquire(1) {
 		return nil, errBusy
 	}
-	return n.operating.RUnlock, nil
+	return func() { n.operating.Release(1) }, nil
 }
+
+// allRepairs is more than can be under way at once.
+const allRepairs = 1 << 16
 
 const errBusy upkeep.HeldError = "an operation is under way"
 

@@ -127,7 +127,7 @@ func (w *work) takePlace(s etcd.Survey, own etcd.Member) error {
 		}
 		peers = append(peers, cmp.Or(m.Name, fmt.Sprintf("%x", m.ID))+"="+m.PeerURL)
 	}
-	return w.remember(func(m *cluster.Membership) { m.Member, m.Epoch, m.Peers = own.ID, s.Epoch, peers })
+	return w.remember(func(m *cluster.Membership) { m.Member, m.Epoch, m.EpochID, m.Peers = own.ID, s.Epoch, s.EpochID, peers })
 }
 
 func (w *work) promote(ctx context.Context, progress operation.Progress) error {

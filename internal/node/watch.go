@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -43,6 +44,8 @@ type watch struct {
 	endCampaign context.CancelFunc
 	dnsHosts    []string        // the nodes over which CoreDNS was last spread
 	freed       map[string]bool // the lost nodes whose names have been freed
+	warden      cluster.Warden
+	drain       *cluster.Drain // of a tie-breaker, until it is done
 	drained     bool
 	expecting   bool // an upgrade or a replacement of the runtime is to come
 }
@@ -52,6 +55,7 @@ func (n *Node) startWatch(site distro.Site) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	w := &watch{work: &work{Node: n, driver: driverOf(site.Config), site: site}, mirror: cluster.NewMirror(), stop: func() { cancel(); wg.Wait() }}
+	w.warden.Notice = n.notice
 	if old := n.lastMirror; old != nil && n.mirrored == site.Cluster.Instance {
 		// While the API is down, the last view is all that there is.
 		w.mirror = old
@@ -64,6 +68,7 @@ func (n *Node) startWatch(site distro.Site) {
 		n.newWork(state.Operation{Target: state.Settings{Config: site.Config}}).keepFetchingRuntime(ctx)
 	})
 	if site.Config.Role.Votes() {
+		wg.Go(func() { n.watchForSplit(ctx) })
 		wg.Go(func() { n.addons.Run(ctx, n.kube.Connector(access)) })
 	}
 }
@@ -207,9 +212,12 @@ func (w *watch) duties(ctx context.Context, api *kube.Connection, view cluster.V
 	}
 	if found && cfg.Role == config.TieBreaker && (!own.Cordoned || !w.drained) {
 		if err = cluster.Cordon(ctx, api, cfg.Name); err == nil {
-			err = cluster.Drain(ctx, api, own)
+			w.drain = cmp.Or(w.drain, &cluster.Drain{Notice: w.notice})
+			err = w.drain.Step(ctx, api, own)
 		}
-		w.drained, busy = err == nil, err != nil
+		if w.drained, busy = err == nil, err != nil; w.drained {
+			w.drain = nil
+		}
 	}
 
 	w.campaign(ctx, wg)
@@ -217,7 +225,7 @@ func (w *watch) duties(ctx context.Context, api *kube.Connection, view cluster.V
 		// It may be elected at any moment, and a worker is waiting.
 		return busy || view.HasRequests(), err
 	}
-	err = errors.Join(err, cluster.Ward(ctx, api, view), w.freeLostNames(ctx, api, view))
+	err = errors.Join(err, w.warden.Ward(ctx, api, view), w.freeLostNames(ctx, api, view))
 	// An adoption moves no pod.
 	if w.dnsHosts == nil && w.store.Get().Origin.Name != "" {
 		w.dnsHosts = view.Hosts()
@@ -239,7 +247,7 @@ func (w *watch) freeLostNames(ctx context.Context, api *kube.Connection, view cl
 			continue
 		}
 		if lost[n.Name] = true; !w.freed[n.Name] {
-			if err := w.freeName(ctx, api, n.Name); err != nil {
+			if _, err := w.freeName(ctx, api, n.Name); err != nil {
 				return err
 			}
 		}

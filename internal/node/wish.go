@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -21,6 +22,8 @@ import (
 // The problems of wishes.
 const (
 	CodeTokenRole  problem.Code = "token-role"
+	CodeRoleChange problem.Code = "role-change"
+	CodeRoleFixed  problem.Code = "role-fixed"
 	CodeJoinFailed problem.Code = "join-failed"
 )
 
@@ -75,8 +78,15 @@ func (d *desire) weighToken(st state.State) {
 		return
 	}
 	has, ousted := st.Node.HasCluster(), !st.Cluster.Belongs()
-	switch {
-	case has && d.token.Cluster == st.Cluster.ID && (!ousted || d.Wish == st.Node.Wish):
+	same, changesRole := has && d.token.Cluster == st.Cluster.ID, changesRole(d.token, d.Asked, st)
+	switch was := st.Node.Config.Role; {
+	case same && (d.Wish == st.Node.Wish || !ousted && !changesRole):
+	case same && !ousted:
+		d.object(CodeRoleFixed, fmt.Sprintf("this node is a %s, and a %s token does not change that while it is a member", was, d.token.Kind), "",
+			fmt.Sprintf("to change its role, run 'kubetend leave' or 'kubetend reset' and then join again; to keep it, set role: %s", was))
+	case changesRole && (d.Wish != st.Intent.Serial || !st.Intent.ChangeRole):
+		d.object(CodeRoleChange, fmt.Sprintf("this node was a %s of the cluster, and the token would make it a %s", was, d.token.Kind), "",
+			fmt.Sprintf("if that is meant, set role: %s, or give 'kubetend up --join' a --yes", d.token.Kind))
 	case !d.Config.Role.AllowedBy(d.token.Kind):
 		d.object(CodeTokenRole, fmt.Sprintf("a %s token cannot make a %s", d.token.Kind, d.Config.Role), "",
 			"make one with 'kubetend token create --role control-plane', or change role")
@@ -91,15 +101,32 @@ func (d *desire) weighToken(st state.State) {
 	}
 }
 
+// changesRole reports whether a token of the node's own cluster would decide on another role for it.
+func changesRole(t token.Token, asked config.Config, st state.State) bool {
+	return st.Node.Stage == state.Member && t.Cluster == st.Cluster.ID && asked.Role == "" && (t.Kind != token.Worker) != st.Node.Config.Role.Votes()
+}
+
 // Command is an operator's wish: to join with the token, or without one to leave.
 type Command struct {
-	Token        config.Secret
-	Fresh, Force bool
+	Token                    config.Secret
+	Fresh, Force, ChangeRole bool
 }
 
 // Intend records a command, unless it asks for what is so or under way already.
 func (n *Node) Intend(c Command, input Input) error {
-	return n.store.Update(func(s *state.State) { n.intend(s, c, input) })
+	var refusal error
+	err := n.store.Update(func(s *state.State) {
+		next := *s
+		n.intend(&next, c, input)
+		// It would otherwise stand in the way of every config.
+		objections := n.desire(input, next).objections
+		if at := slices.IndexFunc(objections, func(p problem.Problem) bool { return p.Code == CodeRoleChange || p.Code == CodeRoleFixed }); at >= 0 {
+			refusal = &objections[at]
+		} else {
+			*s = next
+		}
+	})
+	return cmp.Or(refusal, err)
 }
 
 func (n *Node) intend(s *state.State, c Command, input Input) {
@@ -108,7 +135,7 @@ func (n *Node) intend(s *state.State, c Command, input Input) {
 		if c.Token != "" && c.Token == now.Config.Join.Token || c.Token == "" && s.Node.HasCluster() && !hasCompany(*s) && now.move == lifecycle.Stay {
 			return
 		}
-		if t, err := token.Parse(string(c.Token)); err == nil && t.Cluster == s.Cluster.ID && s.Node.Stage == state.Member && now.move == lifecycle.Stay {
+		if t, err := token.Parse(string(c.Token)); err == nil && t.Cluster == s.Cluster.ID && s.Node.Stage == state.Member && now.move == lifecycle.Stay && !changesRole(t, now.Asked, *s) {
 			return
 		}
 	}
@@ -118,7 +145,7 @@ func (n *Node) intend(s *state.State, c Command, input Input) {
 	}
 	before := s.Intent
 	before.Before = nil
-	s.Intent = state.Intent{Serial: token.NewID(), Over: wishOf(asked.Join), Token: c.Token, Fresh: c.Fresh, Force: c.Force, Before: &before}
+	s.Intent = state.Intent{Serial: token.NewID(), Over: wishOf(asked.Join), Token: c.Token, Fresh: c.Fresh, Force: c.Force, ChangeRole: c.ChangeRole, Before: &before}
 	// A config that is passed over may yet come into force, with the wish that it has now.
 	if input.Err == nil && now.objections != nil && (input.FromFile || !now.FromFile) {
 		s.Intent.Over = wishOf(input.Config.Join)

@@ -159,7 +159,7 @@ func (x *run) doAll(ctx context.Context, steps []Step) error {
 func (x *run) do(ctx context.Context, step Step) error {
 	x.publish(event.Event{Type: event.StepStarted, Step: step.Name})
 	start := time.Now()
-	err := step.Do(ctx, func(text string) {
+	err := step.do(ctx, func(text string) {
 		x.publish(event.Event{Type: event.StepProgress, Step: step.Name, Message: text})
 	})
 	end := event.Event{Type: event.StepDone, Step: step.Name, Seconds: time.Since(start).Seconds()}
@@ -175,6 +175,17 @@ func (x *run) do(ctx context.Context, step Step) error {
 	}
 	x.publish(end)
 	return step.blame(err)
+}
+
+// do fails the step if it panics, so that a config which leads to a bug is undone like any other.
+func (s Step) do(ctx context.Context, progress Progress) (err error) {
+	defer problem.Recover(&err)
+	return s.Do(ctx, progress)
+}
+
+func (s Step) undo(ctx context.Context) (err error) {
+	defer problem.Recover(&err)
+	return s.Undo(ctx)
 }
 
 // blame names the step in an error, unless that is nil.
@@ -226,7 +237,7 @@ func (x *run) undo(ctx context.Context) error {
 		if step.Undo == nil || !slices.Contains(x.record.Begun, step.Name) {
 			continue
 		}
-		if err := step.Undo(ctx); ctx.Err() != nil {
+		if err := step.undo(ctx); ctx.Err() != nil {
 			return ErrInterrupted
 		} else if err != nil {
 			failure := problem.From(fmt.Errorf("undo %s: %w", step.Name, err), StepFailed, "remove the cause; the undo is tried again")

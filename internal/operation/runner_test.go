@@ -6,8 +6,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -42,7 +44,7 @@ func newBench(t *testing.T) *bench {
 
 func (b *bench) tick() {
 	if b.power--; b.power == 0 {
-		panic(errPowerCut)
+		runtime.Goexit()
 	}
 }
 
@@ -80,17 +82,16 @@ func (b *bench) operation(names ...string) Operation {
 }
 
 // boot runs or resumes op.
-func (b *bench) boot(ctx context.Context, op Operation) (err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = r.(error)
-		}
-	}()
+func (b *bench) boot(ctx context.Context, op Operation) error {
 	var record Record
 	if b.record != nil {
 		record = *b.record
 	}
-	return b.Run(ctx, op, record)
+	err := errPowerCut
+	var host sync.WaitGroup
+	host.Go(func() { err = b.Run(ctx, op, record) })
+	host.Wait()
+	return err
 }
 
 func (b *bench) wantCalls(t *testing.T, want string) {
@@ -108,6 +109,16 @@ func TestFailureUndoesLastFirst(t *testing.T) {
 		t.Errorf("err = %v, record = %v, cause = %v", err, b.record, b.cause)
 	}
 	b.wantCalls(t, "a b -b -a")
+}
+
+func TestAStepThatPanicsIsUndone(t *testing.T) {
+	b := newBench(t)
+	op := b.operation("a", "b")
+	op.Steps[1].Do = func(context.Context, Progress) error { panic("no address") }
+	if err := b.boot(t.Context(), op); err == nil || len(b.cause) != 1 || b.cause[0].Code != problem.CodeBug {
+		t.Errorf("err = %v, cause = %v", err, b.cause)
+	}
+	b.wantCalls(t, "a -b -a")
 }
 
 func TestPendingFailuresResume(t *testing.T) {

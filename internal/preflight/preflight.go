@@ -136,7 +136,7 @@ func (n node) runOne(ctx context.Context, c check) problem.List {
 	}
 	done := make(chan problem.List, 1)
 	go func() {
-		findings, err := c.run(n, ctx)
+		findings, err := n.try(ctx, c)
 		if err != nil {
 			findings = slices.Concat(findings, unfinished(err))
 		}
@@ -149,6 +149,11 @@ func (n node) runOne(ctx context.Context, c check) problem.List {
 	case <-time.After(c.timeout + time.Second):
 		return unfinished(context.Cause(ctx))
 	}
+}
+
+func (n node) try(ctx context.Context, c check) (_ problem.List, err error) {
+	defer problem.Recover(&err)
+	return c.run(n, ctx)
 }
 
 // label gives findings their check's code, and applies its waiver.

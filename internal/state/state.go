@@ -44,6 +44,8 @@ type State struct {
 	Origin Origin `json:"origin,omitzero"`
 	// Stopped holds from 'stop' until 'start'.
 	Stopped bool `json:"stopped,omitempty"`
+	// Reapply holds from an 'apply' until the cluster has each cluster-wide value of the config.
+	Reapply bool `json:"reapply,omitempty"`
 	// Maintenance holds all repairs back.
 	Maintenance bool `json:"maintenance,omitempty"`
 	// HooksOwed holds from when a restart is asked for until its last hook has
@@ -106,6 +108,8 @@ type Intent struct {
 	Token config.Secret `json:"token,omitempty"`
 	Fresh bool          `json:"fresh,omitempty"`
 	Force bool          `json:"force,omitempty"`
+	// ChangeRole lets the token make a former voter a worker, or the other way round.
+	ChangeRole bool `json:"changeRole,omitempty"`
 	// Before comes back if this one fails.
 	Before *Intent `json:"before,omitempty"`
 }

@@ -1,12 +1,14 @@
 package state
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/kubetend/kubetend/internal/durable"
@@ -20,6 +22,9 @@ type Store struct {
 	copies []string
 	mu     sync.Mutex
 	state  State
+	// synced is what this process has last put on disk, and outdated are the copies that it could neither replace nor remove.
+	synced   []byte
+	outdated []string
 }
 
 // OpenInstalled opens this host's state.
@@ -81,12 +86,12 @@ func (s *Store) Get() State {
 	return s.state
 }
 
-// Damaged lists those of a cluster's files that cannot be opened.
+// Damaged lists those of a cluster's files that cannot be opened, or are outdated.
 func (s *Store) Damaged() (paths []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, path := range append([]string{s.path}, s.copies...) {
-		if _, err := read(path); err != nil && s.state.Node.HasCluster() {
+		if _, err := read(path); (err != nil || slices.Contains(s.outdated, path)) && s.state.Node.HasCluster() {
 			paths = append(paths, path)
 		}
 	}
@@ -103,20 +108,29 @@ func (s *Store) Update(change func(*State)) error {
 		next.Format = Format
 	}
 	data, err := json.MarshalIndent(next, "", "  ")
-	if data = append(data, '\n'); err == nil {
-		err = durable.WriteFile(s.path, data, 0o600)
+	data = append(data, '\n')
+	write := func(path string) error {
+		if bytes.Equal(data, s.synced) && durable.Holds(path, data, 0o600) {
+			return nil
+		}
+		return durable.WriteFile(path, data, 0o600)
+	}
+	if err == nil {
+		err = write(s.path)
 	}
 	if err != nil {
+		s.synced = nil
 		return fmt.Errorf("save the node's state: %w", err)
 	}
-	s.state = next
+	s.state, s.outdated = next, nil
 	for _, path := range s.copies {
-		// An outdated copy is worse than none. Damaged reports one that is missing.
-		if !next.Node.HasCluster() || durable.WriteFile(path, data, 0o600) != nil {
-			err = errors.Join(err, removeCopy(path))
+		// An outdated copy is worse than none. The change is saved, so it is for Damaged to report either.
+		if (!next.Node.HasCluster() || write(path) != nil) && removeCopy(path) != nil {
+			s.outdated = append(s.outdated, path)
 		}
 	}
-	return err
+	s.synced = data
+	return nil
 }
 
 func removeCopy(path string) error {

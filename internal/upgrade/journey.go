@@ -103,6 +103,11 @@ func (j Journey) Progress() cluster.Progress {
 	return p
 }
 
+// LacksBackup reports whether this attempt at the hop has made none.
+func (j Journey) LacksBackup() bool {
+	return j.Phase == cluster.Upgrading && (j.Backup == "" || j.BackupDue)
+}
+
 // unprepared returns the first hop that has yet to be fetched and checked, if there is one.
 func (j Journey) unprepared() (_ Hop, found bool) {
 	for _, hop := range slices.Concat(Route{{j.To, j.Bundle, j.Prepared}}, j.Onward) {

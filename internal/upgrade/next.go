@@ -38,7 +38,9 @@ type Move struct {
 	// OneWay means that the old datastore cannot open what the new one writes, and
 	// Snapshot that the node is its only member, so a copy can take the stage back.
 	OneWay, Snapshot bool
-	Obstacle         *problem.Problem
+	// BackUp means that the obstacle is the node's own backup.
+	BackUp   bool
+	Obstacle *problem.Problem
 }
 
 // Over reports whether there is nothing left to do or wait for.
@@ -88,7 +90,14 @@ func (j Journey) forward(s Situation) Move {
 	if m.Stage == Datastore {
 		m.Obstacle = cmp.Or(s.CheckSkew(j.To), m.Obstacle)
 	}
-	if m.Obstacle = cmp.Or(j.halt(s), j.window(s), s.CheckHealth(), j.awaitPrepared(s), m.Obstacle, s.awaitTurn()); m.Obstacle != nil {
+	if obstacle := cmp.Or(j.halt(s), j.window(s), s.CheckHealth(), j.awaitPrepared(s)); obstacle != nil {
+		return Move{Obstacle: obstacle}
+	}
+	// Whichever control plane later restores its backup, that is from before any has moved.
+	if s.Votes && s.View.Servers.Except(s.Name) != nil && j.LacksBackup() {
+		return Move{BackUp: true, Obstacle: refusal(CodePreparing, "this node is making its backup", "let it finish")}
+	}
+	if m.Obstacle = cmp.Or(j.awaitBackups(s), m.Obstacle, s.awaitTurn()); m.Obstacle != nil {
 		return Move{Obstacle: m.Obstacle}
 	}
 	return m
@@ -180,13 +189,34 @@ func (j Journey) addons(s Situation) Move {
 	return Move{Stage: Addons, Parts: s.Parts}
 }
 
-// awaitPrepared keeps a cluster from setting out on several hops that one of its nodes cannot make.
+// awaitPrepared keeps a cluster from setting out on several hops that one of its nodes
+// cannot make. On one hop it waits for the control planes, so that their backups are fresh.
 func (j Journey) awaitPrepared(s Situation) *problem.Problem {
-	preparing := s.others(func(n cluster.Node) bool { return n.Upgrade.Preparing && n.Upgrade.Target() == j.Goal() })
-	if len(j.Onward) == 0 || preparing == nil {
+	preparing := s.others(func(n cluster.Node) bool {
+		unanswered := s.View.Target.Version == j.Goal() && n.Upgrade.Followed != s.View.Target.Serial
+		return n.Upgrade.Preparing && n.Upgrade.Target() == j.Goal() && (len(j.Onward) > 0 || s.serves(n)) || unanswered && s.serves(n)
+	})
+	if preparing == nil {
 		return nil
 	}
 	return refusal(CodePreparing, "these nodes are still fetching what they need: "+list(preparing), "see 'kubetend status' there")
+}
+
+// awaitBackups also waits for a control plane that has yet to end the hop before.
+func (j Journey) awaitBackups(s Situation) *problem.Problem {
+	due := s.others(func(n cluster.Node) bool {
+		p := n.Upgrade
+		return s.Votes && s.serves(n) && p.Target() == j.Goal() && (p.BackupDue && p.To == j.To || !p.State.Final() && release.MinorsAhead(j.To, p.To) > 0)
+	})
+	if due == nil {
+		return nil
+	}
+	return refusal(CodePreparing, "these control planes make their backups first: "+list(due), "see 'kubetend status' there")
+}
+
+func (s Situation) serves(n cluster.Node) bool {
+	_, serves := s.View.Servers[n.Name]
+	return serves
 }
 
 // awaitFollowers keeps a control plane from the next hop until the add-ons have made this
@@ -291,9 +321,8 @@ func (s Situation) CheckSkew(to string) *problem.Problem {
 // worker from going before the control planes that are on their way.
 func (s Situation) awaitControlPlanes(to string) *problem.Problem {
 	first := s.others(func(n cluster.Node) bool {
-		_, serves := s.View.Servers[n.Name]
 		onItsWay := n.Upgrade.To == to && !n.Upgrade.State.Final() && release.Older(n.Version, to)
-		return serves && (release.MinorsAhead(to, s.View.ReleasesOf(n.Name).ControlPlane) > 0 || !s.Votes && onItsWay)
+		return s.serves(n) && (release.MinorsAhead(to, s.View.ReleasesOf(n.Name).ControlPlane) > 0 || !s.Votes && onItsWay)
 	})
 	if first == nil {
 		return nil

@@ -54,7 +54,9 @@ func name(i int) string { return fmt.Sprint("n", i) }
 func (w *world) situation(i int) Situation {
 	s := Situation{Name: name(i), Votes: i < len(w.etcd), Parts: w.parts[i], View: cluster.View{Record: w.record}}
 	for k, j := range w.journeys {
-		s.View.Nodes = append(s.View.Nodes, cluster.Node{Name: name(k), Version: w.parts[k].Kubelet, Ready: true, Upgrade: j.Progress()})
+		p := j.Progress()
+		p.BackupDue = k < len(w.etcd) && j.LacksBackup() && w.parts[k].Kubelet != j.To
+		s.View.Nodes = append(s.View.Nodes, cluster.Node{Name: name(k), Version: w.parts[k].Kubelet, Ready: true, Upgrade: p})
 	}
 	if s.Votes {
 		s.Survey = &etcd.Survey{Agreed: true}
@@ -72,6 +74,8 @@ func (w *world) step(i int, fails Stage) Move {
 	switch {
 	case m.Over() && !j.Phase.Final():
 		*j = j.Arrive()
+	case m.BackUp:
+		j.Backup, j.BackupDue = "before "+j.To, false
 	case m.Stage == "":
 	case m.Stage == fails && j.Phase != cluster.RollingBack:
 		j.Fail(problem.List{{}}, true)
@@ -102,6 +106,12 @@ func (w *world) breach() string {
 		}
 		if release.MinorsAhead(server.ControlPlane, w.record.Version) > 1 || release.MinorsAhead(server.ControlPlane, w.record.Addons) > kubeletLag {
 			return "an API server is too far ahead of another, or of kube-proxy"
+		}
+	}
+	for i, j := range w.journeys[:len(w.etcd)] {
+		moved := func(p Parts) bool { return p.Bridge != "" && p.Datastore == j.From || p.Datastore == j.To }
+		if len(w.etcd) > 1 && j.Serial == "first" && j.LacksBackup() && w.parts[i].Kubelet != j.To && slices.ContainsFunc(w.parts[:len(w.etcd)], moved) {
+			return "a member has moved before " + name(i) + " made its backup"
 		}
 	}
 	for early, next := range map[string]string{"3.5.21": "3.6.5", "3.6.8": "3.7.0"} {
@@ -247,7 +257,7 @@ func TestOnlyALoneDatastoreThatChangesItsFormatGetsASnapshot(t *testing.T) {
 	for voters, want := range map[int]string{1: "3.5.26-0 false,  true", 2: "3.5.26-0 false,  false"} {
 		w := newWorld(voters, 0, "3.5.21")
 		var got []string
-		for i := range 4 * voters {
+		for i := range 5 * voters {
 			if m := w.step(i%voters, ""); m.Stage == Datastore && i%voters == 0 {
 				got = append(got, fmt.Sprint(m.Parts.Bridge, " ", m.Snapshot))
 			}
@@ -260,15 +270,19 @@ func TestOnlyALoneDatastoreThatChangesItsFormatGetsASnapshot(t *testing.T) {
 
 func TestWhatHoldsUpAStage(t *testing.T) {
 	for want, spoil := range map[string]func(*Situation){
-		"not every node is Ready: n2": func(s *Situation) { s.View.Nodes[2].Ready = false },
-		"down: n1":                    func(s *Situation) { s.Survey.Members[1].Up = false },
-		"n1 has the turn":             func(s *Situation) { s.View.Turn.Holder = "n1" },
-		"window opens at":             func(s *Situation) { s.Opens = time.Now() },
-		"leave n2 more than 3":        func(s *Situation) { s.View.Nodes[2].Version = "v1.30.0" },
-		"all control planes to v1.33": func(s *Situation) { s.View.Version = "v1.32.0" },
+		"not every node is Ready: n2":  func(s *Situation) { s.View.Nodes[2].Ready = false },
+		"down: n1":                     func(s *Situation) { s.Survey.Members[1].Up = false },
+		"fetching what they need: n1":  func(s *Situation) { s.View.Nodes[1].Upgrade.Preparing = true },
+		"make their backups first: n1": func(s *Situation) { s.View.Nodes[1].Upgrade.BackupDue = true },
+		"n1 has the turn":              func(s *Situation) { s.View.Turn.Holder = "n1" },
+		"window opens at":              func(s *Situation) { s.Opens = time.Now() },
+		"leave n2 more than 3":         func(s *Situation) { s.View.Nodes[2].Version = "v1.30.0" },
+		"all control planes to v1.33":  func(s *Situation) { s.View.Version = "v1.32.0" },
 	} {
 		w := newWorld(2, 1, "3.5.36")
-		w.step(0, "")
+		for _, i := range []int{0, 1, 0, 1} { // Each fetches, and then backs up.
+			w.step(i, "")
+		}
 		w.journeys[0].Windowed = true
 		s := w.situation(0)
 		spoil(&s)

@@ -61,10 +61,15 @@ type Check struct {
 func (c Check) Find(ctx context.Context) problem.List {
 	ctx, cancel := context.WithTimeout(ctx, detectTimeout)
 	defer cancel()
-	if err := c.Detect(ctx); err != nil {
+	if err := c.detect(ctx); err != nil {
 		return slices.Clone(problem.From(err, CodeCheckFailed, "remove the cause; the check "+c.Name+" runs again by itself"))
 	}
 	return nil
+}
+
+func (c Check) detect(ctx context.Context) (err error) {
+	defer problem.Recover(&err)
+	return c.Detect(ctx)
 }
 
 // HeldError says why a repair may not begin now. One that returns it has spent nothing.
@@ -210,7 +215,7 @@ func (w *watcher) round(ctx context.Context) {
 		w.post(w.Name, nil)
 	case time.Since(w.since) < w.Grace:
 	// What could not be looked at is not known to be broken.
-	case w.Repair == nil || found[0].Code == CodeCheckFailed:
+	case w.Repair == nil || found[0].Code == CodeCheckFailed || found[0].Code == problem.CodeBug:
 		w.post(w.Name, found)
 	default:
 		w.post(w.Name, w.repair(ctx, found))

@@ -58,7 +58,7 @@ func (c Console) Check(ctx context.Context) error {
 	return err
 }
 
-// Serve relays the listener's clients until ctx is done. It tells failed of those that it cannot.
+// Serve relays the listener's clients until ctx is done, if they are this user's. It tells failed of those that it cannot.
 func (c Console) Serve(ctx context.Context, listener net.Listener, failed func(error)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
@@ -73,7 +73,10 @@ func (c Console) Serve(ctx context.Context, listener net.Listener, failed func(e
 			return err
 		}
 		wg.Go(func() {
-			if err := c.relay(ctx, client); err != nil && ctx.Err() == nil {
+			if err := checkUser(client); err != nil {
+				client.Close()
+				failed(err)
+			} else if err := c.relay(ctx, client); err != nil && ctx.Err() == nil {
 				failed(err)
 			}
 		})

@@ -45,6 +45,8 @@ func careOf(spec config.Addon, facts Facts, objects []*manifest.Object) Care {
 		return &longhorn{facts: facts, disk: spec.Options.Disk, engine: engineImage(objects), repairs: map[string]int{}}
 	case "kubevirt":
 		return kubeVirt{}
+	case "debug-user":
+		return debugUser{}
 	case "kube-vip":
 		return kubeVIP{services: spec.Options.Range}
 	}

@@ -119,22 +119,6 @@ func (s *Session) List(ctx context.Context, q Query) (objects []*Object, err err
 	return objects, err
 }
 
-// Places are where some objects are, and whose. They must not be changed.
-type Places struct {
-	Namespaces map[string]bool
-	Owners     map[types.UID]bool
-}
-
-// Locate returns the objects' places. It goes through them only if one has changed.
-func (s *Session) Locate(ctx context.Context, q Query) (places Places, err error) {
-	r, err := s.Resolve(ctx, schema.FromAPIVersionAndKind(q.APIVersion, q.Kind))
-	if err != nil {
-		return places, err
-	}
-	err = s.read(ctx, watchKey{r, q.Namespace, q.Selector}, func(w *watch) { places = w.locate() })
-	return places, err
-}
-
 // Named returns the object of that name among those of a list, or nil.
 func Named(objects []*Object, name string) *Object {
 	if i := slices.IndexFunc(objects, func(o *Object) bool { return o.GetName() == name }); i >= 0 {

@@ -80,7 +80,6 @@ type watch struct {
 
 	sessions map[*Session]bool
 	objects  map[types.NamespacedName]*Object
-	places   *Places // of the objects; nil after a change
 	synced   bool
 	failure  error
 	// seen is the revision up to which the watch itself has come.
@@ -136,19 +135,6 @@ func nameOf(o *Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetName()}
 }
 
-func (w *watch) locate() Places {
-	if w.places == nil {
-		w.places = &Places{map[string]bool{}, map[types.UID]bool{}}
-		for name, o := range w.objects {
-			w.places.Namespaces[name.Namespace] = true
-			for _, owner := range o.GetOwnerReferences() {
-				w.places.Owners[owner.UID] = true
-			}
-		}
-	}
-	return *w.places
-}
-
 func (w *watch) wakeAll() {
 	for s := range w.sessions {
 		s.Wake()
@@ -162,7 +148,7 @@ func (w *watch) put(o *Object, gone bool) {
 	if old != nil && old.revision > o.revision {
 		return
 	}
-	if w.objects[nameOf(o)], w.places = o, nil; gone {
+	if w.objects[nameOf(o)] = o; gone {
 		delete(w.objects, nameOf(o))
 	}
 	for s := range w.sessions {
@@ -200,7 +186,7 @@ func (w *watch) Replace(items []any, version string) error {
 			listed[name] = written
 		}
 	}
-	w.objects, w.places = listed, nil
+	w.objects = listed
 	w.answer(nil)
 	w.wakeAll()
 	return nil

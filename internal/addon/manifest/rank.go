@@ -3,6 +3,7 @@ package manifest
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/kubetend/kubetend/internal/config"
@@ -54,10 +55,17 @@ func (id ID) Consent() config.Removal {
 		return config.RemoveCRDs
 	case id.Is("Namespace"):
 		return config.RemoveNamespaces
-	case id.Is("PersistentVolumeClaim"), id.Is("PersistentVolume"), slices.Contains([]string{
-		"kubevirt.io/VirtualMachine", "cdi.kubevirt.io/DataVolume", "longhorn.io/Volume", "longhorn.io/BackingImage",
-	}, id.Group+"/"+id.Kind):
+	case slices.ContainsFunc(DataKinds(), func(k schema.GroupVersionKind) bool { return k.Group == id.Group && k.Kind == id.Kind }):
 		return config.RemoveVolumes
 	}
 	return ""
+}
+
+// DataKinds lists the kinds whose deletion destroys a volume's data.
+func DataKinds() []schema.GroupVersionKind {
+	return []schema.GroupVersionKind{
+		{Version: "v1", Kind: "PersistentVolumeClaim"}, {Version: "v1", Kind: "PersistentVolume"},
+		{Group: "kubevirt.io", Version: "v1", Kind: "VirtualMachine"}, {Group: "cdi.kubevirt.io", Version: "v1beta1", Kind: "DataVolume"},
+		{Group: "longhorn.io", Version: "v1beta2", Kind: "Volume"}, {Group: "longhorn.io", Version: "v1beta2", Kind: "BackingImage"},
+	}
 }

@@ -1,6 +1,8 @@
 package source
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +11,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -64,6 +67,7 @@ func (l *load) locate(ctx context.Context, source, checksumURL string) (string, 
 		return source, nil
 	}
 	dest := filepath.Join(l.CacheDir, manifest.Digest(url)+"-"+path.Base(url))
+	l.Downloads = append(l.Downloads, dest)
 	lock, _ := l.downloading.LoadOrStore(dest, new(sync.Mutex))
 	lock.(*sync.Mutex).Lock()
 	defer lock.(*sync.Mutex).Unlock()
@@ -89,22 +93,45 @@ func (l *load) walk(path string, wanted func(name string) bool, each func(path s
 		if err != nil {
 			return err
 		}
+		if l.files++; holdsNothing(data) {
+			l.Outline.add(path, false)
+		}
 		return each(path, data)
 	}
 	entries, err := os.ReadDir(path)
 	if err != nil {
 		return err
 	}
+	before := l.files
 	for _, entry := range entries {
 		below := filepath.Join(path, entry.Name())
-		if info, err := os.Stat(below); strings.HasPrefix(entry.Name(), ".") || !wanted(entry.Name()) && (err != nil || !info.IsDir()) {
+		info, err := os.Stat(below)
+		switch {
+		case strings.HasPrefix(entry.Name(), "."), entry.Name() == "lost+found":
+			continue
+		// It may lead to a folder on a disk that is not mounted.
+		case err != nil && entry.Type()&fs.ModeSymlink != 0:
+			return fmt.Errorf("%s is a link that cannot be followed: %w", below, cmp.Or(l.touch(below), err))
+		case !wanted(entry.Name()) && (err != nil || !info.IsDir()):
 			continue
 		}
 		if err := l.walk(below, wanted, each); err != nil {
 			return err
 		}
 	}
+	l.Outline.add(path, l.files > before)
 	return nil
+}
+
+// isBlank allows for the zeros of a power cut and of UTF-16, and for a byte-order mark.
+func isBlank(data []byte) bool { return len(bytes.Trim(data, " \t\r\n\x00\ufeff\ufffd")) == 0 }
+
+// content matches a line that is more than a comment, a separator or an empty document.
+var content = regexp.MustCompile(`(?m)^[ \t]*(?:[[:alnum:]"']|[-{\[].*[[:alnum:]])`)
+
+// holdsNothing reports whether a YAML file has only comments and separators.
+func holdsNothing(data []byte) bool {
+	return !content.Match(bytes.TrimLeft(bytes.ReplaceAll(data, []byte{0}, nil), "\ufeff\ufffd"))
 }
 
 func readFile(path string) ([]byte, error) {
@@ -129,7 +156,7 @@ func (l *load) readManifests(path string) (objects []*manifest.Object, err error
 	isManifest := func(name string) bool { return slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name)) }
 	size := 0
 	err = l.walk(path, isManifest, func(path string, data []byte) error {
-		if len(data) == 0 {
+		if isBlank(data) {
 			return fmt.Errorf("%s: %w", path, errEmpty)
 		}
 		if size += len(data); size > manifest.MaxSize {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os/exec"
 	"slices"
 	"strings"
@@ -23,10 +24,6 @@ const helmTimeout = 2 * time.Minute
 
 // helm names the part by its inputs, as a chart may make new keys and passwords each time.
 func (l *load) helm(ctx context.Context) (Part, error) {
-	program, installed := host.Program("helm")
-	if !installed {
-		return Part{}, errors.New("a chart needs helm; install it, or bring the add-on in a bundle")
-	}
 	a := l.Addon
 	chart, err := l.locate(ctx, a.Helm.Chart, "")
 	if err != nil {
@@ -38,18 +35,31 @@ func (l *load) helm(ctx context.Context) (Part, error) {
 		args = append(args, "--kube-version", version)
 	}
 	var inputs []string
+	values := map[string]string{}
 	for i, path := range slices.Concat([]string{chart}, a.Helm.Values) {
 		if i > 0 {
 			// Helm splits this flag's value as a line of CSV.
 			args = append(args, "--values", `"`+strings.ReplaceAll(path, `"`, `""`)+`"`)
 		}
 		err := l.walk(path, func(string) bool { return true }, func(file string, data []byte) error {
+			// The chart's own values would take the place of the operator's.
+			if i > 0 {
+				if values[path] = manifest.Digest(data); isBlank(data) {
+					return fmt.Errorf("%s: it is empty; write {} if it is to have no values", path)
+				}
+			}
 			inputs = append(inputs, strings.TrimPrefix(strings.TrimPrefix(file, path), "/"), manifest.Digest(data))
 			return nil
 		})
 		if err != nil {
 			return Part{}, err
 		}
+	}
+	program, installed := host.Program("helm")
+	if l.checking {
+		return Part{}, nil
+	} else if !installed {
+		return Part{}, errors.New("a chart needs helm; install it, or bring the add-on in a bundle")
 	}
 	text, err := output(ctx, program, args)
 	if err != nil {
@@ -60,7 +70,7 @@ func (l *load) helm(ctx context.Context) (Part, error) {
 		return Part{}, err
 	}
 	part, err := partOf(withNamespace(slices.DeleteFunc(objects, isLaterHook), namespace))
-	part.Digest = manifest.Digest(inputs)
+	part.Digest, part.Values = manifest.Digest(inputs), values
 	return part, err
 }
 
@@ -101,4 +111,18 @@ func withNamespace(objects []*manifest.Object, name string) []*manifest.Object {
 		return objects
 	}
 	return append(objects, &manifest.Object{Object: map[string]any{"apiVersion": "v1", "kind": "Namespace", "metadata": map[string]any{"name": name}}})
+}
+
+// checkValues fails if a bundle's chart has been rendered with other values than this host has or has had.
+func (l *load) checkValues(packed Part) error {
+	for _, path := range l.Addon.Helm.Values {
+		if errors.Is(l.touch(path), fs.ErrNotExist) && !slices.Contains(l.Local, path) {
+			continue
+		}
+		l.FromHost = append(l.FromHost, path)
+		if data, err := readFile(path); err != nil || manifest.Digest(data) != packed.Values[path] {
+			return fmt.Errorf("the bundle's chart was not rendered with this host's %s; bring helm and the chart here, or make the bundle with that file", path)
+		}
+	}
+	return nil
 }

@@ -57,8 +57,10 @@ func (f *localFiles) ReadFile(path string) ([]byte, error) {
 		if err = yaml.Unmarshal(data, &document); err == nil {
 			err = f.checkLocal(filepath.Dir(path), "", document)
 		}
-	} else if err == nil && len(data) == 0 && slices.Contains([]string{".yaml", ".yml"}, filepath.Ext(path)) {
-		err = errEmpty
+	} else if err == nil && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) && holdsNothing(data) {
+		if f.load.Outline.add(path, false); isBlank(data) {
+			err = errEmpty
+		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		f.refused = fmt.Errorf("%s: %w", path, err)

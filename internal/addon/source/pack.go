@@ -45,18 +45,30 @@ func Expand[T any](data []byte) (value T, err error) {
 	return value, err
 }
 
-// unpack passes over a pack that is damaged: the source's own error then says what is missing.
-func (l *Loader) unpack(key string) (Part, bool) {
-	if l.Packs == nil {
-		return Part{}, false
-	}
-	for _, path := range l.Packs() {
-		data, err := os.ReadFile(path)
-		if pack, errPack := Expand[Pack](data); err == nil && errPack == nil && pack[key].Digest != "" {
-			return pack[key], true
+// versionKey names the part whose digest is the version that an add-on had when it was packed.
+func versionKey(addon string) string { return "version of " + addon }
+
+// unpack finds a part. Unless a digest pins that, it also says if it is of another version than the add-on's.
+// It passes over a pack that is damaged: the source's own error then says what is missing.
+func (l *load) unpack(key string, pinned bool) (_ Part, found bool, unfit error) {
+	packs := []func() ([]byte, error){func() ([]byte, error) { return l.Pack, nil }}
+	if l.Packs != nil {
+		for _, path := range l.Packs() {
+			packs = append(packs, func() ([]byte, error) { return os.ReadFile(path) })
 		}
 	}
-	return Part{}, false
+	for _, read := range packs {
+		data, err := read()
+		pack, errPack := Expand[Pack](data)
+		if err != nil || errPack != nil || pack[key].Digest == "" {
+			continue
+		}
+		if have, want := pack[versionKey(l.Addon.Name)].Digest, l.Addon.Version; !pinned && have != "" && want != "" && have != want {
+			unfit = fmt.Errorf("the bundle holds its version %s, and the config names %s; change the version and the bundle together", have, want)
+		}
+		return pack[key], true, unfit
+	}
+	return Part{}, false, nil
 }
 
 // Gather returns the pack of a config's add-ons, and the images that they need.
@@ -74,6 +86,7 @@ func (l *Loader) Gather(ctx context.Context, cfg config.Config) (data []byte, im
 			return nil, nil, fmt.Errorf("the add-on %s: %w", a.Name, err)
 		}
 		maps.Copy(pack, loaded.Parts)
+		pack[versionKey(a.Name)] = Part{Digest: a.Version}
 		images = append(images, plan.Images...)
 	}
 	data, err = Compress(pack)

@@ -17,6 +17,7 @@ import (
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // Loader loads add-ons. Several goroutines may use it at once.
@@ -25,6 +26,8 @@ type Loader struct {
 	CacheDir string
 	// Packs lists the packs of the bundles at hand, the newest first. It may be nil.
 	Packs func() []string
+	// Pack, if set, is one that comes before those.
+	Pack []byte
 
 	kustomizing sync.Mutex // Kustomize keeps state of its own
 	downloading sync.Map   // a mutex for each file
@@ -54,6 +57,9 @@ type Loaded struct {
 	Parts Pack
 	// FromHost are the sources that were read from this host's own files.
 	FromHost []string
+	// Downloads are the files of the cache that it needs.
+	Downloads []string
+	Outline   Outline
 }
 
 // load is one call of Load.
@@ -62,16 +68,31 @@ type load struct {
 	Request
 	Loaded
 	digests map[string][]string
+	// files counts those that walks have read.
+	files int
+	// checking passes over downloads, and runs no helm.
+	checking bool
 }
 
 // Load gathers an add-on. Of one that is absent it gathers only what the uninstall needs.
 func (l *Loader) Load(ctx context.Context, r Request) (Loaded, error) {
+	return l.load(ctx, r, false)
+}
+
+// Check reads those of an add-on's own sources that are files, or finds them in a pack. It uses no network.
+func (l *Loader) Check(ctx context.Context, cfg config.Config, a config.Addon) error {
+	_, err := l.load(ctx, Request{Config: cfg, Addon: a, Own: true}, true)
+	return err
+}
+
+func (l *Loader) load(ctx context.Context, r Request, checking bool) (_ Loaded, err error) {
+	defer problem.Recover(&err)
 	a := r.Addon
 	entry, fromCatalog := catalog.Of(a)
 	if r.Own {
 		entry, fromCatalog = catalog.Entry{}, false
 	}
-	ld := &load{Loader: l, Request: r, digests: map[string][]string{}, Loaded: Loaded{Stamps: Stamps{}, Parts: Pack{}, Package: catalog.Package{
+	ld := &load{Loader: l, Request: r, checking: checking, digests: map[string][]string{}, Loaded: Loaded{Stamps: Stamps{}, Parts: Pack{}, Package: catalog.Package{
 		Own: !fromCatalog, Files: map[string][]byte{},
 		Spec: config.Addon{
 			Name: a.Name, State: a.State, Version: a.Version, Namespace: a.Namespace,
@@ -89,7 +110,7 @@ func (l *Loader) Load(ctx context.Context, r Request) (Loaded, error) {
 	// Where a file lies may differ from node to node.
 	ld.Spec.Options.Manifest = ""
 
-	err := ld.upstream(ctx, entry)
+	err = ld.upstream(ctx, entry)
 	if err == nil && a.State != config.Absent {
 		err = ld.own(ctx)
 	}
@@ -106,6 +127,7 @@ func (l *load) own(ctx context.Context) error {
 		if err := l.add(catalog.ChartFile, key, chart, func() (Part, error) { return l.helm(ctx) }); err != nil {
 			return err
 		}
+		l.Outline.Sources = append(l.Outline.Sources, a.Helm.Values...)
 		l.Chart = manifest.Digest([]string{a.Namespace, l.Parts[key].Digest})
 	}
 	if dir := a.Kustomize; dir != "" {
@@ -164,18 +186,28 @@ func (l *load) addManifests(ctx context.Context, file, source, checksumURL strin
 // add appends a part to a file. A bundle's copy comes before the network, and after this host's own files.
 func (l *load) add(file, key, source string, read func() (Part, error)) (err error) {
 	_, _, isURL := config.CutDigest(source)
+	if isURL && l.checking {
+		return nil
+	}
 	var part Part
 	var packed bool
+	var unfit error
 	if isURL || errors.Is(l.touch(source), fs.ErrNotExist) && !slices.Contains(l.Local, source) {
-		part, packed = l.unpack(key)
+		if part, packed, unfit = l.unpack(key, isURL); packed && file == catalog.ChartFile {
+			unfit = cmp.Or(unfit, l.checkValues(part))
+		}
 	}
-	if !packed {
+	if !packed || unfit != nil {
 		if part, err = read(); err != nil {
-			return err
+			return cmp.Or(unfit, err)
 		}
 		if !isURL {
 			l.FromHost = append(l.FromHost, source)
 		}
+	}
+	// Another version of a catalogue entry may have other files.
+	if file == catalog.OwnFile || file == catalog.ChartFile {
+		l.Outline.Sources = append(l.Outline.Sources, source)
 	}
 	l.Parts[key], l.digests[file] = part, append(l.digests[file], part.Digest)
 	if l.Files[file] = append(l.Files[file], part.Objects...); len(l.Files[file]) > manifest.MaxSize {
@@ -189,6 +221,8 @@ type Part struct {
 	// Objects is a stream of JSON objects.
 	Objects []byte `json:"objects"`
 	Digest  string `json:"digest"`
+	// Values has the digest of each file of values that a chart was rendered with.
+	Values map[string]string `json:"values,omitempty"`
 }
 
 func partOf(objects []*manifest.Object) (Part, error) {
@@ -199,5 +233,5 @@ func partOf(objects []*manifest.Object) (Part, error) {
 			return Part{}, err
 		}
 	}
-	return Part{stream.Bytes(), manifest.Digest(stream.Bytes())}, nil
+	return Part{Objects: stream.Bytes(), Digest: manifest.Digest(stream.Bytes())}, nil
 }

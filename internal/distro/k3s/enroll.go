@@ -213,10 +213,10 @@ func soundAgentCredentials(dir string) map[string][]byte {
 }
 
 // FreeName implements [distro.NameKeeper].
-func (Driver) FreeName(ctx context.Context, api *kube.Connection, name string) error {
+func (Driver) FreeName(ctx context.Context, api *kube.Connection, name string) (bool, error) {
 	err := api.CoreV1().Secrets(metav1.NamespaceSystem).Delete(ctx, name+".node-password.k3s", metav1.DeleteOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("delete the node password of %s: %w", name, err)
+		return false, fmt.Errorf("delete the node password of %s: %w", name, err)
 	}
-	return nil
+	return err == nil, nil
 }

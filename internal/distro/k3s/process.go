@@ -159,6 +159,15 @@ func (Driver) Ports(_ context.Context, site distro.Site, running distro.Running)
 	return list
 }
 
+// PeerPorts implements [distro.Driver].
+func (Driver) PeerPorts(site distro.Site) []int {
+	kubelet := portOf(site.Config.Components.Kubelet, "port", 10250)
+	if !site.Config.Role.Votes() {
+		return []int{kubelet}
+	}
+	return []int{kubelet, site.Config.API.Port, etcdClientPort, etcdPeerPort}
+}
+
 // Deaths implements [distro.Driver]. When k3s fails, its datastore may be why.
 func (Driver) Deaths(_ context.Context, _ distro.Site, running distro.Running) (map[string]string, error) {
 	if child := running.Child(program); child.QuickExits > 0 {

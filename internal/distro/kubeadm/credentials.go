@@ -20,10 +20,7 @@ type tree map[string][]byte
 // credentialFiles lists all that kubeadm and kubetend keep in pkiDir. Operators
 // put files of their own there too.
 func credentialFiles() []string {
-	paths := []string{serviceAccountKey, serviceAccountPublic, encryptionFile}
-	for _, ca := range authorities() {
-		paths = append(paths, ca.cert(), ca.key())
-	}
+	paths := irreplaceable()
 	for _, l := range leaves() {
 		paths = append(paths, l.cert(), l.key())
 	}
@@ -84,7 +81,7 @@ func (t tree) rootsOfTrust(inUse bool) (tree, error) {
 				Code: distro.CodeAuthority, Severity: problem.Error,
 				Message:  fmt.Sprintf("%s or %s is missing or damaged", r.public, r.private),
 				Evidence: r.err.Error(),
-				Remedy:   "copy both from another control plane, or put a backup that is not encrypted in the folder of backups; kubetend never makes them anew",
+				Remedy:   "its copy in " + keyCopyDir + " is gone too; copy both from another control plane, or put a backup that is not encrypted in the folder of backups; kubetend never makes them anew",
 			}
 		}
 	}

@@ -64,12 +64,13 @@ func (Driver) Tools(site distro.Site) map[string]string {
 // Traits implements [distro.Driver].
 func (Driver) Traits() distro.Traits { return distro.Traits{SharedEndpoint: true} }
 
-// Flush implements [distro.Driver]. The driver writes all other files itself.
+// Flush implements [distro.Driver]. The keys have just proved themselves, so this is the time to copy them.
 func (Driver) Flush(distro.Site) error {
+	err := readLive().keepKeyCopies()
 	if !distro.Exists(kubeletServerPair.cert()) || !distro.Exists(kubeletServerPair.key()) {
-		return nil
+		return err
 	}
-	return errors.Join(durable.SyncFile(kubeletServerPair.cert()), durable.SyncFile(kubeletServerPair.key()), durable.SyncDir(kubeletPKI))
+	return errors.Join(err, durable.SyncFile(kubeletServerPair.cert()), durable.SyncFile(kubeletServerPair.key()), durable.SyncDir(kubeletPKI))
 }
 
 // kubeadmTimeout bounds one phase. The slowest make keys on a small board.

@@ -1,6 +1,7 @@
 package kubeadm
 
 import (
+	"bytes"
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
@@ -61,11 +62,28 @@ func (t tree) deriveEncryption() error {
 	if _, err := t.encryptionKeys(); err == nil {
 		return nil
 	}
-	secret, err := hkdf.Key(sha256.New, t[serviceAccountKey], nil, "kubetend: encryption of Secrets", 32)
+	secret, err := t.derivedKey()
 	if err != nil {
 		return err
 	}
 	return t.setEncryption(&secretbox{Keys: []secretKey{{Name: "key1", Secret: secret}}}, false)
+}
+
+func (t tree) derivedKey() ([]byte, error) {
+	return hkdf.Key(sha256.New, t[serviceAccountKey], nil, "kubetend: encryption of Secrets", 32)
+}
+
+// MayEncrypt implements [distro.Encrypter]. A derived key shows an adopted cluster, even on a node that joined it later.
+func (Driver) MayEncrypt(site distro.Site) bool {
+	live := readLive()
+	box, err := live.encryptionKeys()
+	derived, errDerived := live.derivedKey()
+	return err == nil && errDerived == nil && !bytes.Equal(box.Keys[0].Secret, derived) && encryptionFileOf(site) == encryptionFile
+}
+
+// encryptionFileOf returns the operator's own, if there is one.
+func encryptionFileOf(site distro.Site) string {
+	return clusterDocument(site).APIServer.ExtraArgs.get(encryptionFlag)
 }
 
 func (t tree) encrypts() bool {

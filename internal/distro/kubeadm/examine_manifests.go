@@ -59,7 +59,7 @@ func (e *examination) readManifests(ctx context.Context) error {
 	if err := e.readNetworks(live); err != nil {
 		return err
 	}
-	e.readEncryption(live[apiServer].flag(encryptionFlag))
+	e.Config.Secrets.EncryptAtRest = live[apiServer].flag(encryptionFlag) == encryptionFile && e.live.encrypts()
 
 	roots, errRoots := e.live.rootsOfTrust(true)
 	rendered, err := runPhases(ctx, roots, phase{"certs apiserver", e.site()}, phase{"control-plane all", e.site()}, phase{"etcd local", e.site()})
@@ -94,16 +94,6 @@ func (e *examination) readNetworks(live map[string]*manifest) (err error) {
 		return distro.Unadoptable("its manifests name no usable networks: "+err.Error(), "correct them")
 	}
 	return nil
-}
-
-func (e *examination) readEncryption(file string) {
-	switch file {
-	case "":
-	case encryptionFile:
-		e.Config.Secrets.EncryptAtRest = e.live.encrypts()
-	default:
-		e.Notes = append(e.Notes, "Backups will not hold "+file+", without which their Secrets cannot be read. Keep a copy.")
-	}
 }
 
 // readSANs finds the names that the API server's certificate has been given by hand.

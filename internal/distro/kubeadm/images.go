@@ -77,10 +77,11 @@ func datastoreSite(site distro.Site, version string) distro.Site {
 }
 
 func listImages(ctx context.Context, site distro.Site) ([]string, error) {
-	docs, err := newDocuments(site)
+	// Unlike the other documents, this needs no address.
+	doc, err := merge(site.Config.Documents.Cluster, clusterDocument(site))
 	if err != nil {
 		return nil, err
 	}
-	out, err := kubeadm(ctx, site, docs.cluster, "config", "images", "list")
+	out, err := kubeadm(ctx, site, doc, "config", "images", "list")
 	return strings.Fields(out), err
 }

@@ -2,11 +2,16 @@ package kubeadm
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"net"
+	"os"
+	"slices"
 	"strconv"
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/kube"
 	"github.com/kubetend/kubetend/internal/pki"
 	"github.com/kubetend/kubetend/internal/token"
@@ -21,7 +26,40 @@ func (Driver) Keys() (distro.Keys, error) {
 	}
 	_, err = live.encryptionKeys()
 	roots[encryptionFile] = live[encryptionFile]
+	// Without an operator's own file, a backup's Secrets could not be read.
+	if m, damaged := liveManifest(apiServer); damaged == nil {
+		maps.Copy(roots, readTree(m.flag(encryptionFlag)))
+	}
 	return distro.Keys(roots), err
+}
+
+// irreplaceable lists the files that cannot be made anew.
+func irreplaceable() []string {
+	paths := []string{serviceAccountKey, serviceAccountPublic, encryptionFile}
+	for _, ca := range authorities() {
+		paths = append(paths, ca.cert(), ca.key())
+	}
+	return paths
+}
+
+// keepKeyCopies copies those of them that are sound.
+func (t tree) keepKeyCopies() (err error) {
+	damaged := t.damagedRoots(true)
+	for _, path := range irreplaceable() {
+		if !slices.Contains(damaged, path) {
+			err = errors.Join(err, durable.MkdirAll(keyCopyDir, 0o700), durable.WriteFile(keyCopyDir+path, t[path], 0o600))
+		}
+	}
+	return err
+}
+
+// takeKeyCopies puts the copies in the place of those that are damaged.
+func (t tree) takeKeyCopies() {
+	for _, path := range t.damagedRoots(true) {
+		if data, err := os.ReadFile(keyCopyDir + path); err == nil {
+			t[path] = data
+		}
+	}
 }
 
 // Enroll implements [distro.Driver].

@@ -34,6 +34,8 @@ const (
 	encryptionFile = pkiDir + "/secrets-encryption.json"
 	// copyDir has the settings as they were installed.
 	copyDir = layout.StateDir + "/installed"
+	// keyCopyDir has the keys that cannot be made anew, each under its path.
+	keyCopyDir = layout.StateDir + "/keys"
 )
 
 // keyPair is the path of a certificate and its key, without the extension.

@@ -129,17 +129,33 @@ func (Driver) Ports(ctx context.Context, site distro.Site, running distro.Runnin
 		return ports
 	}
 	c := clusterDocument(site)
-	etcdArgs := c.Etcd.Local.ExtraArgs
-	need(etcd, portOr(firstURL(etcdArgs.get("listen-client-urls")).Port(), 2379),
-		portOr(firstURL(etcdArgs.get("listen-peer-urls")).Port(), 2380),
-		portOr(firstURL(etcdArgs.get("listen-metrics-urls")).Port(), 2381))
+	need(etcd, etcdPorts(site)...)
 	need(apiServer, site.Config.API.Port)
 	need(controllerManager, portOr(c.ControllerManager.ExtraArgs.get("secure-port"), controllerManagerPort))
 	need(scheduler, portOr(c.Scheduler.ExtraArgs.get("secure-port"), schedulerPort))
 	return ports
 }
 
+// etcdPorts returns those for clients, peers and metrics.
+func etcdPorts(site distro.Site) []int {
+	flags := clusterDocument(site).Etcd.Local.ExtraArgs
+	port := func(flag string, usual int) int { return portOr(firstURL(flags.get(flag)).Port(), usual) }
+	return []int{port("listen-client-urls", 2379), port("listen-peer-urls", 2380), port("listen-metrics-urls", 2381)}
+}
+
+// PeerPorts implements [distro.Driver].
+func (Driver) PeerPorts(site distro.Site) []int {
+	ports := []int{kubeletListeners(site.Config).Port}
+	if !site.Config.Role.Votes() {
+		return ports
+	}
+	return slices.Concat(ports, []int{site.Config.API.Port}, etcdPorts(site)[:2])
+}
+
 func podsMayRun(ctx context.Context, runtime *cri.Client) bool {
+	if runtime == nil {
+		return true
+	}
 	containers, err := runtime.Containers(ctx, systemNamespace)
 	return err != nil || slices.ContainsFunc(containers, func(c cri.Container) bool { return c.Running })
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	datastore "github.com/kubetend/kubetend/internal/etcd"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -139,8 +141,23 @@ func (p publisher) settings() []publication {
 		{"config", p.input(string(p.docs.cluster), string(cfg.Documents.Kubelet)), p.phase("upload-config all")},
 		{"cluster-info", p.input(proxy.Endpoint(cfg)), p.phase("bootstrap-token")},
 		// Each API server stores Secrets in its own way until it has changed, so each follows up.
-		{"secrets." + cfg.Name, fmt.Sprint(cfg.Secrets.EncryptAtRest), func(ctx context.Context) error { return kube.RewriteSecrets(ctx, p.api) }},
+		{secretsPrefix + cfg.Name, fmt.Sprint(cfg.Secrets.EncryptAtRest), p.rewriteSecrets},
 	}
+}
+
+const secretsPrefix = "secrets."
+
+// rewriteSecrets also rids etcd's database of the clear text, which would otherwise go into each backup.
+func (p publisher) rewriteSecrets(ctx context.Context) error {
+	cfg := p.site.Config
+	if err := kube.RewriteSecrets(ctx, p.api); err != nil || !cfg.Secrets.EncryptAtRest || p.published[secretsPrefix+cfg.Name] == "" {
+		return err
+	}
+	access := Driver{}.Datastore(p.site)
+	client := datastore.NewClient(access)
+	defer client.Close()
+	_, err := client.Reclaim(ctx, client.Survey(ctx, []string{access.Local}))
+	return err
 }
 
 func (p publisher) addons() []publication {

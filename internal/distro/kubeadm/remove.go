@@ -17,7 +17,7 @@ func identity(site distro.Site) []string {
 		paths = append(paths, pod.manifest())
 	}
 	return slices.Concat(paths, credentialFiles(), kubeconfigs(),
-		[]string{etcdMemberDir(site.Config), kubeletConf, kubeletConfig, kubeletPKI}, distro.KubeletState())
+		[]string{etcdMemberDir(site.Config), kubeletConf, kubeletConfig, kubeletPKI, keyCopyDir}, distro.KubeletState())
 }
 
 // SetAside implements [distro.Driver].

@@ -39,6 +39,7 @@ func (Driver) Render(ctx context.Context, site distro.Site) (distro.Files, error
 	live := tree{}
 	if site.Founded {
 		live = readLive()
+		live.takeKeyCopies()
 	}
 	maps.Copy(live, site.Keys)
 	render := renderControlPlane
@@ -68,6 +69,9 @@ func renderControlPlane(ctx context.Context, site distro.Site, live tree) (tree,
 			Evidence: err.Error(),
 			Remedy:   "check the host's clock, and the dates of " + clusterCA.cert(),
 		}
+	}
+	if own := encryptionFileOf(site); site.Keys[own] != nil && !distro.Exists(own) {
+		files[own] = site.Keys[own]
 	}
 	keep := files.keepCredentials
 	if site.Renew {

@@ -1,0 +1,107 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// This file keeps two recoveries of one cluster from both going on.
+
+// CodeRecovering refuses work that another recovery or restore would undo.
+const CodeRecovering problem.Code = "recovery-under-way"
+
+// Epoch is the life of a cluster's data from one recovery or restore to the next.
+type Epoch struct {
+	Number int `json:"number"`
+	// ID is unique, and sorts by the time at which the epoch began.
+	ID string `json:"id"`
+}
+
+// NewEpochID returns the ID of an epoch that a node has begun at a time.
+func NewEpochID(began time.Time, instance string) string {
+	return began.UTC().Format("20060102T150405.000Z") + "-" + instance
+}
+
+// keptFormer bounds the addresses that are asked for a rival.
+const keptFormer = 16
+
+// FormerVoters lists the datastore URLs of all voters that the memberships know of, the present ones first.
+func FormerVoters(memberships ...Membership) (urls []string) {
+	var earlier []string
+	for _, m := range memberships {
+		for _, server := range m.Servers.Except("") {
+			urls = append(urls, server.Datastore)
+		}
+		earlier = append(earlier, m.Former...)
+	}
+	seen := map[string]bool{"": true}
+	urls = slices.DeleteFunc(append(urls, earlier...), func(url string) bool {
+		defer func() { seen[url] = true }()
+		return seen[url]
+	})
+	return urls[:min(len(urls), keptFormer)]
+}
+
+// Strangers lists the former voters that are none now.
+func (m Membership) Strangers() []string {
+	return slices.DeleteFunc(slices.Clone(m.Former), func(url string) bool {
+		return slices.ContainsFunc(m.Servers.Except(""), func(s Server) bool { return s.Datastore == url })
+	})
+}
+
+// SharesEpoch reports whether the members are in this node's epoch. It passes over an ID that an earlier release has not noted.
+func (m Membership) SharesEpoch(s etcd.Survey) bool {
+	return s.Epoch == m.Epoch && (s.EpochID == m.EpochID || m.EpochID == "")
+}
+
+// JudgeSplit names another side of the cluster that takes writes, and reports
+// whether it is this node that has to stop. Both sides come to the same verdict:
+// that with more voters goes on, then that with the higher epoch, then the one
+// that began first. The higher epoch never stops, as the operator has chosen it.
+func (m Membership) JudgeSplit(own, rival etcd.Survey) (_ *problem.Problem, stop bool) {
+	if !rival.Agreed || m.SharesEpoch(rival) {
+		return nil, false
+	}
+	var names []string
+	for _, member := range rival.Members {
+		names = append(names, member.String())
+	}
+	message := fmt.Sprintf("the cluster is split: %s went on apart from this node, in epoch %d (%s), and this node is in epoch %d (%s)",
+		strings.Join(names, ", "), rival.Epoch, cmp.Or(rival.EpochID, "the first"), m.Epoch, m.EpochID)
+	lead := cmp.Or(rival.Quorum().Voters-own.Quorum().Voters, rival.Epoch-m.Epoch, strings.Compare(m.EpochID, rival.EpochID))
+	if own.Agreed && rival.Epoch >= m.Epoch && lead > 0 {
+		return ousted(CodeSplit, message), true
+	}
+	return failure(CodeSplit, message, "Both take writes.", "unless the other side stops by itself, run 'kubetend up --join TOKEN' there with a token from here"), false
+}
+
+// JoiningRival is the verdict on a voter that has been given a token of the other side of a split.
+func JoiningRival(rival Epoch) *problem.Problem {
+	return ousted(CodeSplit, fmt.Sprintf("the cluster is split, and this node has been told to join its epoch %d (%s)", rival.Number, rival.ID))
+}
+
+// Recovering refuses work while a node restores or recovers the cluster.
+func Recovering(r etcd.Recovery) *problem.Problem {
+	return failure(CodeRecovering, r.Node+" is restoring the cluster from a backup", "",
+		fmt.Sprintf("let it finish, and go on there; if it is gone for good, try again after %s", r.Until.Format(time.RFC3339)))
+}
+
+// Recovered refuses a second recovery.
+func Recovered(s etcd.Survey) *problem.Problem {
+	return failure(CodeRecovering, fmt.Sprintf("the cluster has been restored or recovered already, and goes on in epoch %d with %s", s.Epoch, s.Members[0]), "",
+		"join this node again with 'kubetend up --join TOKEN'; to go to other data, restore it on that node")
+}
+
+// Enter notes the epoch that a voter has begun, and that the voter at that URL is no stranger.
+func (r *Record) Enter(m Membership, url string) {
+	if m.EpochID != "" && m.EpochID != r.Epoch.ID {
+		r.Epoch, r.Former = Epoch{m.Epoch, m.EpochID}, m.Former
+	}
+	r.Former = slices.DeleteFunc(slices.Clone(r.Former), func(former string) bool { return former == url })
+}

@@ -1,0 +1,126 @@
+package config
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/layout"
+)
+
+// This file refuses ports and folders that something else on the node uses.
+
+// listener is a component's port.
+type listener struct {
+	port  int
+	owner string
+	// at is the key that has moved it there, or nil.
+	at path
+}
+
+// listenersOf lists the ports of the components, as the flags have moved them.
+func listenersOf(n Node) []listener {
+	list := []listener{{port: 10249, owner: "kube-proxy"}, {port: 10256, owner: "kube-proxy"}}
+	flag := func(component string, c Component, name string, usual int) {
+		l, value := listener{port: usual, owner: component + "'s " + name}, c.Args[name]
+		first, _, _ := strings.Cut(value, ",")
+		if port, err := strconv.Atoi(first[strings.LastIndex(first, ":")+1:]); err == nil {
+			l.port, l.at = port, path{"components", component, "args", name}
+		}
+		list = append(list, l)
+	}
+	c := n.Components
+	flag("etcd", c.Etcd, "listen-client-urls", 2379)
+	flag("etcd", c.Etcd, "listen-peer-urls", 2380)
+	flag("etcd", c.Etcd, "listen-metrics-urls", 2381)
+	flag("kubelet", c.Kubelet, "healthz-port", 10248)
+	flag("kubelet", c.Kubelet, "port", 10250)
+	flag("kubelet", c.Kubelet, "read-only-port", 0)
+	flag("controllerManager", c.ControllerManager, "secure-port", 10257)
+	flag("scheduler", c.Scheduler, "secure-port", 10259)
+	list = append(list, listener{n.API.Port, "the API server", keys("api.port")})
+	if n.Distribution != K3s {
+		return append(list, listener{port: 6444, owner: "the API proxy"})
+	}
+	return append(list, listener{port: 6445, owner: "the API proxy"}, listener{port: 10258, owner: "the cloud controller manager"},
+		listener{n.API.Port + 1, "k3s's inner API server, one above api.port", keys("api.port")})
+}
+
+func (d *draft) checkPorts(n Node) {
+	list := listenersOf(n)
+	for i, l := range list {
+		if other := slices.IndexFunc(list[:i], func(o listener) bool { return o.port == l.port }); other >= 0 && l.port != 0 {
+			at := l.at
+			if at == nil || !d.given(at) {
+				at = list[other].at
+			}
+			d.fault(at, fmt.Sprintf("port %d is needed by both %s and %s", l.port, list[other].owner, l.owner), "choose another")
+		}
+	}
+}
+
+// Perishes says why data would not last in a folder, or returns "". It follows no links.
+func Perishes(dir string) string {
+	for why, parents := range map[string][]string{
+		"which a reset empties": {
+			layout.StateDir, layout.LogDir, "/var/lib/kubelet", "/var/lib/containerd", "/var/lib/cni", "/var/log/pods", "/var/log/containers", "/etc/kubernetes",
+			"/var/lib/rancher/k3s/agent", "/var/lib/rancher/k3s/data", "/var/lib/rancher/k3s/server",
+		},
+		"which does not outlast a boot":         {"/run", "/var/run", "/var/lock", "/dev", "/proc", "/sys"},
+		"which the host cleans by itself":       {"/tmp", "/var/tmp"},
+		"which 'kubetend aside delete' empties": {layout.AsideDir},
+	} {
+		if at := slices.IndexFunc(parents, func(parent string) bool { return liesIn(dir, parent) }); at >= 0 {
+			return "lies in " + parents[at] + ", " + why
+		}
+	}
+	return ""
+}
+
+func liesIn(dir, parent string) bool {
+	return strings.HasPrefix(filepath.Clean(dir)+"/", filepath.Clean(parent)+"/")
+}
+
+// DataFolder is a folder that has to outlast boots.
+type DataFolder struct {
+	Key, Path string
+	at        path
+}
+
+// DataFolders lists those of the backups, of etcd and of the add-ons' volumes.
+func (c Config) DataFolders() []DataFolder {
+	var cluster clusterConfiguration
+	_ = json.Unmarshal(c.Documents.Cluster, &cluster) // An absent one leaves the defaults.
+	return dataFolders(c.Node, cluster)
+}
+
+func dataFolders(n Node, cluster clusterConfiguration) (list []DataFolder) {
+	add := func(at path, dir string) {
+		if isAbsolute(dir) {
+			list = append(list, DataFolder{at.String(), dir, at})
+		}
+	}
+	add(keys(clusterKind+".etcd.local.dataDir"), cmp.Or(cluster.Etcd.Local.DataDir, "/var/lib/etcd"))
+	add(keys("backup.dir"), n.Backup.Dir)
+	for i, a := range n.Addons {
+		add(path{"addons"}.index(i).key("options", "disk"), a.Options.Disk)
+	}
+	return list
+}
+
+func (d *draft) checkFolders(n Node, cluster clusterConfiguration) {
+	folders := dataFolders(n, cluster)
+	for i, f := range folders {
+		why := Perishes(f.Path)
+		if etcd := folders[0]; i > 0 && etcd.at[0] == clusterKind && liesIn(f.Path, etcd.Path) {
+			why = "lies in etcd's folder " + etcd.Path + ", which a restore or a reset replaces"
+		}
+		if why != "" {
+			d.fault(f.at, why, "choose another folder")
+		}
+	}
+}

@@ -1,0 +1,73 @@
+package node
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubetend/kubetend/internal/aside"
+	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/longhorn"
+	"github.com/kubetend/kubetend/internal/problem"
+)
+
+// This file looks after the data that has been set aside.
+
+// CodeAsideInUse refuses to delete what the node may still go back to.
+const CodeAsideInUse problem.Code = "aside-in-use"
+
+const asideRound = 5 * time.Second
+
+// Aside lists what has been set aside on this host, without the sizes.
+func (n *Node) Aside() []aside.Entry {
+	return aside.List(append(longhorn.AsideDirs(n.store.Get().Node.Config), layout.AsideDir)...)
+}
+
+// AsideUse says what the node still needs an entry for, or returns "".
+func (n *Node) AsideUse(e aside.Entry) string {
+	st := n.store.Get()
+	switch op := st.Operation; {
+	case slices.Contains(e.Paths, st.Saved.Dir), slices.Contains(e.Paths, op.Restore.Dir):
+		return "'kubetend leave' brings this cluster back"
+	case op.Name != "" && strings.HasPrefix(e.Name, filepath.Base(layout.Aside(op.Started, op.Name))):
+		return "the " + op.Name + " that is under way may need it"
+	}
+	return ""
+}
+
+// AsideTotal returns how much there was at the last look.
+func (n *Node) AsideTotal() (total aside.Total) {
+	n.locked(func() { total = n.aside })
+	return total
+}
+
+// KeepAside deletes the entries that have expired, and measures the rest, until ctx is done.
+func (n *Node) KeepAside(ctx context.Context) {
+	sizes := map[string]int64{}
+	wait.UntilWithContext(ctx, func(context.Context) {
+		// An entry grows only during its operation, so it is measured once.
+		if n.store.Get().Operation.Name != "" {
+			return
+		}
+		for _, e := range aside.Expired(n.Aside()) {
+			if e.Delete() == nil {
+				n.notice("deleted " + e.Paths[0] + ", which held only what a repair has replaced")
+			}
+		}
+		var total aside.Total
+		measured := map[string]int64{}
+		for _, e := range n.Aside() {
+			size, known := sizes[e.Name]
+			if !known {
+				size = e.Measure()
+			}
+			measured[e.Name], total.Entries, total.Size = size, total.Entries+1, total.Size+size
+		}
+		sizes = measured
+		n.locked(func() { n.aside = total })
+	}, asideRound)
+}
