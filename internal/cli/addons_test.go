@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/coder/websocket"
@@ -88,7 +89,7 @@ func TestVNCEndsWithItsCaller(t *testing.T) {
 	printed, stdout := io.Pipe()
 	status := make(chan int)
 	go func() {
-		code := Run(t.Context(), append(args, "vm"), nil, stdout, stdout)
+		code := Run(t.Context(), append(args, "vm"), nil, stdout, io.Discard)
 		stdout.Close()
 		status <- code
 	}()
@@ -100,6 +101,14 @@ func TestVNCEndsWithItsCaller(t *testing.T) {
 	screen := bufio.NewReader(viewer)
 	if got := world.Must(screen.ReadString('\n')) + world.Must(screen.ReadString('\n')); got != "RFB 003.008\n"+frame+"\n" {
 		t.Errorf("the viewer gets %.40q", got)
+	}
+
+	if os.Geteuid() == 0 {
+		stranger := exec.CommandContext(t.Context(), "bash", "-c", "head -c 3 </dev/tcp/"+strings.Replace(address, ":", "/", 1))
+		stranger.Dir, stranger.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+		if got := world.Must(stranger.Output()); len(got) > 0 {
+			t.Errorf("another user gets %q", got)
+		}
 	}
 
 	keepAlive.Close()

@@ -63,6 +63,10 @@ func PutBack(paths []string, dir string) error {
 	return nil
 }
 
+// ForgetPulls deletes kubelet's records of who has pulled which image, for a kubelet that
+// does not verify that. A power cut empties fresh ones, and it then insists on a new pull.
+func ForgetPulls() error { return os.RemoveAll(filepath.Join(kubeletDir, "image_manager")) }
+
 // RemoveKubelet deletes what kubelet and kube-proxy have made. It goes by name,
 // because operators keep files of their own in the same folders.
 func RemoveKubelet(ctx context.Context) error {

@@ -64,6 +64,8 @@ func TestWhatMovesANode(t *testing.T) {
 		"a token on a lone node":               {memberOf("own", false, silent), joining, lifecycle.MoveIn, ""},
 		"a token on a node with company":       {memberOf("own", true, silent), joining, lifecycle.Stay, cluster.CodeWrongCluster},
 		"an expired token on a member":         {memberOf(theirs, true, joining), joining, lifecycle.Stay, ""},
+		"a worker's token on a member":         {memberOf(theirs, true, joining), withToken(set.Worker), lifecycle.Stay, CodeRoleFixed},
+		"a worker's token on a removed voter":  {removed, withToken(set.Worker), lifecycle.Stay, CodeRoleChange},
 		"the token leaves the file":            {memberOf(theirs, true, joining), silent, lifecycle.Stay, ""},
 		"the file is gone":                     {memberOf(theirs, true, joining), Input{Config: config.Default()}, lifecycle.Stay, CodeConfigMissing},
 		"standalone is set":                    {memberOf(theirs, true, joining), standalone, lifecycle.MoveOut, ""},

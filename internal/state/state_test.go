@@ -85,3 +85,15 @@ func TestAFileThatCannotBeTrustedIsNotAnEmptyNode(t *testing.T) {
 		}
 	}
 }
+
+func TestAChangeIsSavedThoughItsCopyIsNot(t *testing.T) {
+	dir := t.TempDir()
+	path, copied := filepath.Join(dir, "state.json"), filepath.Join(dir, "copy")
+	store, err := Open(path, copied)
+	if err = errors.Join(err, os.MkdirAll(filepath.Join(copied, "in-the-way"), 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	if err := store.Update(func(s *State) { s.Node.Stage = Member }); err != nil || fmt.Sprint(store.Damaged()) != "["+copied+"]" {
+		t.Errorf("got %v, with the damaged files %v", err, store.Damaged())
+	}
+}

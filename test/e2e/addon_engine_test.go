@@ -4,11 +4,9 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
-	"github.com/kubetend/kubetend/internal/lab"
 	"github.com/kubetend/kubetend/internal/lab/labtest"
 )
 
@@ -30,22 +28,6 @@ func TestAddonEngine(t *testing.T) {
 	)
 }
 
-func (h host) value(name string) string {
-	h.t.Helper()
-	return h.kubectl("get", "configmap", name, "-o", "jsonpath={.data.value}")
-}
-
-// uninstall leaves the config without add-ons.
-func (h host) uninstall(names ...string) {
-	h.t.Helper()
-	config := "addons:\n"
-	for _, name := range names {
-		config += "- {name: " + name + ", state: absent, remove: [crds, namespaces, volumes, adopted]}\n"
-	}
-	h.apply(config)
-	h.apply("")
-}
-
 func addonsFromABundle(h host) {
 	h.WriteFile("/srv/www/remote.yaml", configMap("", "remote", "from a URL"), 0o644)
 	h.WriteFile("/root/src/folder/deeper/a.yml", configMap("", "folder", "from a folder"), 0o644)
@@ -60,10 +42,8 @@ func addonsFromABundle(h host) {
   images: {example.com/web: lab.test/busybox}
   patches: [{kind: Deployment, patch: "spec: {replicas: 2}"}]
 `, h.sh("sha256sum /srv/www/remote.yaml"))
-	h.WriteFile("/root/node.yaml", header+config, 0o600)
-	h.sh(`mkdir -p /root/from/images; cd /root/from; tar -xf ` + bundle + ` kubeadm kubelet kubectl; tar -xOf ` + bundle + ` images.tar >images/base.tar
-		kubetend bundle create --from . -f /root/node.yaml /root/edge.tar
-		cd /; rm -r /root/from /root/src /srv/www/remote.yaml`)
+	h.packAddons(config, "/root/edge.tar")
+	h.sh("rm /srv/www/remote.yaml")
 
 	h.want(h.withConfig(config, "up", "--bundle", "/root/edge.tar"), 0, "The node is ready")
 	h.equal("values", h.value("remote")+", "+h.value("folder"), "from a URL, from a folder")
@@ -82,20 +62,13 @@ func addonsFromABundle(h host) {
 }
 
 func chart(h host) {
-	cache, err := lab.DefaultCache()
-	if err == nil {
-		_, err = os.Stat(cache.Helm())
-	}
-	if err != nil {
-		h.t.Skip("'make lab' gets helm only with micromamba:", err)
-	}
 	h.WriteFile("/charts/db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}", 0o644)
 	h.WriteFile("/charts/db/templates/a.yaml", configMap("", "db", "{{.Values.size}} {{.Capabilities.KubeVersion}} {{randAlpha 20}}"), 0o644)
 	h.WriteFile("/charts/a, b.yaml", "size: large", 0o644)
 	const config = `addons: [{name: db, namespace: data, helm: {chart: /charts/db, values: ["/charts/a, b.yaml"]}}]`
 	h.want(h.withConfig(config, "apply"), 1, "a chart needs helm")
 
-	h.WriteFile("/usr/local/bin/helm", string(h.read(cache.Helm())), 0o755)
+	h.installHelm()
 	h.apply(config)
 	value := func() string {
 		return h.kubectl("-n", "data", "get", "configmap", "db", "-o", "jsonpath={.data.value}")

@@ -192,3 +192,24 @@ func addonsGo(h host) {
 	h.apply("")
 	h.awaitGone("-n", "kube-system", "configmaps,secrets", "--selector", "kubetend.io/addons")
 }
+
+func (h host) create(manifests ...string) {
+	h.t.Helper()
+	h.want(h.Input(strings.Join(manifests, "\n---\n"), "kubectl", "create", "-f", "-"), 0)
+}
+
+func (h host) value(name string) string {
+	h.t.Helper()
+	return h.kubectl("get", "configmap", name, "-o", "jsonpath={.data.value}")
+}
+
+// uninstall leaves the config without add-ons.
+func (h host) uninstall(names ...string) {
+	h.t.Helper()
+	config := "addons:\n"
+	for _, name := range names {
+		config += "- {name: " + name + ", state: absent, remove: [crds, namespaces, volumes, adopted]}\n"
+	}
+	h.apply(config)
+	h.apply("")
+}

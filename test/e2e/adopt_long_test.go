@@ -23,6 +23,9 @@ func upgradeAdopted(h host) {
 	h.Must("kubetend", "upgrade", "v1.34.3", "--bundle", nextBundle)
 	h.awaitVersions("v1.34.3", newEtcd)
 	h.wantCustomSettings()
+	if !h.storesInClear("adopted") {
+		h.t.Error("the upgrade has encrypted an adopted cluster")
+	}
 	h.equal("the web server's process", h.sh("pgrep -x httpd"), web)
 }
 

@@ -61,6 +61,9 @@ func stockInit(h host) {
 func adoptNode(h host) {
 	before := h.processes()
 	h.want(h.Run("kubetend", "adopt"), 1, "stock-restarted")
+	// A kubetend that stayed would found a cluster as soon as the stock node is gone.
+	h.equal("what the failure has left", h.sh("set +e; pgrep -ax kubetend; ls -d /etc/kubetend /var/lib/kubetend 2>/dev/null; true"), "")
+	h.equal("the pods' processes", h.processes(), before)
 	h.endStockLoop()
 	h.adopt(before)
 }

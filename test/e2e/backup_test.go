@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -32,27 +31,7 @@ func TestBackups(t *testing.T) {
 	)
 }
 
-const (
-	shelf    = "/var/lib/kubetend-backups/"
-	inBucket = "  s3: {url: 'http://10.77.0.13:8333/backups/edge', accessKey: edge, secretKey: open-sesame}\n"
-)
-
-func (h host) backUp() string {
-	h.t.Helper()
-	return strings.TrimSuffix(h.Must("kubetend", "backup", "create"), "\n")
-}
-
-type listedBackup struct {
-	Name, Reason, Path string
-	InBucket           bool
-}
-
-// backups lists those that were made for a reason. A bucket that is down lists none.
-func (h host) backups(reason string) []listedBackup {
-	h.t.Helper()
-	all := decode[struct{ Backups []listedBackup }](h, h.Run("kubetend", "backup", "list", "-o", "json")).Backups
-	return slices.DeleteFunc(all, func(b listedBackup) bool { return b.Reason != reason })
-}
+const inBucket = "  s3: {url: 'http://10.77.0.13:8333/backups/edge', accessKey: edge, secretKey: open-sesame}\n"
 
 func damagedBackups(h host) {
 	h.want(h.withConfig(ownSettings, "up", "--bundle", bundle), 0)

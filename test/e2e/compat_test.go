@@ -63,8 +63,14 @@ func (h host) wantRuntime(version string) {
 	h.want(h.Run("kubectl", "get", "node", h.Name, "-o", "jsonpath={..containerRuntimeVersion}"), 0, "containerd://"+version)
 }
 
-// swapBinary checks that another daemon takes over without restarting anything.
 func (h host) swapBinary(swap func()) {
+	h.t.Helper()
+	h.swapDaemon(swap)
+	h.awaitWeb()
+}
+
+// swapDaemon checks that another daemon takes over without restarting anything.
+func (h host) swapDaemon(swap func()) {
 	h.t.Helper()
 	before, containers := h.status(), h.containers()
 	swap()
@@ -73,7 +79,6 @@ func (h host) swapBinary(swap func()) {
 	h.equal("the daemon's program", h.sh(fmt.Sprintf("readlink /proc/%d/exe", after.Daemon.PID)), h.sh("command -v kubetend"))
 	h.equal("children", fmt.Sprint(after.Children), fmt.Sprint(before.Children))
 	h.equal("containers", h.containers(), containers)
-	h.awaitWeb()
 }
 
 func takeOverFromReleased(h host) {

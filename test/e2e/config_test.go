@@ -32,13 +32,14 @@ func preflightFindings(h host) {
 }
 
 func brokenScheduler(h host) {
-	h.want(h.withConfig("components: {scheduler: {args: {no-such-flag: yes}}}", "up", "--bundle", bundle),
+	const inClear = "secrets: {encryptAtRest: false}\n"
+	h.want(h.withConfig(inClear+"components: {scheduler: {args: {no-such-flag: yes}}}", "up", "--bundle", bundle),
 		1, "kube-scheduler keeps exiting", "unknown flag: --no-such-flag")
 	h.want(h.Run("kubetend", "status"), 3, "unknown flag: --no-such-flag")
 
 	// Putting the config right is enough, and what was written meanwhile stays.
 	h.kubectl("create", "secret", "generic", "early", "--from-literal", "word=early-plaintext")
-	h.want(h.withConfig("", "up"), 0)
+	h.want(h.withConfig(inClear+"components: {scheduler: null}", "up"), 0)
 	h.kubectl("get", "secret", "early")
 	h.addHook("note", "")
 }
@@ -61,7 +62,7 @@ func reload(h host) {
 	h.awaitSite("west")
 
 	h.sh("rm -r " + configFile + ".d")
-	h.apply("labels: {site: south}")
+	h.apply("reload: auto\nlabels: {site: south}")
 	h.equal("hooks", h.hooked(), "note=operator")
 }
 
@@ -116,7 +117,7 @@ func componentSettings(h host) {
 	}
 	plain := version()
 	h.apply(tuned + tunedDocuments)
-	h.equal("problems", strings.Join(h.status().codes(), " "), "")
+	h.awaitStatus("only the files from before", func(s status) bool { return strings.Join(s.codes(), " ") == "secrets-in-clear" })
 	h.equal("hooks", h.hooked(), "note=config-change")
 
 	h.want(h.Run("ss", "-Hltn"), 0, ":7443", ":11259", ":11257", ":11248")
@@ -146,5 +147,5 @@ func badChangeIsUndone(h host) {
 	h.equal("hooks", h.hooked(), "note=config-change note=config-change")
 
 	h.apply(tuned + tunedDocuments)
-	h.equal("problems", strings.Join(h.status().codes(), " "), "")
+	h.awaitStatus("only the files from before", func(s status) bool { return strings.Join(s.codes(), " ") == "secrets-in-clear" })
 }

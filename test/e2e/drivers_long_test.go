@@ -127,7 +127,7 @@ func TestK3sSettings(t *testing.T) {
 			h.sh("test -x /usr/local/bin/host-local")
 			h.want(h.Run("kubetend", "recover-quorum", "--yes"), 1, "has a quorum")
 			h.want(h.Run("kubetend", "member", "list"), 0, "n1")
-			h.want(h.withConfig(config+"secrets: {encryptAtRest: true}", "apply"), 1, "k3s-encryption-fixed")
+			h.want(h.withConfig(config+"secrets: {encryptAtRest: false}", "apply"), 1, "k3s-encryption-fixed")
 			h.apply(config)
 		}},
 		chapter{"the override wins, and a change restarts with hooks", func(h host) {

@@ -200,7 +200,7 @@ func bootTogether(h host) {
 		h.n(n).awaitProblem("cluster-unreachable")
 		h.want(h.n(n).Run("test", "-e", "/etc/kubernetes"), 1)
 	}
-	h.want(h.withConfig("network: {serviceCIDRs: [10.200.0.0/16]}", "up", "--bundle", bundle, "--join", tokens.Founder), 0)
+	h.want(h.withConfig("network: {serviceCIDRs: [10.200.0.0/16]}\nsecrets: {encryptAtRest: false}", "up", "--bundle", bundle, "--join", tokens.Founder), 0)
 	for n := range configs {
 		h.n(n).awaitReady()
 	}
@@ -218,7 +218,7 @@ func tieBreaker(h host) {
 }
 
 func sharedSettings(h host) {
-	h.kubectl("create", "secret", "generic", "kept", "--from-literal", "a=b")
+	h.kubectl("create", "secret", "generic", "kept", "--from-literal", "a=kept-plaintext")
 	w := h.n(4).startWriter(h)
 	h.n(2).WriteFile(configFile+".d/api.yaml", "api: {extraSANs: [api.example.com]}\nsecrets: {encryptAtRest: true}\n", 0o644)
 	for n := 1; n <= 3; n++ {
@@ -231,6 +231,11 @@ func sharedSettings(h host) {
 		h.t.Errorf("writes stopped for %s", gap)
 	}
 	h.await(`"n3"`, "sh", "-c", `kubectl -n kube-system get configmap kubetend-cluster -o 'jsonpath={.data.turn}{.data.servers}' | grep '^{}'`)
+	for n := 1; n <= 3; n++ {
+		if node := h.n(n); node.backupHas(node.backUp(), "kept-plaintext") {
+			h.t.Errorf("a new backup of %s has the Secret in clear", node.Name)
+		}
+	}
 }
 
 func ownEndpoint(h host) {

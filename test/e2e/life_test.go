@@ -146,6 +146,9 @@ func powerCutAfterPodStart(h host) {
 	h.kubectl("create", "configmap", "precious", "--from-literal", "answer=42")
 	h.kubectl("run", "young", "--image", busybox, "--", "sleep", "86400")
 	h.kubectl("wait", "--for=condition=Ready", "pod/young", "--timeout", patience.String())
+	// kubelet does not sync its record of a pull.
+	h.sh(`cd /var/lib/kubelet/image_manager/pulled
+		for id in $(ctr -n k8s.io images list -q | grep ^sha256:); do : >sha256-$(printf $id | sha256sum | cut -c-64); done; sync . *`)
 	h.reboot()
 	h.awaitReady()
 	h.equal("the ConfigMap", h.kubectl("get", "configmap", "precious", "-o", "jsonpath={.data.answer}"), "42")

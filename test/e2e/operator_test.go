@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/kubetend/kubetend/internal/addon/testdata/upstream"
 )
@@ -25,11 +24,6 @@ func (h host) stockUpstream(longhorn string) {
 			h.t.Log("a stand-in serves as", name)
 		}
 	}
-}
-
-func (h host) create(manifests ...string) {
-	h.t.Helper()
-	h.want(h.Input(strings.Join(manifests, "\n---\n"), "kubectl", "create", "-f", "-"), 0)
 }
 
 func longhornObject(kind, name, spec string) string {

@@ -60,7 +60,7 @@ func cutReset(h host) {
 
 func cutChanges(h host) {
 	const config = "api: {extraSANs: [edge.example.com]}\nsecrets: {encryptAtRest: true}\n"
-	h.Must("kubetend", "up", "--bundle", bundle)
+	h.want(h.withConfig("secrets: {encryptAtRest: false}", "up", "--bundle", bundle), 0)
 	h.startWeb()
 	h.kubectl("create", "secret", "generic", "kept", "--from-literal", "a=b")
 	h.addHook("required/note", "")

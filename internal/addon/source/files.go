@@ -127,7 +127,7 @@ func (l *load) walk(path string, wanted func(name string) bool, each func(path s
 func isBlank(data []byte) bool { return len(bytes.Trim(data, " \t\r\n\x00\ufeff\ufffd")) == 0 }
 
 // content matches a line that is more than a comment, a separator or an empty document.
-var content = regexp.MustCompile(`(?m)^[ \t]*(?:[[:alnum:]"']|[-{\[].*[[:alnum:]])`)
+var content = regexp.MustCompile(`(?m)^[ \t]*(?:[[:alnum:]"']|[-{\[][^#\n]*[[:alnum:]])`)
 
 // holdsNothing reports whether a YAML file has only comments and separators.
 func holdsNothing(data []byte) bool {
@@ -163,7 +163,9 @@ func (l *load) readManifests(path string) (objects []*manifest.Object, err error
 			return fmt.Errorf("with %s, its manifests are over the limit of %d MiB", path, manifest.MaxSize>>20)
 		}
 		more, err := manifest.Parse(path, data)
-		objects = append(objects, more...)
+		if objects = append(objects, more...); len(more) == 0 {
+			l.Outline.add(path, false)
+		}
 		return err
 	})
 	if err == nil && len(objects) == 0 {

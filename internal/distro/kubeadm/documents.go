@@ -245,11 +245,16 @@ func kubeletDocument(site distro.Site) kubeletConfiguration {
 	}
 	// It also asks the registry about an image that is here while any pod tries to pull that, and for
 	// good if it restarts meanwhile. Without a network, one such pod would keep all others from starting.
-	const gate = "KubeletEnsureSecretPulledImages"
-	if !strings.Contains(string(site.Config.Documents.Kubelet)+site.Config.Components.Kubelet.Args["feature-gates"], gate) {
+	if !verifiesPulls(site.Config) {
 		c.ImageVerification = "NeverVerify"
 	}
 	return c
+}
+
+// verifiesPulls reports whether the config has a say in kubelet's check of a pod's right to an image.
+func verifiesPulls(cfg config.Config) bool {
+	own := string(cfg.Documents.Kubelet) + cfg.Components.Kubelet.Args["feature-gates"]
+	return strings.Contains(own, "KubeletEnsureSecretPulledImages") || strings.Contains(own, "imagePullCredentialsVerificationPolicy")
 }
 
 func kubeProxyDocument(site distro.Site) kubeProxyConfiguration {

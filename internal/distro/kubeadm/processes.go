@@ -47,6 +47,9 @@ func (Driver) Processes(site distro.Site) (supervisor.Spec, []supervisor.Spec, e
 		Ports:       kubeletListeners(site.Config).ports(),
 		StopTimeout: 15 * time.Second,
 	}
+	if !verifiesPulls(site.Config) {
+		main.Clear = distro.ForgetPulls
+	}
 	for _, a := range kubeletArgs(site).or(map[string]string{"config": kubeletConfig, "kubeconfig": kubeletConf}) {
 		main.Args = append(main.Args, "--"+a.Name+"="+a.Value)
 	}

@@ -1,0 +1,33 @@
+package cluster
+
+import (
+	"testing"
+
+	"github.com/kubetend/kubetend/internal/etcd"
+)
+
+func TestAtMostOneSideOfASplitStops(t *testing.T) {
+	side := func(voters, epoch int, id string) etcd.Survey {
+		return etcd.Survey{Members: make([]etcd.Member, voters), Epoch: epoch, EpochID: id, Agreed: true}
+	}
+	judge := func(own, rival etcd.Survey) (named, stops bool) {
+		split, stops := Membership{Epoch: own.Epoch, EpochID: own.EpochID}.JudgeSplit(own, rival)
+		return split != nil, stops
+	}
+	for name, c := range map[string]struct{ winner, loser etcd.Survey }{
+		"the earlier of two recoveries": {side(1, 1, "a"), side(1, 1, "b")},
+		"more voters":                   {side(2, 1, "b"), side(1, 1, "a")},
+		"a higher epoch":                {side(1, 2, "b"), side(1, 1, "a")},
+	} {
+		winnerNames, winnerStops := judge(c.winner, c.loser)
+		if loserNames, loserStops := judge(c.loser, c.winner); !winnerNames || !loserNames || winnerStops || !loserStops {
+			t.Errorf("%s: named by %t and %t, stopped on %t and %t", name, winnerNames, loserNames, winnerStops, loserStops)
+		}
+	}
+	if named, _ := judge(side(1, 1, "a"), side(2, 1, "a")); named {
+		t.Error("one epoch counts as a split")
+	}
+	if _, stops := judge(side(1, 1, "a"), side(2, 0, "")); stops {
+		t.Error("a recovery gives way to the cluster from before it")
+	}
+}
