@@ -73,7 +73,7 @@ func (p *publisher) load(ctx context.Context, h *holding, r source.Request, appl
 	go func() {
 		loaded, err := p.Loader.Load(ctx, r)
 		if err == nil {
-			err = p.keepChart(ctx, loaded.Package, applied)
+			err = p.keepChart(ctx, loaded, applied)
 		}
 		if err == nil {
 			// A patch that does not fit is this node's to report.
@@ -91,18 +91,20 @@ func (p *publisher) load(ctx context.Context, h *holding, r source.Request, appl
 	}()
 }
 
-// keepChart takes the chart as it is in force if it has the same inputs, so that
-// the passwords that it has made up outlast a new patch or rule.
-func (p *publisher) keepChart(ctx context.Context, pkg catalog.Package, applied ref) error {
-	if pkg.Chart == "" || applied == (ref{}) {
+// keepChart takes the chart as it is in force if it has the same inputs, and else the passwords that it has made up.
+func (p *publisher) keepChart(ctx context.Context, next source.Loaded, applied ref) error {
+	if next.Chart == "" || applied == (ref{}) {
 		return nil
 	}
 	old, err := applied.fetch(ctx, p.connect)
-	if old.Chart == pkg.Chart {
-		pkg.Files[catalog.ChartFile] = old.Files[catalog.ChartFile]
-	}
-	if apierrors.IsNotFound(err) {
+	switch files := next.Files; {
+	case apierrors.IsNotFound(err):
 		return nil
+	case err != nil:
+	case old.Chart == next.Chart:
+		files[catalog.ChartFile] = old.Files[catalog.ChartFile]
+	default:
+		files[catalog.ChartFile], err = next.Generated.Keep(files[catalog.ChartFile], old.Files[catalog.ChartFile])
 	}
 	return err
 }

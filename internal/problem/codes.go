@@ -131,7 +131,7 @@ func Explanations() []Explanation {
 		{"kubeadm-failed", areaKubernetes, "A kubeadm command has failed.", "If the evidence names a setting, correct that in the config."},
 		{"ca-damaged", areaKubernetes, "A CA or key of the cluster is damaged along with kubetend's copy, or cannot issue a valid certificate.", "Check the clock, or put the files back from a backup."},
 		{"stale-kubeconfig", areaKubernetes, "A kubeconfig holds no credentials of this cluster.", "kubetend replaces it by itself; `kubetend up` does so at once."},
-		{"credentials-lost", areaKubernetes, "A worker's certificate or CA is missing, damaged or expired.", "Run `kubetend reset`, then `kubetend up --join TOKEN`."},
+		{"credentials-lost", areaKubernetes, "A worker's certificate or CA is missing, damaged or expired.", "Run `kubetend up --join TOKEN`."},
 		{"datastore-missing", areaKubernetes, "The datastore's files are gone, and starting would found an empty cluster.", "Mount them or put them back, or run `kubetend backup restore`."},
 		{"encryption-key-damaged", areaKubernetes, "The key of the stored Secrets is missing or damaged, and so is kubetend's copy.", "Put its file back from a backup."},
 		{"secrets-in-clear", areaKubernetes, "Secrets are encrypted now, and files from before that still have them in clear.", "Delete the backups and the set-aside data that the evidence names. etcd drops its own log files in time."},

@@ -64,6 +64,7 @@ func addonsFromABundle(h host) {
 func chart(h host) {
 	h.WriteFile("/charts/db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}", 0o644)
 	h.WriteFile("/charts/db/templates/a.yaml", configMap("", "db", "{{.Values.size}} {{.Capabilities.KubeVersion}} {{randAlpha 20}}"), 0o644)
+	h.WriteFile("/charts/db/templates/b.yaml", `{apiVersion: v1, kind: Secret, metadata: {name: db}, data: {password: "{{randAlphaNum 16 | b64enc}}"}}`, 0o644)
 	h.WriteFile("/charts/a, b.yaml", "size: large", 0o644)
 	const config = `addons: [{name: db, namespace: data, helm: {chart: /charts/db, values: ["/charts/a, b.yaml"]}}]`
 	h.want(h.withConfig(config, "apply"), 1, "a chart needs helm")
@@ -78,6 +79,11 @@ func chart(h host) {
 	if !strings.HasPrefix(first, "large "+current+" ") || h.changed("apply") || value() != first {
 		h.t.Errorf("the value was %q, and with a new rule is %q", first, value())
 	}
+	const password = "kubectl -n data get secret db -o jsonpath={.data.password}"
+	before := h.sh(password)
+	h.WriteFile("/charts/a, b.yaml", "size: small", 0o644)
+	h.Must("kubetend", "apply")
+	h.equal("the size and the password", value()[:5]+h.sh(password), "small"+before)
 	h.uninstall("db")
 }
 

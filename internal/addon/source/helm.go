@@ -61,17 +61,28 @@ func (l *load) helm(ctx context.Context) (Part, error) {
 	} else if !installed {
 		return Part{}, errors.New("a chart needs helm; install it, or bring the add-on in a bundle")
 	}
+	objects, err := render(ctx, program, args)
+	if err != nil {
+		return Part{}, err
+	}
+	var again []*manifest.Object
+	if len(secretValues(objects)) > 0 {
+		if again, err = render(ctx, program, args); err != nil {
+			return Part{}, err
+		}
+	}
+	part, err := partOf(withNamespace(objects, namespace))
+	part.Digest, part.Values, part.Generated = manifest.Digest(inputs), values, findGenerated(objects, again)
+	return part, err
+}
+
+func render(ctx context.Context, program string, args []string) ([]*manifest.Object, error) {
 	text, err := output(ctx, program, args)
 	if err != nil {
-		return Part{}, err
+		return nil, err
 	}
 	objects, err := manifest.Parse("the output of helm", text)
-	if err != nil {
-		return Part{}, err
-	}
-	part, err := partOf(withNamespace(slices.DeleteFunc(objects, isLaterHook), namespace))
-	part.Digest, part.Values = manifest.Digest(inputs), values
-	return part, err
+	return slices.DeleteFunc(objects, isLaterHook), err
 }
 
 func output(ctx context.Context, program string, args []string) ([]byte, error) {

@@ -60,6 +60,8 @@ type Loaded struct {
 	// Downloads are the files of the cache that it needs.
 	Downloads []string
 	Outline   Outline
+	// Generated is what its chart has made up.
+	Generated Generated
 }
 
 // load is one call of Load.
@@ -129,6 +131,7 @@ func (l *load) own(ctx context.Context) error {
 		}
 		l.Outline.Sources = append(l.Outline.Sources, a.Helm.Values...)
 		l.Chart = manifest.Digest([]string{a.Namespace, l.Parts[key].Digest})
+		l.Generated = l.Parts[key].Generated
 	}
 	if dir := a.Kustomize; dir != "" {
 		if err := l.add(catalog.OwnFile, "kustomize "+dir, dir, func() (Part, error) { return l.kustomize(dir) }); err != nil {
@@ -222,7 +225,8 @@ type Part struct {
 	Objects []byte `json:"objects"`
 	Digest  string `json:"digest"`
 	// Values has the digest of each file of values that a chart was rendered with.
-	Values map[string]string `json:"values,omitempty"`
+	Values    map[string]string `json:"values,omitempty"`
+	Generated Generated         `json:"generated,omitempty"`
 }
 
 func partOf(objects []*manifest.Object) (Part, error) {
