@@ -91,10 +91,13 @@ func (f *follower) adopt(ctx context.Context, asked adoption) error {
 	if out.Result, err = f.follow(ctx, request); err != nil {
 		return err
 	}
-	if out.State == lifecycle.Exited {
+	// A daemon that is only stopped leaves its state, and goes on at its next start.
+	if out.State == lifecycle.Exited && !distro.Exists(layout.StateFile) {
 		fmt.Fprintln(f.stderr, "The adoption has been undone. The node is as it was, and kubetend has removed itself.")
-		err := errors.Join(awaitNoDaemon(ctx), durable.Remove(layout.ConfigFile))
-		return errors.Join(out.Problems, err, distro.PutBack([]string{layout.ConfigFile}, replaced), host.RemoveEmptyTree(replaced), durable.RemoveIfEmpty(layout.ConfigDir))
+		if err = awaitNoDaemon(ctx); found.Text != nil {
+			err = errors.Join(err, durable.Remove(layout.ConfigFile), distro.PutBack([]string{layout.ConfigFile}, replaced), host.RemoveEmptyTree(replaced))
+		}
+		return errors.Join(out.Problems, err, durable.RemoveIfEmpty(layout.ConfigDir))
 	}
 	if out.Changed = out.Changed || found.Text != nil; f.format == textFormat {
 		return f.finish(out.Result, "The node is kubetend's, and ready. Its config is "+layout.ConfigFile+".")

@@ -33,12 +33,15 @@ type candidate struct {
 	node.Input
 	// text is the file to install. It is nil for the installed config.
 	text []byte
+	// found is the installed file as it was then.
+	found []byte
 }
 
 // readCandidate loads a file together with the drop-ins in dropInDir.
 func (a *app) readCandidate(file, dropInDir string) (c candidate, err error) {
 	switch file {
 	case "":
+		c.found, _ = config.ReadFile(layout.ConfigFile) // A node may have none.
 		if c.Input = node.ReadInput(); c.Err != nil {
 			return c, usageError{c.Err}
 		}
@@ -74,6 +77,15 @@ func (c candidate) install() (bool, error) {
 func (c candidate) differs() bool {
 	installed, err := config.ReadFile(layout.ConfigFile)
 	return c.text != nil && (err != nil || !slices.Equal(installed, c.text))
+}
+
+// replaced reports whether another file has taken the place of a candidate that has been installed.
+func (c candidate) replaced() bool {
+	if c.text == nil {
+		installed, _ := config.ReadFile(layout.ConfigFile)
+		return !slices.Equal(installed, c.found)
+	}
+	return c.differs()
 }
 
 // plan asks what the candidate would do. A plan with problems comes with an error.

@@ -24,11 +24,11 @@ func (f *follower) reconcile(ctx context.Context, c candidate, request control.R
 	if err == nil && result.Problems == nil && result.State == lifecycle.Ready {
 		err = poll(ctx, func() (bool, error) {
 			done, err := f.judgeStatus(ctx, before, &result)
-			return done || c.differs(), err
+			return done || c.replaced(), err
 		})
 		f.steps.Close()
 	}
-	if err == nil && c.differs() {
+	if err == nil && c.replaced() {
 		result = control.Result{State: result.State, Problems: problem.List{{
 			Code: daemon.CodeSuperseded, Severity: problem.Error, Message: "another config has taken the place of this one in " + layout.ConfigFile,
 			Remedy: "see 'kubetend status', and apply this one again if it is to stay",

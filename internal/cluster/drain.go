@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -75,7 +76,8 @@ type Drain struct {
 	Returning bool
 	Notice    func(message string)
 
-	chosen map[types.UID]bool
+	chosen    map[types.UID]bool
+	described bool
 }
 
 // Step does not wait: it returns nil once the pods are gone, and until then what is left.
@@ -118,26 +120,82 @@ func (d *Drain) choose(ctx context.Context, api kube.API, node string, pods []co
 			return nil, err
 		}
 	}
-	chosen = map[types.UID]bool{}
+	var staying, leaving []*corev1.Pod
 	for _, pod := range pods {
-		if stays, err := staysOn(ctx, api, &pod); err != nil {
+		stays, err := staysOn(ctx, api, &pod)
+		why := lossOf(&pod)
+		if err == nil && d.Returning && !stays && !ended(&pod) && why == "" {
+			why, err = elsewhere.place(ctx, api, &pod)
+		}
+		switch {
+		case err != nil:
 			return nil, err
-		} else if stays || d.Returning && ended(&pod) {
-			continue
-		}
-		name, why := pod.Namespace+"/"+pod.Name, lossOf(&pod)
-		if d.Returning && why == "" {
-			if why, err = elsewhere.place(ctx, api, &pod); err != nil {
-				return nil, err
-			}
-		}
-		if chosen[pod.UID] = why == "" || !d.Returning; !chosen[pod.UID] {
-			d.Notice(fmt.Sprintf("the pod %s keeps running on %s, as %s", name, node, why))
-		} else if why != "" && !ended(&pod) {
-			d.Notice(fmt.Sprintf("the pod %s has to leave %s, although %s", name, node, why))
+		case d.Returning && ended(&pod):
+		case stays:
+			staying = append(staying, &pod)
+		case d.Returning && why != "":
+			staying = append(staying, &pod)
+			d.tell(&pod, why)
+		default:
+			leaving = append(leaving, &pod)
+			d.tell(&pod, why)
 		}
 	}
+	// A volume that stays attached here cannot go with another pod.
+	for i := 0; d.Returning && i < len(staying); i++ {
+		leaving = slices.DeleteFunc(leaving, func(pod *corev1.Pod) bool {
+			shares := sharesClaim(pod, staying[i])
+			if shares {
+				staying = append(staying, pod)
+				d.tell(pod, "it shares a claim with "+staying[i].Name)
+			}
+			return shares
+		})
+	}
+	chosen = map[types.UID]bool{}
+	for _, pod := range leaving {
+		chosen[pod.UID] = true
+	}
 	return chosen, nil
+}
+
+// tell names a pod that stays, or that loses something as it leaves.
+func (d *Drain) tell(pod *corev1.Pod, why string) {
+	switch {
+	case why == "" || ended(pod):
+	case d.Returning:
+		d.Notice(fmt.Sprintf("the pod %s/%s keeps running on %s, as %s", pod.Namespace, pod.Name, pod.Spec.NodeName, why))
+	default:
+		d.Notice(fmt.Sprintf("the pod %s/%s has to leave %s, although %s", pod.Namespace, pod.Name, pod.Spec.NodeName, why))
+	}
+}
+
+// Describe is for a worker, which a control plane drains. Once, it names the pods that a
+// leave is about to take something from, or those that a restart has left running.
+func (d *Drain) Describe(ctx context.Context, api kube.API, node string) error {
+	if d.described {
+		return nil
+	}
+	pods, err := podsOn(ctx, api, node)
+	for _, pod := range pods {
+		why, owner := lossOf(&pod), metav1.GetControllerOf(&pod)
+		if d.Returning {
+			why = cmp.Or(why, "no other node can take it")
+		}
+		if owner == nil || owner.Kind != "DaemonSet" && owner.Kind != "Node" {
+			d.tell(&pod, why)
+		}
+	}
+	d.described = err == nil
+	return err
+}
+
+func sharesClaim(a, b *corev1.Pod) bool {
+	return a.Namespace == b.Namespace && slices.ContainsFunc(a.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && slices.ContainsFunc(b.Spec.Volumes, func(other corev1.Volume) bool {
+			return other.PersistentVolumeClaim != nil && other.PersistentVolumeClaim.ClaimName == v.PersistentVolumeClaim.ClaimName
+		})
+	})
 }
 
 func ended(pod *corev1.Pod) bool {
@@ -146,8 +204,13 @@ func ended(pod *corev1.Pod) bool {
 
 // lossOf says what an eviction would destroy or leave behind, or returns "".
 func lossOf(pod *corev1.Pod) string {
-	if metav1.GetControllerOf(pod) == nil {
+	switch owner := metav1.GetControllerOf(pod); {
+	case owner == nil:
 		return "no controller would replace it"
+	case owner.Kind == "Job":
+		return "its Job would count that as a failure"
+	case slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool { return c.ImagePullPolicy == corev1.PullNever }):
+		return "its image is never pulled, and may be on no other node"
 	}
 	for _, v := range pod.Spec.Volumes {
 		if v.EmptyDir != nil || v.HostPath != nil || v.Ephemeral != nil {

@@ -35,10 +35,46 @@ func TestDrainSparesOnlyPodsThatWouldComeBack(t *testing.T) {
 		pod("guarded", "apps/v1", "ReplicaSet", "there", corev1.PodRunning),
 	}}
 
-	var evicted []string
+	evicted, err := drainOnce(t, pods, false)
+	if got := strings.Join(evicted, " "); got != "ended orphan namesake bare guarded" {
+		t.Errorf("evicted %s", got)
+	}
+	if err == nil || !strings.Contains(err.Error(), "1, such as a/guarded (needs 2)") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestARestartEvictsOnlyPodsThatComeBackWhole(t *testing.T) {
+	var pods corev1.PodList
+	for name, spec := range map[string]string{
+		"free":    "",
+		"scratch": "volumes: [{name: a, emptyDir: {}}, {name: b, persistentVolumeClaim: {claimName: one}}]",
+		"sharing": "volumes: [{name: a, persistentVolumeClaim: {claimName: one}}, {name: b, persistentVolumeClaim: {claimName: two}}]",
+		"chained": "volumes: [{name: b, persistentVolumeClaim: {claimName: two}}]",
+		"local":   "containers: [{name: a, imagePullPolicy: Never}]",
+		"pinned":  "nodeSelector: {kubernetes.io/hostname: n1}",
+		"Job":     "",
+	} {
+		pods.Items = append(pods.Items, *parse[corev1.Pod](t, fmt.Sprintf(
+			"{metadata: {namespace: a, name: %s, uid: %[1]s, ownerReferences: [{kind: %[1]s, controller: true}]}, spec: {%s}}", name, spec)))
+	}
+	if evicted, err := drainOnce(t, pods, true); err != nil || strings.Join(evicted, " ") != "free" {
+		t.Errorf("evicted %v, %v", evicted, err)
+	}
+}
+
+// drainOnce takes one step on n1, in a cluster where n2 has room and a budget guards the pod "guarded".
+func drainOnce(t *testing.T, pods corev1.PodList, returning bool) (evicted []string, err error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /api/v1/pods", func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(pods) })
-	mux.HandleFunc("GET /apis/apps/v1/namespaces/a/daemonsets/there", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") })
+	for path, answer := range map[string]string{
+		"/apis/apps/v1/namespaces/a/daemonsets/there":     "{}",
+		"/api/v1/namespaces/a/persistentvolumeclaims/{a}": `{"spec": {"volumeName": "v"}}`,
+		"/api/v1/persistentvolumes/v":                     "{}",
+		"/api/v1/nodes":                                   `{"items": [{"metadata": {"name": "n2"}, "status": {"allocatable": {"pods": "9"}, "conditions": [{"type": "Ready", "status": "True"}]}}]}`,
+	} {
+		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, answer) })
+	}
 	mux.HandleFunc("POST /api/v1/namespaces/a/pods/{name}/eviction", func(w http.ResponseWriter, r *http.Request) {
 		if evicted = append(evicted, r.PathValue("name")); r.PathValue("name") == "guarded" {
 			w.WriteHeader(http.StatusTooManyRequests)
@@ -54,12 +90,6 @@ func TestDrainSparesOnlyPodsThatWouldComeBack(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-
-	err = (&Drain{Notice: func(string) {}}).Step(t.Context(), api, Node{Name: "n1"})
-	if got := strings.Join(evicted, " "); got != "ended orphan namesake bare guarded" {
-		t.Errorf("evicted %s", got)
-	}
-	if err == nil || !strings.Contains(err.Error(), "1, such as a/guarded (needs 2)") {
-		t.Errorf("got %v", err)
-	}
+	err = (&Drain{Returning: returning, Notice: func(string) {}}).Step(t.Context(), api, Node{Name: "n1"})
+	return evicted, err
 }

@@ -62,8 +62,7 @@ func (m Membership) SharesEpoch(s etcd.Survey) bool {
 
 // JudgeSplit names another side of the cluster that takes writes, and reports
 // whether it is this node that has to stop. Both sides come to the same verdict:
-// that with more voters goes on, then that with the higher epoch, then the one
-// that began first. The higher epoch never stops, as the operator has chosen it.
+// that with the higher epoch goes on, then that with more voters, then the one that began first.
 func (m Membership) JudgeSplit(own, rival etcd.Survey) (_ *problem.Problem, stop bool) {
 	if !rival.Agreed || m.SharesEpoch(rival) {
 		return nil, false
@@ -74,16 +73,25 @@ func (m Membership) JudgeSplit(own, rival etcd.Survey) (_ *problem.Problem, stop
 	}
 	message := fmt.Sprintf("the cluster is split: %s went on apart from this node, in epoch %d (%s), and this node is in epoch %d (%s)",
 		strings.Join(names, ", "), rival.Epoch, cmp.Or(rival.EpochID, "the first"), m.Epoch, m.EpochID)
-	lead := cmp.Or(rival.Quorum().Voters-own.Quorum().Voters, rival.Epoch-m.Epoch, strings.Compare(m.EpochID, rival.EpochID))
-	if own.Agreed && rival.Epoch >= m.Epoch && lead > 0 {
+	lead := cmp.Or(rival.Epoch-m.Epoch, rival.Quorum().Voters-own.Quorum().Voters, strings.Compare(m.EpochID, rival.EpochID))
+	if own.Agreed && lead > 0 {
 		return ousted(CodeSplit, message), true
 	}
 	return failure(CodeSplit, message, "Both take writes.", "unless the other side stops by itself, run 'kubetend up --join TOKEN' there with a token from here"), false
 }
 
-// JoiningRival is the verdict on a voter that has been given a token of the other side of a split.
-func JoiningRival(rival Epoch) *problem.Problem {
-	return ousted(CodeSplit, fmt.Sprintf("the cluster is split, and this node has been told to join its epoch %d (%s)", rival.Number, rival.ID))
+// JudgeToken compares a voter's epoch with that of the cluster to which a token leads. It
+// returns why the voter has to stop and join that, or why it must not.
+func (m Membership) JudgeToken(rival Epoch) (verdict, refusal *problem.Problem) {
+	switch {
+	// A record from an earlier release has no epoch.
+	case rival.ID == "" && m.EpochID == "", rival.Number == m.Epoch && cmp.Or(m.EpochID, rival.ID) == rival.ID:
+		return nil, nil
+	case rival.Number < m.Epoch:
+		return nil, failure(CodeSplit, fmt.Sprintf("the cluster is split: the token leads to its epoch %d, and this node has gone on to epoch %d", rival.Number, m.Epoch), "",
+			"join those nodes with a token from here; to give up this side instead, run 'kubetend reset' first")
+	}
+	return ousted(CodeSplit, fmt.Sprintf("the cluster is split, and this node has been told to join its epoch %d (%s)", rival.Number, rival.ID)), nil
 }
 
 // Recovering refuses work while a node restores or recovers the cluster.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/etcd"
@@ -17,7 +18,7 @@ func TestAtMostOneSideOfASplitStops(t *testing.T) {
 	for name, c := range map[string]struct{ winner, loser etcd.Survey }{
 		"the earlier of two recoveries": {side(1, 1, "a"), side(1, 1, "b")},
 		"more voters":                   {side(2, 1, "b"), side(1, 1, "a")},
-		"a higher epoch":                {side(1, 2, "b"), side(1, 1, "a")},
+		"a higher epoch":                {side(1, 2, "b"), side(3, 1, "a")},
 	} {
 		winnerNames, winnerStops := judge(c.winner, c.loser)
 		if loserNames, loserStops := judge(c.loser, c.winner); !winnerNames || !loserNames || winnerStops || !loserStops {
@@ -29,5 +30,17 @@ func TestAtMostOneSideOfASplitStops(t *testing.T) {
 	}
 	if _, stops := judge(side(1, 1, "a"), side(2, 0, "")); stops {
 		t.Error("a recovery gives way to the cluster from before it")
+	}
+}
+
+func TestATokenOfAnotherEpochIsNeverPassedOver(t *testing.T) {
+	own := Membership{Epoch: 1, EpochID: "b"}
+	for rival, want := range map[Epoch]string{{1, "b"}: "false false", {1, "a"}: "true false", {2, "c"}: "true false", {0, ""}: "false true"} {
+		if verdict, refusal := own.JudgeToken(rival); fmt.Sprint(verdict != nil, refusal != nil) != want {
+			t.Errorf("%v: got %v and %v", rival, verdict, refusal)
+		}
+	}
+	if verdict, refusal := (Membership{Epoch: 1}).JudgeToken(Epoch{1, "a"}); verdict != nil || refusal != nil {
+		t.Errorf("a voter from an earlier release gets %v and %v", verdict, refusal)
 	}
 }

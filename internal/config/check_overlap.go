@@ -22,36 +22,62 @@ type listener struct {
 	at path
 }
 
-// listenersOf lists the ports of the components, as the flags have moved them.
-func listenersOf(n Node) []listener {
-	list := []listener{{port: 10249, owner: "kube-proxy"}, {port: 10256, owner: "kube-proxy"}}
-	flag := func(component string, c Component, name string, usual int) {
-		l, value := listener{port: usual, owner: component + "'s " + name}, c.Args[name]
-		first, _, _ := strings.Cut(value, ",")
-		if port, err := strconv.Atoi(first[strings.LastIndex(first, ":")+1:]); err == nil {
-			l.port, l.at = port, path{"components", component, "args", name}
+// listenersOf lists the ports of the components, as the flags and kubeadm's documents have moved them.
+func listenersOf(n Config) (list []listener) {
+	var cluster clusterConfiguration
+	var kubelet, proxy map[string]json.RawMessage
+	// A document that is absent or has faults leaves the defaults.
+	_, _, _ = json.Unmarshal(n.Documents.Cluster, &cluster), json.Unmarshal(n.Documents.Kubelet, &kubelet), json.Unmarshal(n.Documents.KubeProxy, &proxy)
+	// Each add takes the last of the places that gives a port.
+	type place struct {
+		at   path
+		text string
+	}
+	add := func(owner string, usual int, places ...place) {
+		l := listener{port: usual, owner: owner}
+		for _, p := range places {
+			first, _, _ := strings.Cut(p.text, ",")
+			if port, err := strconv.Atoi(first[strings.LastIndex(first, ":")+1:]); err == nil {
+				l.port, l.at = port, p.at
+			}
 		}
 		list = append(list, l)
 	}
+	field := func(kind, name string) place {
+		document := map[string]map[string]json.RawMessage{kubeletKind: kubelet, kubeProxyKind: proxy}[kind]
+		return place{path{kind, name}, strings.Trim(string(document[name]), `"`)}
+	}
+	extra := func(at string, args []extraArg, name string) (p place) {
+		if i := slices.IndexFunc(args, func(a extraArg) bool { return a.Name == name }); i >= 0 {
+			p = place{keys(clusterKind + "." + at + ".extraArgs").index(i), args[i].Value}
+		}
+		return p
+	}
+	flag := func(component string, c Component, name string, usual int, document place) {
+		add(component+"'s "+name, usual, document, place{path{"components", component, "args", name}, c.Args[name]})
+	}
 	c := n.Components
-	flag("etcd", c.Etcd, "listen-client-urls", 2379)
-	flag("etcd", c.Etcd, "listen-peer-urls", 2380)
-	flag("etcd", c.Etcd, "listen-metrics-urls", 2381)
-	flag("kubelet", c.Kubelet, "healthz-port", 10248)
-	flag("kubelet", c.Kubelet, "port", 10250)
-	flag("kubelet", c.Kubelet, "read-only-port", 0)
-	flag("controllerManager", c.ControllerManager, "secure-port", 10257)
-	flag("scheduler", c.Scheduler, "secure-port", 10259)
+	add("kube-proxy's metrics", 10249, field(kubeProxyKind, "metricsBindAddress"))
+	add("kube-proxy's health check", 10256, field(kubeProxyKind, "healthzBindAddress"))
+	for i, name := range []string{"listen-client-urls", "listen-peer-urls", "listen-metrics-urls"} {
+		flag("etcd", c.Etcd, name, 2379+i, extra("etcd.local", cluster.Etcd.Local.ExtraArgs, name))
+	}
+	flag("kubelet", c.Kubelet, "healthz-port", 10248, field(kubeletKind, "healthzPort"))
+	flag("kubelet", c.Kubelet, "port", 10250, field(kubeletKind, "port"))
+	flag("kubelet", c.Kubelet, "read-only-port", 0, field(kubeletKind, "readOnlyPort"))
+	flag("controllerManager", c.ControllerManager, "secure-port", 10257, extra("controllerManager", cluster.ControllerManager.ExtraArgs, "secure-port"))
+	flag("scheduler", c.Scheduler, "secure-port", 10259, extra("scheduler", cluster.Scheduler.ExtraArgs, "secure-port"))
 	list = append(list, listener{n.API.Port, "the API server", keys("api.port")})
 	if n.Distribution != K3s {
 		return append(list, listener{port: 6444, owner: "the API proxy"})
 	}
 	return append(list, listener{port: 6445, owner: "the API proxy"}, listener{port: 10258, owner: "the cloud controller manager"},
+		listener{port: 2382, owner: "etcd's HTTP endpoint"}, listener{port: 10010, owner: "containerd's streams"},
 		listener{n.API.Port + 1, "k3s's inner API server, one above api.port", keys("api.port")})
 }
 
-func (d *draft) checkPorts(n Node) {
-	list := listenersOf(n)
+func (d *draft) checkPorts(c Config) {
+	list := listenersOf(c)
 	for i, l := range list {
 		if other := slices.IndexFunc(list[:i], func(o listener) bool { return o.port == l.port }); other >= 0 && l.port != 0 {
 			at := l.at

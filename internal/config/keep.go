@@ -14,8 +14,9 @@ func (c Config) After(was Config) Config {
 	file := c
 	for _, k := range taggedKeys() {
 		name := k.String()
-		leftOut := len(c.Statements[name]) == 0 && k.atDefault(c)
-		if (k.cluster && !k.atDefault(was) || k.protectsIn(was)) && (leftOut || c.saysLess(name, was)) {
+		// What only an overlay has set may go with that.
+		leftOut := len(c.Statements[name]) == 0 && k.atDefault(c) && (was.Statements == nil || len(was.Statements[name]) > 0)
+		if weakens := k.weakens(was, file); weakens && leftOut || (weakens || same(k.get(was), k.get(file))) && c.saysLess(name, was) {
 			k.field(&c).Set(k.field(&was))
 			c.Backup.S3.AllowUnencrypted = c.Backup.S3.AllowUnencrypted && file.Backup.S3.AllowUnencrypted
 			c.keep(name, was, !same(k.get(c), k.get(file)))
@@ -32,17 +33,28 @@ func (c Config) After(was Config) Config {
 	return c
 }
 
-// protectsIn reports whether the key's default would protect less than its value in c.
-func (k key) protectsIn(c Config) bool {
-	switch k.String() {
-	case "backup.keep":
-		return c.Backup.Keep > Default().Backup.Keep
-	case "backup.schedule":
-		return c.Backup.Schedule != ScheduleOff && !k.atDefault(c)
-	case "monitoring.listen":
-		return c.Monitoring.Listen == listenOff
+// weakens reports whether the key's change from one config to the other could cost data or secrecy, or would reach the whole cluster.
+func (k key) weakens(was, now Config) bool {
+	if same(k.get(was), k.get(now)) {
+		return false
 	}
-	return k.protects && !k.atDefault(c)
+	switch k.String() {
+	case KeyEncryptAtRest:
+		return was.Secrets.EncryptAtRest
+	case "backup.keep":
+		return was.Backup.Keep > now.Backup.Keep
+	case "backup.schedule":
+		return was.Backup.Schedule != ScheduleOff
+	case "backup.autoRestore":
+		return now.Backup.AutoRestore
+	case "backup.recipients":
+		// To take the last of several off the list revokes a key, and must work.
+		had, has := was.Backup.Recipients, now.Backup.Recipients
+		return len(had) > 0 && (len(has) == 0 || slices.ContainsFunc(has, func(key string) bool { return !slices.Contains(had, key) }))
+	case "monitoring.listen":
+		return was.Monitoring.Listen == listenOff || now.Monitoring.Listen != "" && now.Monitoring.Listen != listenOff
+	}
+	return k.cluster || k.protects && !k.atDefault(was)
 }
 
 // saysLess reports whether some of the earlier statements of a key are gone or cut, and none is new.
@@ -54,7 +66,7 @@ func (c Config) saysLess(name string, was Config) bool {
 func (c Config) saysMore(name string, was Config) bool {
 	return slices.ContainsFunc(c.Statements[name], func(s Statement) bool {
 		return !slices.ContainsFunc(was.Statements[name], func(old Statement) bool {
-			return old.DropIn == s.DropIn && (old.Text == s.Text || s.Open && strings.HasPrefix(old.Text, s.Text))
+			return old.DropIn == s.DropIn && (old.Text == s.Text || s.Open && strings.HasPrefix(string(old.Text), string(s.Text)))
 		})
 	})
 }
@@ -98,5 +110,8 @@ func (c Config) gives(k key) bool {
 // KeptIn lists the kept keys that are in force on a node of a cluster with these settings.
 func (c Config) KeptIn(cluster Shared) []string {
 	own := c.Shared()
-	return slices.DeleteFunc(slices.Clone(c.Kept), func(name string) bool { return own[name] != nil && !same(own[name], cluster[name]) })
+	overruled := keysWhere(func(k key) bool { return k.cluster && !c.keepsOwn(k) && !same(own[k.String()], cluster[k.String()]) })
+	return slices.DeleteFunc(slices.Clone(c.Kept), func(name string) bool {
+		return slices.ContainsFunc(overruled, func(k key) bool { return k.String() == name })
+	})
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -11,16 +12,18 @@ import (
 // Each line of a group sets the same keys. The first protects, and the others would end or weaken that.
 var fragments = [][]string{
 	{"secrets:\n  encryptAtRest: true\n", "secrets: {encryptAtRest: false}\n"},
+	{"network:\n  address: 192.0.2.100\nregistries:\n  docker.io:\n    mirrors:\n      - url: https://mirror.example.com\n", "network: {address: null}\nregistries: null\n"},
 	{"api:\n  extraSANs:\n    - a.example.com\n    - b.example.com\n", "api: {extraSANs: null}\n"},
-	{"components:\n  apiServer:\n    args:\n      audit-log-path: /var/log/audit\n      profiling: false\n", "components: {apiServer: {args: {v: 2}}}\n"},
+	{"components:\n  apiServer:\n    args:\n      audit-log-path: /var/log/audit\n      profiling: false\n", "components: {apiServer: {args: {v: 2}}}\n", "components: {apiServer: {args: null}}\n"},
 	{
 		"backup:\n  recipients:\n    - " + recipient + "\n  dir: /mnt/backups\n  schedule: '*/5 * * * *'\n  keep: 300\n" +
 			"  s3:\n    url: https://s3.example.com/edge/n1\n    instanceRole: true\n    caFile: /etc/s3/ca.pem\n    allowUnencrypted: true\n",
-		"backup: {recipients: [], keep: 1, dir: null, schedule: 'off', s3: null}\n",
+		"backup: {recipients: [], keep: 1, dir: null, schedule: 'off', s3: null, autoRestore: true}\n",
+		"backup: {keep: 8, schedule: '0 */6 * * *', autoRestore: false}\n",
 	},
 	{"host:\n  waitFor:\n    mounts:\n      - /mnt/data\n      - /mnt/more\n", "host: {waitFor: {mounts: []}}\n"},
 	{"upgrade:\n  runtime: with-kubernetes\n  window:\n    start: 0 2 * * SUN\n    duration: 2h30m\n", "upgrade: null\n"},
-	{"reload: manual\nruntime:\n  selinux: true\nmonitoring:\n  listen: off\n", "reload: auto\nruntime: {selinux: false}\nmonitoring: {listen: '0.0.0.0:9000'}\n"},
+	{"reload: manual\nruntime:\n  selinux: true\nmonitoring:\n  listen: off\n", "reload: auto\nruntime: {selinux: false}\nmonitoring: {listen: '0.0.0.0:9000'}\n", "monitoring: {listen: '127.0.0.1:9000'}\n"},
 	{"hooks:\n  dirs:\n    - /etc/gates\n", "hooks: {dirs: []}\n"},
 	{
 		"addons:\n  - name: shop\n    state: present\n    remove: [sources]\n    manifests:\n      - /shop/web\n      - /shop/db\n    helm:\n      chart: /shop/chart\n" +
@@ -34,6 +37,7 @@ var fragments = [][]string{
 const (
 	recipient       = "age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p"
 	kubeletDocument = "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nprotectKernelDefaults: true\nmaxPods: 250\n"
+	clusterDocument = "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\ncontrolPlaneEndpoint: 192.0.2.100:8443\n"
 )
 
 // loadFiles takes the main file first. A drop-in that is "" is missing.
@@ -53,9 +57,7 @@ func drawFiles(t *rapid.T) []string {
 		for _, group := range rapid.Permutation(fragments).Draw(t, "order")[:rapid.IntRange(1, len(fragments)).Draw(t, "groups")] {
 			files[i] += rapid.SampledFrom(append(group[:1:1], group...)).Draw(t, "fragment")
 		}
-		if rapid.Bool().Draw(t, "document") {
-			files[i] += kubeletDocument
-		}
+		files[i] += rapid.SampledFrom([]string{"", "", kubeletDocument, clusterDocument}).Draw(t, "document")
 	}
 	files[0] = head + files[0]
 	return files
@@ -63,11 +65,25 @@ func drawFiles(t *rapid.T) []string {
 
 // losses lists what was protected, and is no longer.
 func losses(was, now Config) (lost []string) {
-	cluster := was.Shared().With(now, was)
-	now.Backup.S3.AllowUnencrypted = was.Backup.S3.AllowUnencrypted
-	for _, k := range taggedKeys() {
-		if k.protectsIn(was) && !same(k.get(now), k.get(was)) || k.cluster && !k.atDefault(was) && !same(cluster[k.String()], k.get(was)) {
-			lost = append(lost, k.String())
+	changed := func(was, now any) bool { return !reflect.ValueOf(was).IsZero() && !reflect.DeepEqual(was, now) }
+	cluster, a, b := was.Shared().With(now, was), was.Backup, now.Backup
+	if !was.Secrets.EncryptAtRest {
+		delete(cluster, KeyEncryptAtRest)
+	}
+	permitted := b.S3.AllowUnencrypted && !a.S3.AllowUnencrypted && a.S3.URL != "" || b.AutoRestore && !a.AutoRestore
+	b.S3.AllowUnencrypted = a.S3.AllowUnencrypted
+	for name, gone := range map[string]bool{
+		"the cluster's settings": !cluster.Equal(was.Shared()),
+		"encryption":             was.Secrets.EncryptAtRest && !now.Secrets.EncryptAtRest || changed(a.Recipients, b.Recipients),
+		"backups":                b.Keep < a.Keep || a.Schedule != ScheduleOff && b.Schedule != a.Schedule || a.Dir != Default().Backup.Dir && b.Dir != a.Dir || changed(a.S3, b.S3),
+		"a refusal":              permitted,
+		"the host":               changed(was.Host.WaitFor, now.Host.WaitFor) || changed(was.Hooks.Dirs, now.Hooks.Dirs) || changed(was.Runtime, now.Runtime) && was.Runtime.SELinux,
+		"the network":            changed(was.Network.Address, now.Network.Address) || changed(was.Registries, now.Registries),
+		"the metrics":            now.Monitoring.Listen != was.Monitoring.Listen && (was.Monitoring.Listen == listenOff || strings.HasPrefix(now.Monitoring.Listen, "0.")),
+		"the time of changes":    changed(was.Upgrade.Window, now.Upgrade.Window) || was.Upgrade.Runtime != "auto" && now.Upgrade.Runtime == "auto" || was.Reload != ReloadAuto && now.Reload == ReloadAuto,
+	} {
+		if gone {
+			lost = append(lost, name)
 		}
 	}
 	for _, old := range was.Addons {
@@ -134,7 +150,8 @@ func TestAnExplicitValueEndsAProtection(t *testing.T) {
 			file := mustParse(t, head+ending)
 			// It makes no difference whether the key has been kept for a while.
 			for _, before := range []Config{was, mustParse(t, head).After(was)} {
-				if now := file.After(before); now.Digest() != file.Digest() || now.Kept != nil {
+				// An ending need not name every key of its group.
+				if now := file.After(before); slices.ContainsFunc(now.Kept, func(name string) bool { return file.Statements[name] != nil }) {
 					t.Errorf("%q keeps %q", ending, now.Kept)
 				}
 			}
@@ -160,27 +177,49 @@ func TestWhatIsLeftOut(t *testing.T) {
 	}
 }
 
+func TestANullInADropInDoesNotDecrypt(t *testing.T) {
+	const main = head + "secrets: {encryptAtRest: true}"
+	for _, dropIn := range []string{"secrets: null", "secrets: {encryptAtRest: null}"} {
+		file, err := loadFiles([]string{main, dropIn})
+		if err != nil || file.Gives(KeyEncryptAtRest) || !file.After(mustParse(t, main)).Secrets.EncryptAtRest {
+			t.Errorf("%s: got %+v, %v", dropIn, file.Origin, err)
+		}
+	}
+}
+
+func TestTheLastRecipientCanBeRevoked(t *testing.T) {
+	const one = head + "backup:\n  recipients:\n    - " + recipient + "\n"
+	was := mustParse(t, one+"    - age1lggyhqrw2nlhcxprm67z43rta597azn8gknawjehu9d9dl0jq3yqqvfafg\n")
+	if got := mustParse(t, one).After(was).Backup.Recipients; len(got) != 1 {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestOverlapsAreRefused(t *testing.T) {
 	const etcd = "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\netcd: {local: {dataDir: "
 	for text, want := range map[string]string{
-		"backup: {dir: /var/lib/etcd/backups}":                         "etcd's folder",
-		"backup: {dir: /var/lib/kubelet}":                              "a reset empties",
-		"backup: {dir: /var/log/kubetend/b}":                           "a reset empties",
-		"backup: {dir: /srv/../var/lib/kubetend/}":                     "a reset empties",
-		"backup: {dir: /run/backups}":                                  "does not outlast a boot",
-		"backup: {dir: /tmp}":                                          "cleans by itself",
-		"backup: {dir: /data/b}\n" + etcd + "/data}}":                  "etcd's folder /data",
-		etcd + "/run/etcd}}":                                           "does not outlast a boot",
-		"addons: [{name: disks, options: {disk: /var/lib/kubelet/v}}]": "a reset empties",
-		"api: {port: 2379}":                                            "etcd's listen-client-urls and the API server",
-		"api: {port: 6444}":                                            "the API proxy",
-		"api: {port: 10250}":                                           "kubelet's port",
-		"distribution: k3s\napi: {port: 2378}":                         "inner API server",
-		"components: {kubelet: {args: {port: 6443}}}":                  "components.kubelet.args.port: port 6443",
-		"components: {scheduler: {args: {secure-port: 10257}}}":        "controllerManager's secure-port",
+		"backup: {dir: /var/lib/etcd/backups}":                                           "etcd's folder",
+		"backup: {dir: /var/lib/kubelet}":                                                "a reset empties",
+		"backup: {dir: /var/log/kubetend/b}":                                             "a reset empties",
+		"backup: {dir: /srv/../var/lib/kubetend/}":                                       "a reset empties",
+		"backup: {dir: /run/backups}":                                                    "does not outlast a boot",
+		"backup: {dir: /tmp}":                                                            "cleans by itself",
+		"backup: {dir: /data/b}\n" + etcd + "/data}}":                                    "etcd's folder /data",
+		etcd + "/run/etcd}}":                                                             "does not outlast a boot",
+		"addons: [{name: disks, options: {disk: /var/lib/kubelet/v}}]":                   "a reset empties",
+		kubeletDocument + "healthzPort: 2379":                                            "etcd's listen-client-urls and kubelet's healthz-port",
+		clusterDocument + "scheduler: {extraArgs: [{name: secure-port, value: '6443'}]}": "scheduler's secure-port and the API server",
+		"---\napiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nmetricsBindAddress: 0.0.0.0:6443": "kube-proxy's metrics",
+		"api: {port: 2379}":                                     "etcd's listen-client-urls and the API server",
+		"api: {port: 6444}":                                     "the API proxy",
+		"api: {port: 10250}":                                    "kubelet's port",
+		"distribution: k3s\napi: {port: 2378}":                  "inner API server",
+		"components: {kubelet: {args: {port: 6443}}}":           "components.kubelet.args.port: port 6443",
+		"components: {scheduler: {args: {secure-port: 10257}}}": "controllerManager's secure-port",
 	} {
 		_, err := testLoader().Parse("node.yaml", []byte(head+text), "")
 		wantFault(t, err, want)
 	}
 	mustParse(t, head+"backup: {dir: /var/lib/etcd-backups}\napi: {port: 10250}\ncomponents: {kubelet: {args: {port: 10300}}}")
+	mustParse(t, head+"api: {port: 10250}\n"+kubeletDocument+"port: 10300")
 }

@@ -76,21 +76,23 @@ func (l Loader) complete(d *draft) (_ Config, err error) {
 	d.checkWindow(c.Upgrade.Window)
 	d.checkAddons(&c.Node, l.Catalog)
 	d.checkHost(c.Host)
-	d.checkMonitoring(c.Node)
-	d.checkPorts(c.Node)
+	d.checkMonitoring(Config{Node: c.Node, Documents: d.documents()})
+	d.checkPorts(Config{Node: c.Node, Documents: d.documents()})
 	d.checkFolders(c.Node, cluster)
 	d.checkComponents(c.Node, cluster)
 	d.checkDocuments(c.Node, cluster)
 	if err := d.err(nil); err != nil {
 		return Config{}, err
 	}
-	c.Documents = Documents{Cluster: d.document(clusterKind), Kubelet: d.document(kubeletKind), KubeProxy: d.document(kubeProxyKind)}
-
-	c.Statements = d.statements
+	c.Documents, c.Statements = d.documents(), d.statements
 	// A trip through JSON turns empty lists into nil, as storing the config would.
 	var stored Config
 	if err := json.Unmarshal(encode(c), &stored); err != nil {
 		return Config{}, fmt.Errorf("store the config: %w", err)
 	}
 	return stored, nil
+}
+
+func (d *draft) documents() Documents {
+	return Documents{Cluster: d.document(clusterKind), Kubelet: d.document(kubeletKind), KubeProxy: d.document(kubeProxyKind)}
 }

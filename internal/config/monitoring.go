@@ -31,31 +31,31 @@ func (l Loader) Monitoring(file, dropInDir string) Monitoring {
 	if err := d.unmarshal(nil, &n); err != nil {
 		return Monitoring{}
 	}
-	return n.MonitoringInForce()
+	return Config{Node: n}.MonitoringInForce()
 }
 
 // MonitoringInForce switches off endpoints that would take a component's port.
 // Only the default one can in a valid config.
-func (n Node) MonitoringInForce() Monitoring {
-	if message, _ := listenFault(n); message != "" {
-		n.Monitoring.Listen = listenOff
+func (c Config) MonitoringInForce() Monitoring {
+	if message, _ := listenFault(c); message != "" {
+		c.Monitoring.Listen = listenOff
 	}
-	return n.Monitoring
+	return c.Monitoring
 }
 
-func (d *draft) checkMonitoring(n Node) {
-	if message, fix := listenFault(n); message != "" && n.Monitoring.Listen != "" {
+func (d *draft) checkMonitoring(c Config) {
+	if message, fix := listenFault(c); message != "" && c.Monitoring.Listen != "" {
 		d.fault(keys("monitoring.listen"), message, fix)
 	}
 }
 
-func listenFault(n Node) (message, fix string) {
-	switch address := n.Monitoring.Address(); {
-	case n.Monitoring.Listen == listenOff:
+func listenFault(c Config) (message, fix string) {
+	switch address := c.Monitoring.Address(); {
+	case c.Monitoring.Listen == listenOff:
 	case address.Port() == 0:
 		return "not an IP address and a port", `write one such as 127.0.0.1:10270 or "[::]:10270", or "off"`
 	// At a boot the daemon would take the port first, and keep the component down.
-	case slices.ContainsFunc(listenersOf(n), func(l listener) bool { return l.port == int(address.Port()) }):
+	case slices.ContainsFunc(listenersOf(c), func(l listener) bool { return l.port == int(address.Port()) }):
 		return fmt.Sprintf("port %d is one of Kubernetes's on this node", address.Port()), "choose another"
 	}
 	return "", ""

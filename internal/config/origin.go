@@ -26,7 +26,7 @@ type Statement struct {
 	// DropIn is empty for the main file.
 	DropIn string `json:"dropIn,omitempty"`
 	// Text has the keys and values as they were typed, one on each line.
-	Text string `json:"text"`
+	Text Secret `json:"text"`
 	// Open means that nothing marks its end but that of its file.
 	Open bool `json:"open,omitempty"`
 }
@@ -65,7 +65,7 @@ func openNodes(lastDocument *yaml.Node, text string) (open []*yaml.Node) {
 // noteStatements takes those of a document whose keys lie below root.
 func (d *draft) noteStatements(from source, doc *yaml.Node, root path) {
 	note := func(name string, n *yaml.Node) {
-		s := Statement{Text: strings.Join(scalarsOf(n), "\n"), Open: slices.Contains(from.open, n)}
+		s := Statement{Text: Secret(strings.Join(scalarsOf(n), "\n")), Open: slices.Contains(from.open, n)}
 		if from.dropIn {
 			s.DropIn = filepath.Base(from.name)
 		}
@@ -73,10 +73,17 @@ func (d *draft) noteStatements(from source, doc *yaml.Node, root path) {
 	}
 	for _, k := range keysWhere(func(k key) bool { return (k.protects || k.cluster) && k.path.within(root) }) {
 		n := lookUp(doc, k.path[len(root):])
+		switch {
+		case n == nil:
 		// null stands for the default, and Secrets are not in clear by default.
-		if n != nil && (k.String() != KeyEncryptAtRest || !isNull(n)) {
+		case k.String() == KeyEncryptAtRest && isNull(n):
+			delete(d.statements, KeyEncryptAtRest)
+		default:
 			note(k.String(), n)
 		}
+	}
+	if endpoint := lookUp(doc, path{"controlPlaneEndpoint"}); endpoint != nil && slices.Equal(root, path{clusterKind}) {
+		note("api.endpoint", endpoint)
 	}
 	if addons := lookUp(doc, path{"addons"}); addons != nil && root == nil {
 		for _, item := range addons.Content {

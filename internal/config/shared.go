@@ -84,8 +84,11 @@ func (s Shared) With(now, was Config) Shared {
 }
 
 // WithAll returns s with every value that the files give, other than those that a cluster cannot change.
+// It takes an edit to end the encryption of Secrets, as a file may be from before that began.
 func (s Shared) WithAll(c Config) Shared {
-	return s.with(c, func(k key) bool { return k.effect != Refused })
+	return s.with(c, func(k key) bool {
+		return k.effect != Refused && (k.String() != KeyEncryptAtRest || c.Secrets.EncryptAtRest)
+	})
 }
 
 func (s Shared) with(c Config, counts func(key) bool) Shared {

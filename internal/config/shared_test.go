@@ -31,7 +31,7 @@ func TestAFileSetsOnlyTheKeysThatItHas(t *testing.T) {
 		"every key is left out":    {a + encrypt + kubelet + "maxPods: 50", "labels: {a: b}", a + encrypt + kubelet + "maxPods: 50"},
 		"a key is null":            {a + encrypt, "api: {extraSANs: null}", encrypt},
 		"its section is null":      {a + encrypt, "api: null", encrypt},
-		"its default is given":     {a + encrypt, "api: {extraSANs: []}\nsecrets: {encryptAtRest: false}", ""},
+		"its default is given":     {a + encrypt, "api: {extraSANs: []}", encrypt},
 		"null does not decrypt":    {encrypt, "secrets: null", encrypt},
 		"a document has no keys":   {kubelet + "maxPods: 50", kubelet, kubelet + "maxPods: 50"},
 		"a document's key is null": {kubelet + "maxPods: 50", kubelet + "maxPods: null", ""},
@@ -43,6 +43,10 @@ func TestAFileSetsOnlyTheKeysThatItHas(t *testing.T) {
 				t.Errorf("%s, after %q: got %s", name, was, encode(got))
 			}
 		}
+	}
+	plain := parse("secrets: {encryptAtRest: false}")
+	if edit, stale := parse(encrypt).Shared().With(plain, parse("")), parse(encrypt).Shared().With(plain, plain).WithAll(plain); len(edit) != 0 || len(stale) != 1 {
+		t.Errorf("only an edit may decrypt: it gives %s, and the same file again %s", encode(edit), encode(stale))
 	}
 	if got := parse(b).Shared().With(parse(a+encrypt), parse(a)); !got.Equal(parse(b + encrypt).Shared()) {
 		t.Errorf("an edit of one key has undone another node's change of another: %s", encode(got))

@@ -60,13 +60,13 @@ type Node struct {
 	// Settings of single Kubernetes components.
 	Components Components `json:"components,omitzero"`
 	// Settings of k3s itself.
-	K3s K3sSettings `json:"k3s,omitzero" key:"restart"`
+	K3s K3sSettings `json:"k3s,omitzero" key:"restart,protects"`
 	// How Secrets are stored.
 	Secrets Secrets `json:"secrets,omitzero"`
 	// The container runtime.
 	Runtime Runtime `json:"runtime,omitzero"`
 	// Mirrors and credentials by registry host, such as docker.io.
-	Registries map[string]Registry `json:"registries,omitempty" key:"restart"`
+	Registries map[string]Registry `json:"registries,omitempty" key:"restart,protects"`
 	// The proxy for downloads and image pulls. Cluster traffic bypasses it.
 	Proxy Proxy `json:"proxy,omitzero" key:"restart"`
 	// Where programs and images come from.
@@ -174,7 +174,7 @@ type Taint struct {
 // Network holds the node's address and the cluster's networks.
 type Network struct {
 	// An address, an interface or a CIDR. Default: the address on the default route.
-	Address string `json:"address,omitempty" key:"restart"`
+	Address string `json:"address,omitempty" key:"restart,protects"`
 	// The pod networks, at most one for each IP family.
 	PodCIDRs []netip.Prefix `json:"podCIDRs,omitempty" key:"refused,cluster,workers" why:"each Node holds a part of the old network, and Kubernetes never reassigns it"`
 	// The Service networks, at most one for each IP family.
@@ -219,7 +219,7 @@ type Components struct {
 	// The datastore.
 	Etcd Component `json:"etcd,omitzero" key:"restart,cluster"`
 	// The kubelet.
-	Kubelet Component `json:"kubelet,omitzero" key:"restart"`
+	Kubelet Component `json:"kubelet,omitzero" key:"restart,protects"`
 	// Keep kubeadm's startup probes, and let old Leases run out. The node then starts more slowly. k3s ignores this.
 	StockTiming bool `json:"stockTiming,omitempty" key:"restart"`
 }
@@ -324,7 +324,7 @@ type Backup struct {
 	// The age public keys to encrypt them for.
 	Recipients []string `json:"recipients,omitempty" key:"live,protects"`
 	// Restore the newest good backup when the cluster's only datastore is damaged. Later writes are lost.
-	AutoRestore bool `json:"autoRestore,omitempty" key:"live"`
+	AutoRestore bool `json:"autoRestore,omitempty" key:"live,protects"`
 	// S3-compatible storage that gets a copy of each.
 	S3 S3 `json:"s3,omitzero" key:"live,protects"`
 }

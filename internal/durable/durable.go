@@ -73,7 +73,7 @@ func Symlink(target, path string) error {
 // MkdirAll creates dir with the given mode, and its missing parents with 0755.
 func MkdirAll(dir string, mode fs.FileMode) error {
 	if info, err := os.Stat(dir); err == nil && info.IsDir() {
-		return nil
+		return syncName(dir)
 	}
 	parent := filepath.Dir(dir)
 	if parent != dir {

@@ -141,11 +141,13 @@ func (d *desire) noteKept(st state.State) {
 	if st.Node.Stage == state.Member {
 		cluster = st.Cluster.Shared
 	}
-	if kept := d.Asked.KeptIn(cluster); len(kept) > 0 {
+	asked := d.Asked
+	asked.Role = d.Config.Role
+	if kept := asked.KeptIn(cluster); len(kept) > 0 {
 		d.notes = append(d.notes, problem.Problem{
 			Code: CodeConfigKept, Severity: problem.Warning,
 			Message: "the config's files no longer have these in full, and they are kept as they were: " + strings.Join(kept, ", "),
-			Remedy:  "put back what is missing; to end a setting, give it a value such as false, [] or null",
+			Remedy:  "put back what is missing; to end a setting, give it a value such as false, [] or null; to shorten a list or map at the end of a file, write it in brackets",
 		})
 	}
 }

@@ -25,7 +25,8 @@ const CodeClearSecrets problem.Code = "secrets-in-clear"
 // recordEncryption notes when this API server has begun to encrypt, and any reason for which no upgrade may have it do so.
 func (w *work) recordEncryption(r *cluster.Record) {
 	st, cfg, asked := w.store.Get(), w.site.Config, w.entry.Target.Asked
-	if w.action() == lifecycle.DoReconfigure && cfg.Secrets.EncryptAtRest && !st.Node.Config.Secrets.EncryptAtRest {
+	if w.action() == lifecycle.DoReconfigure && cfg.Secrets.EncryptAtRest && !st.Node.Config.Secrets.EncryptAtRest ||
+		w.action() == lifecycle.DoRestore && !w.entry.Cluster.ClearUntil.IsZero() {
 		r.ClearUntil = time.Now().UTC()
 	}
 	refused := asked.Gives(config.KeyEncryptAtRest) && !asked.Secrets.EncryptAtRest

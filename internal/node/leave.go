@@ -108,11 +108,14 @@ func (w *work) evict(ctx context.Context, api *kube.Connection, drain *cluster.D
 	case w.site.Config.Role.Votes():
 		return drain.Step(ctx, api, node)
 	case node.Request != cluster.RequestDrain || node.Answer == "":
-		return cmp.Or(cluster.Ask(ctx, api, name, cluster.RequestDrain), unanswered())
+		if !drain.Returning {
+			err = drain.Describe(ctx, api, name)
+		}
+		return cmp.Or(err, cluster.Ask(ctx, api, name, cluster.RequestDrain), unanswered())
 	case node.Answer != cluster.Drained:
 		return cluster.Draining(node.Answer)
 	}
-	return nil
+	return drain.Describe(ctx, api, name)
 }
 
 func unanswered() error {

@@ -2,6 +2,8 @@ package node
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 
 	"github.com/kubetend/kubetend/internal/bundle"
@@ -113,7 +115,8 @@ func (n *Node) Goal(input Input) string {
 	if st.Node.Stage != state.Member {
 		st.Cluster.Shared = nil
 	}
-	return fmt.Sprint(input.Config.Digest(), input.Config.Statements, st.Reapply, input.FromFile, input.Err, n.pendingBundle(st),
+	statements, _ := json.Marshal(input.Config.Statements) // Plain data always encodes.
+	return fmt.Sprint(input.Config.Digest(), sha256.Sum256(statements), st.Reapply, input.FromFile, input.Err, n.pendingBundle(st),
 		st.Intent.Serial, len(st.Rejected), st.Setback.GaveUp, !st.Cluster.Belongs(), st.Cluster.Shared, st.Cluster.MustGrow(),
 		st.Restore.Unpacked, st.Upgrade.Serial, st.Adopting, n.staging(), fmt.Sprintf("%p", n.repair.Load()))
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/kubetend/kubetend/internal/bundle"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/kube"
@@ -148,6 +149,12 @@ func (n *Node) PlanRestore(contents backup.Contents, bundle string, input Input)
 	entry.Cluster = cluster.Membership{
 		ID: was.Cluster.ID, Instance: instance, Shared: was.Cluster.Shared, Replicated: was.Cluster.Replicated,
 		Epoch: max(was.Cluster.Epoch, own.Epoch) + 1, EpochID: cluster.NewEpochID(time.Now(), instance), Former: cluster.FormerVoters(own, was.Cluster),
+	}
+	// The backup may be from before Secrets were encrypted.
+	wanted := d.Asked.Secrets.EncryptAtRest || own.ID != "" && st.Node.Config.Secrets.EncryptAtRest
+	if _, can := driverOf(*cfg).(distro.Encrypter); can && wanted && !cfg.Secrets.EncryptAtRest {
+		cfg.Secrets.EncryptAtRest = true
+		entry.Cluster.Shared, entry.Cluster.ClearUntil = cfg.Shared(), time.Now().UTC()
 	}
 	// The backup's age keeps a second restore of it, on another host, above the first.
 	const writesPerSecond = 1000

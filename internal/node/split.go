@@ -81,8 +81,11 @@ func (n *Node) checkNoRestore(ctx context.Context) error {
 	}
 	d := w.datastore()
 	defer d.Close()
-	if r := d.Survey(ctx, d.urls[:1]).Recovery; r.Blocks(w.site.Config.Name) {
-		return cluster.Recovering(r)
+	switch s := d.Survey(ctx, d.urls[:1]); {
+	case s.Epoch > st.Cluster.Epoch:
+		return cluster.Recovered(s)
+	case s.Recovery.Blocks(w.site.Config.Name):
+		return cluster.Recovering(s.Recovery)
 	}
 	return nil
 }
@@ -137,15 +140,23 @@ func (n *Node) FindCluster(ctx context.Context, text config.Secret) error {
 		return ctx.Err() // The node names a cluster that it cannot reach by itself.
 	}
 	api.Close()
-	m := w.site.Cluster
-	apart := record.Epoch.ID != m.Seen.ID && record.Epoch.Number >= m.Seen.Number
-	switch {
-	case apart && w.site.Config.Role.Votes():
-		return w.remember(func(m *cluster.Membership) { m.Ousted = cluster.JoiningRival(record.Epoch) })
-	case !apart && !n.unwell():
+	m, votes := w.site.Cluster, w.site.Config.Role.Votes()
+	switch verdict, refusal := m.JudgeToken(record.Epoch); {
+	case votes && refusal != nil && m.Belongs():
+		return refusal
+	case votes && verdict != nil && m.Belongs():
+		return w.remember(func(m *cluster.Membership) { m.Ousted = verdict })
+	case record.Epoch.ID == m.Seen.ID && !n.unwell():
 		return nil
 	}
-	if err := w.remember(func(m *cluster.Membership) { m.Left = m.Seen.ID; m.Learn(record) }); err != nil {
+	err = w.remember(func(m *cluster.Membership) {
+		// The token outweighs what the node has seen.
+		if record.Epoch.ID != m.Seen.ID {
+			m.Left, m.Seen, m.Revision = m.Seen.ID, record.Epoch, 0
+		}
+		m.Learn(record)
+	})
+	if err != nil {
 		return err
 	}
 	if verdict := cmp.Or(w.judgeByAPI(cluster.View{Record: record}), w.askPeers(ctx)); verdict != nil {

@@ -135,7 +135,12 @@ func (w *work) takeStageTurn(ctx context.Context, progress operation.Progress) e
 	if move := w.store.Get().Upgrade.Next(s); move.Stage != w.entry.Stage || !w.entry.Back && s.View.Turn.Holder != s.Name {
 		return putOff(cmp.Or(move.Obstacle, &problem.Problem{Message: "the cluster has changed"}))
 	}
-	return nil
+	// Its backup may be from the start of a long wait.
+	return w.store.Update(func(st *state.State) {
+		if st.Upgrade.Unmoved(s) {
+			st.Upgrade.Backup = ""
+		}
+	})
 }
 
 func (w *work) awaitTurn(ctx context.Context, now *work, progress operation.Progress) error {
@@ -219,6 +224,10 @@ func (w *work) drainForUpgrade(ctx context.Context, progress operation.Progress)
 		}
 		if err != nil || !slices.ContainsFunc(view.Hosts(), func(name string) bool { return name != w.site.Config.Name }) {
 			return err
+		}
+		// Without the turn, a worker's request would be taken for that of a leave.
+		if !w.site.Config.Role.Votes() && view.Turn.Holder != w.site.Config.Name {
+			return nil
 		}
 		return w.evict(ctx, api, drain)
 	})

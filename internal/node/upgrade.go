@@ -328,7 +328,8 @@ func ProgressOf(st state.State) cluster.Progress {
 	p := j.Progress()
 	p.Detail, p.Followed = string(st.Operation.Stage), st.Cluster.Followed
 	// The others do not wait for this node's window.
-	p.BackupDue = st.Node.Config.Role.Votes() && j.LacksBackup() && !j.Windowed && st.Node.Config.Version != j.To
+	shut := j.Windowed && !st.Node.Config.Upgrade.Window.Opens(time.Now()).IsZero()
+	p.BackupDue = st.Node.Config.Role.Votes() && j.LacksBackup() && !shut && st.Node.Config.Version != j.To
 	if j.Cause != nil {
 		p.Detail = fmt.Sprintf("%.200s", j.Cause[0].Message)
 	}

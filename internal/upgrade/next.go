@@ -94,13 +94,19 @@ func (j Journey) forward(s Situation) Move {
 		return Move{Obstacle: obstacle}
 	}
 	// Whichever control plane later restores its backup, that is from before any has moved.
-	if s.Votes && s.View.Servers.Except(s.Name) != nil && j.LacksBackup() {
+	if s.Votes && s.View.Servers.Except(s.Name) != nil && j.LacksBackup() && s.CheckSkew(j.To) == nil {
 		return Move{BackUp: true, Obstacle: refusal(CodePreparing, "this node is making its backup", "let it finish")}
 	}
-	if m.Obstacle = cmp.Or(j.awaitBackups(s), m.Obstacle, s.awaitTurn()); m.Obstacle != nil {
+	if m.Obstacle = cmp.Or(m.Obstacle, j.awaitBackups(s), s.awaitTurn()); m.Obstacle != nil {
 		return Move{Obstacle: m.Obstacle}
 	}
 	return m
+}
+
+// Unmoved reports whether this node and every API server are still where the hop starts.
+func (j Journey) Unmoved(s Situation) bool {
+	moved := s.others(func(n cluster.Node) bool { return s.serves(n) && s.View.ReleasesOf(n.Name).ControlPlane == j.To })
+	return j.Phase == cluster.Upgrading && s.Parts == Parts{}.With(j.From) && moved == nil
 }
 
 func (j Journey) datastore(s Situation) Move {

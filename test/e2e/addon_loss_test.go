@@ -64,13 +64,18 @@ func ownValues(h host) {
 }
 
 func bundleAndVersion(h host) {
-	for _, version := range []string{"v1.0.0", "v2.0.0"} {
-		config := "addons: [{name: app, version: " + version + ", manifests: [/root/src/app.yaml]}]"
+	config := func(version string) string {
+		return "addons: [{name: app, version: " + version + ", manifests: [/root/src/app.yaml]}]"
+	}
+	versions := []string{"v1.0.0", "v2.0.0"}
+	for _, version := range versions {
 		h.WriteFile("/root/src/app.yaml", configMap("", "app", version), 0o644)
-		h.packAddons(config, "/root/app.tar")
-		h.want(h.withConfig(config, "up", "--bundle", "/root/app.tar"), 0)
+		h.packAddons(config(version), "/root/"+version+".tar")
+	}
+	for _, version := range versions {
+		h.want(h.withConfig(config(version), "up", "--bundle", "/root/"+version+".tar"), 0)
 		h.equal("the content and the version", h.value("app")+" "+h.addon("app").Version, version+" "+version)
-		h.sh("rm /root/app.tar")
+		h.sh("rm /root/" + version + ".tar")
 	}
 	h.equal("the upgrade", fmt.Sprint(h.addon("app").Upgrade), "{v1.0.0 v2.0.0 completed}")
 	h.uninstall("app")

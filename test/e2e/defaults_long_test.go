@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,7 +41,7 @@ func encryptionScrubs(h host) {
 
 func restoreAmongCommands(h host) {
 	const point = "restore/stop-kubelet"
-	name := h.backUp()
+	name := slices.DeleteFunc(h.backups("manual"), func(b listedBackup) bool { return !h.backupHas(b.Name, "early-plaintext") })[0].Name
 	h.Must("kubetend", "debug", "break", "set", point)
 	restored := make(chan labtest.Result, 1)
 	go func() { restored <- h.Run("kubetend", "backup", "restore", name, "--yes") }()
@@ -54,6 +55,9 @@ func restoreAmongCommands(h host) {
 	h.Must("kubetend", "debug", "break", "clear", "--all")
 	h.awaitReady()
 	h.token("worker")
+	if h.storesInClear("restored") || h.backupHas(h.backUp(), "-plaintext") {
+		h.t.Error("a backup from before the encryption has ended that")
+	}
 }
 
 func asideCommands(h host) {

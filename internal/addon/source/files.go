@@ -94,7 +94,7 @@ func (l *load) walk(path string, wanted func(name string) bool, each func(path s
 			return err
 		}
 		if l.files++; holdsNothing(data) {
-			l.Outline.add(path, false)
+			l.note(path, false)
 		}
 		return each(path, data)
 	}
@@ -119,7 +119,7 @@ func (l *load) walk(path string, wanted func(name string) bool, each func(path s
 			return err
 		}
 	}
-	l.Outline.add(path, l.files > before)
+	l.note(path, l.files > before)
 	return nil
 }
 
@@ -164,7 +164,7 @@ func (l *load) readManifests(path string) (objects []*manifest.Object, err error
 		}
 		more, err := manifest.Parse(path, data)
 		if objects = append(objects, more...); len(more) == 0 {
-			l.Outline.add(path, false)
+			l.note(path, false)
 		}
 		return err
 	})

@@ -23,11 +23,19 @@ const shortestPassword = 8
 // findGenerated compares two renderings. It passes over texts that only contain
 // something random, and so over certificates, which have to stay with their CA.
 func findGenerated(first, second []*manifest.Object) (keys Generated) {
-	again := secretValues(second)
-	for key, a := range secretValues(first) {
+	values, again := secretValues(first), secretValues(second)
+	for key, a := range values {
 		const edge = shortestPassword / 2
 		b := again[key]
 		if len(a) >= shortestPassword && len(a) == len(b) && a[:edge] != b[:edge] && a[len(a)-edge:] != b[len(b)-edge:] {
+			keys = append(keys, key)
+		}
+	}
+	passwords := keys
+	for key, a := range values {
+		// A hash of a password is one line that does not show it.
+		shows := slices.ContainsFunc(passwords, func(password string) bool { return strings.Contains(a, values[password]) })
+		if passwords != nil && !shows && a != again[key] && len(a) >= shortestPassword && !strings.Contains(strings.TrimSpace(a), "\n") {
 			keys = append(keys, key)
 		}
 	}

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"testing"
@@ -12,10 +13,10 @@ func TestAGeneratedPasswordOutlastsAnUpgrade(t *testing.T) {
 	render := func(password, certificate, host string) ([]*manifest.Object, []byte) {
 		encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 		objects, err := manifest.Parse("chart", fmt.Appendf(nil, `{apiVersion: v1, kind: Secret, metadata: {name: db},
-  data: {password: %q, url: %q, tls.crt: %q}, stringData: {host: %q}}
+  data: {password: %q, url: %q, tls.crt: %q}, stringData: {host: %q, htpasswd: "app:$2a$%x"}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {login: %q}}`,
-			encode(password), encode("db://app:"+password+"@"+host), encode("-----BEGIN "+certificate+" END-----"), host, "app:"+password))
+			encode(password), encode("db://app:"+password+"@"+host), encode("-----BEGIN\n"+certificate+"\nEND-----"), host, sha256.Sum256([]byte(password)), "app:"+password))
 		must(t, err)
 		part, err := partOf(objects)
 		must(t, err)

@@ -35,8 +35,16 @@ func (l *load) kustomize(dir string) (_ Part, err error) {
 	objects, err := manifest.Parse(dir, text)
 	if err != nil {
 		return Part{}, err
+	} else if len(objects) == 0 {
+		return Part{}, fmt.Errorf("%s holds no objects", dir)
 	}
 	return partOf(objects)
+}
+
+// isEmptyList is false for what is no manifest, such as a patch.
+func isEmptyList(data []byte) bool {
+	objects, err := manifest.Parse("", data)
+	return err == nil && len(objects) == 0
 }
 
 // localFiles notes what Kustomize reads, and keeps it from fetching what has no digest.
@@ -57,8 +65,8 @@ func (f *localFiles) ReadFile(path string) ([]byte, error) {
 		if err = yaml.Unmarshal(data, &document); err == nil {
 			err = f.checkLocal(filepath.Dir(path), "", document)
 		}
-	} else if err == nil && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) && holdsNothing(data) {
-		if f.load.Outline.add(path, false); isBlank(data) {
+	} else if err == nil && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) && (holdsNothing(data) || isEmptyList(data)) {
+		if f.load.note(path, false); isBlank(data) {
 			err = errEmpty
 		}
 	}

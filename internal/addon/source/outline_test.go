@@ -1,6 +1,7 @@
 package source
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -17,7 +18,9 @@ func TestNoLossOfASourcePassesForAnEdit(t *testing.T) {
 	faults := []func(root string, a *config.Addon) error{
 		func(root string, _ *config.Addon) error { return os.RemoveAll(root + "/disk/db") },
 		func(root string, _ *config.Addon) error { return os.RemoveAll(root + "/disk/db/db.yaml") },
-		func(root string, _ *config.Addon) error { return os.RemoveAll(root + "/app/mount/a.yaml") },
+		func(root string, _ *config.Addon) error {
+			return errors.Join(os.RemoveAll(root+"/app/mount"), os.Mkdir(root+"/app/mount", 0o700))
+		},
 		func(root string, _ *config.Addon) error { return os.RemoveAll(root + "/more.yaml") },
 		func(_ string, a *config.Addon) error { a.Manifests = a.Manifests[:1]; return nil },
 	}
@@ -32,11 +35,14 @@ func TestNoLossOfASourcePassesForAnEdit(t *testing.T) {
 			must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o700))
 			must(t, os.WriteFile(filepath.Join(root, name), []byte(strings.Replace(object, "one", fmt.Sprint("o", i), 1)), 0o600))
 		}
-		must(t, os.Symlink(root+"/disk/db", root+"/app/db"))
+		must(t, errors.Join(os.Symlink(root+"/disk/db", root+"/app/db"), os.WriteFile(root+"/app/mount/web.yaml", []byte("# later"), 0o600)))
 		a := config.Addon{Name: "a", Manifests: []string{root + "/app", root + "/more.yaml"}}
 		before, err := loadAddon(t, &Loader{}, a)
 		must(t, err)
 
+		// Something new must not make up for it.
+		must(t, os.MkdirAll(root+"/app/new", 0o700))
+		must(t, os.WriteFile(root+"/app/new/web.yaml", []byte(object), 0o600))
 		picked := random.Perm(len(faults))[:1+random.IntN(2)]
 		for _, i := range picked {
 			must(t, faults[i](root, &a))
@@ -57,6 +63,26 @@ func TestAnEditLosesNoSource(t *testing.T) {
 		if lost := after.Outline.Lost(before.Outline); err != nil || lost != nil {
 			t.Errorf("%s: lost %v, %v", source, lost, err)
 		}
+	}
+}
+
+func TestABundleKnowsWhatWasEmptyInItsSource(t *testing.T) {
+	dir := folder(t, map[string]string{"web.yaml": object, "db.yaml": strings.Replace(object, "one", "two", 1)})
+	cfg := config.Default()
+	cfg.Addons = []config.Addon{{Name: "a", Manifests: []string{dir}}}
+	before, err := loadAddon(t, &Loader{}, cfg.Addons[0])
+	must(t, errors.Join(err, os.WriteFile(dir+"/db.yaml", []byte("# db"), 0o600)))
+	pack, _, err := (&Loader{}).Gather(t.Context(), cfg)
+	must(t, errors.Join(err, os.RemoveAll(dir)))
+	if after, err := loadAddon(t, &Loader{Pack: pack}, cfg.Addons[0]); err != nil || fmt.Sprint(after.Outline.Lost(before.Outline)) != "["+dir+"/db.yaml]" {
+		t.Errorf("got %+v, %v", after.Outline, err)
+	}
+}
+
+func TestAKustomizationThatIsCutShortIsAnError(t *testing.T) {
+	dir := folder(t, map[string]string{"kustomization.yaml": "namespace: shop\nresources:\n"})
+	if _, err := loadAddon(t, &Loader{}, config.Addon{Name: "a", Kustomize: dir}); err == nil {
+		t.Error("it is taken")
 	}
 }
 

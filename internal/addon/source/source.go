@@ -70,6 +70,9 @@ type load struct {
 	Request
 	Loaded
 	digests map[string][]string
+	// root is the source that is being read, and layout what has been found in it.
+	root   string
+	layout Layout
 	// files counts those that walks have read.
 	files int
 	// checking passes over downloads, and runs no helm.
@@ -83,6 +86,9 @@ func (l *Loader) Load(ctx context.Context, r Request) (Loaded, error) {
 
 // Check reads those of an add-on's own sources that are files, or finds them in a pack. It uses no network.
 func (l *Loader) Check(ctx context.Context, cfg config.Config, a config.Addon) error {
+	if a.State != config.Absent {
+		a.Manifests = slices.Concat(a.Manifests, slices.Sorted(maps.Values(a.Upstream)))
+	}
 	_, err := l.load(ctx, Request{Config: cfg, Addon: a, Own: true}, true)
 	return err
 }
@@ -129,7 +135,7 @@ func (l *load) own(ctx context.Context) error {
 		if err := l.add(catalog.ChartFile, key, chart, func() (Part, error) { return l.helm(ctx) }); err != nil {
 			return err
 		}
-		l.Outline.Sources = append(l.Outline.Sources, a.Helm.Values...)
+		l.Outline.Values = a.Helm.Values
 		l.Chart = manifest.Digest([]string{a.Namespace, l.Parts[key].Digest})
 		l.Generated = l.Parts[key].Generated
 	}
@@ -201,16 +207,18 @@ func (l *load) add(file, key, source string, read func() (Part, error)) (err err
 		}
 	}
 	if !packed || unfit != nil {
+		l.root, l.layout = source, Layout{}
 		if part, err = read(); err != nil {
 			return cmp.Or(unfit, err)
 		}
+		part.Layout = l.layout
 		if !isURL {
 			l.FromHost = append(l.FromHost, source)
 		}
 	}
 	// Another version of a catalogue entry may have other files.
 	if file == catalog.OwnFile || file == catalog.ChartFile {
-		l.Outline.Sources = append(l.Outline.Sources, source)
+		l.Outline.Sources, l.Outline.Layouts = append(l.Outline.Sources, source), append(l.Outline.Layouts, part.Layout)
 	}
 	l.Parts[key], l.digests[file] = part, append(l.digests[file], part.Digest)
 	if l.Files[file] = append(l.Files[file], part.Objects...); len(l.Files[file]) > manifest.MaxSize {
@@ -227,6 +235,7 @@ type Part struct {
 	// Values has the digest of each file of values that a chart was rendered with.
 	Values    map[string]string `json:"values,omitempty"`
 	Generated Generated         `json:"generated,omitempty"`
+	Layout    Layout            `json:"layout,omitzero"`
 }
 
 func partOf(objects []*manifest.Object) (Part, error) {

@@ -67,6 +67,10 @@ func (Driver) Traits() distro.Traits { return distro.Traits{SharedEndpoint: true
 // Flush implements [distro.Driver]. The keys have just proved themselves, so this is the time to copy them.
 func (Driver) Flush(distro.Site) error {
 	err := readLive().keepKeyCopies()
+	// A full disk must not keep the node from being ready. Its check names it, and the next start tries again.
+	if errors.Is(err, syscall.ENOSPC) {
+		err = nil
+	}
 	if !distro.Exists(kubeletServerPair.cert()) || !distro.Exists(kubeletServerPair.key()) {
 		return err
 	}
