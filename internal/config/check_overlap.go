@@ -117,7 +117,7 @@ type DataFolder struct {
 	at        path
 }
 
-// DataFolders lists those of the backups, of etcd and of the add-ons' volumes.
+// DataFolders lists those of etcd, which comes first, of the backups and of the add-ons' volumes.
 func (c Config) DataFolders() []DataFolder {
 	var cluster clusterConfiguration
 	_ = json.Unmarshal(c.Documents.Cluster, &cluster) // An absent one leaves the defaults.

@@ -89,7 +89,9 @@ func (d *desire) judgeAddress(st state.State) {
 // judgeFolders looks behind the links and mounts that the loader cannot see.
 func (d *desire) judgeFolders(st state.State) {
 	accepted := slices.Concat(config.Default().DataFolders(), st.Node.Config.DataFolders())
-	for _, f := range d.Config.DataFolders() {
+	folders := d.Config.DataFolders()
+	datastore, _ := host.Resolve(folders[0].Path)
+	for i, f := range folders {
 		if slices.ContainsFunc(accepted, func(old config.DataFolder) bool { return old.Path == f.Path }) {
 			continue
 		}
@@ -97,6 +99,8 @@ func (d *desire) judgeFolders(st state.State) {
 		why := config.Perishes(resolved)
 		if inMemory {
 			why = "lies in memory, which does not outlast a boot"
+		} else if i > 0 && strings.HasPrefix(resolved+"/", datastore+"/") {
+			why = "lies in etcd's folder, which a restore or a reset replaces"
 		}
 		if why != "" {
 			d.object(CodeConfigRefused, fmt.Sprintf("%s: %s %s", f.Key, resolved, why), "", "choose another folder, or mount its disk first")
