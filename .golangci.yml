@@ -41,7 +41,7 @@ linters:
   exclusions:
     warn-unused: false
     rules:
-      # Where a failed Close can lose data, internal/durable does the writing.
+      # Where a failed Close can lose data, internal/base/durable does the writing.
       - linters: [errcheck]
         text: 'Error return value of `.*Close` is not checked'
       # Tests declare flags and tables at package level, and end with their process.

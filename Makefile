@@ -11,7 +11,7 @@ PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
 DIST ?= dist
 VERSION := $(shell packaging/version)
-LDFLAGS := -s -w -X github.com/kubetend/kubetend/internal/release.stamp=$(VERSION)
+LDFLAGS := -s -w -X github.com/kubetend/kubetend/internal/base/release.stamp=$(VERSION)
 
 .PHONY: build install dist packages lab test e2e e2e-vm conformance chaos bench bench-page lint demo
 

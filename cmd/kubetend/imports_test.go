@@ -17,7 +17,7 @@ func TestHeavyPackagesStayOut(t *testing.T) {
 	uncalled := map[string]bool{"k8s.io/client-go/kubernetes": true, "k8s.io/client-go/discovery": true, "k8s.io/client-go/informers": true}
 
 	list, err := exec.Command("go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, ".").Output()
-	if err != nil || !strings.Contains(string(list), module+"internal/kube ") {
+	if err != nil || !strings.Contains(string(list), module+"internal/cluster/kube ") {
 		t.Fatalf("list the packages: %v", err)
 	}
 	for line := range strings.Lines(string(list)) {

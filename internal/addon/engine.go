@@ -10,7 +10,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/live"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
-	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
 // engine is the elected node's work. Each add-on has a goroutine that goes on as

@@ -10,8 +10,8 @@ import (
 	"github.com/kubetend/kubetend/internal/addon/live"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
 	"github.com/kubetend/kubetend/internal/addon/source"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/kube"
 )
 
 // round is how often files are looked at, and what is unfinished is taken up again.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
-	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
 // plan is a catalog.Plan with its objects in a form that takes little memory.

@@ -9,8 +9,8 @@ import (
 	"github.com/kubetend/kubetend/internal/addon/live"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
 	"github.com/kubetend/kubetend/internal/addon/source"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/kube"
 )
 
 // publisher loads this node's add-ons, each in a goroutine of its own, and puts them on the board.

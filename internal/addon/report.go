@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // report is the statuses for one config and one request.

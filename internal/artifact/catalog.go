@@ -9,9 +9,9 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/kubetend/kubetend/internal/artifact/download"
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/download"
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 // component is something that its makers publish as one file: a program, or a

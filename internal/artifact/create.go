@@ -16,10 +16,10 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
 
-	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/download"
+	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/download"
-	"github.com/kubetend/kubetend/internal/ociarchive"
 )
 
 // BundleSpec says what goes into a bundle.

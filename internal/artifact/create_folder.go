@@ -13,9 +13,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/ociarchive"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
 )
 
 // CodeIncomplete is the problem of a bundle whose parts could not all be had.

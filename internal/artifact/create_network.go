@@ -8,11 +8,11 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/download"
-	"github.com/kubetend/kubetend/internal/ociarchive"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/registry"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/artifact/download"
+	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
+	"github.com/kubetend/kubetend/internal/artifact/registry"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
 )
 
 func (d *draft) gatherFromNetwork(ctx context.Context) error {

@@ -8,7 +8,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/kubetend/kubetend/internal/artifact/testdata/world"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/base/release"
 )
 
 func TestK3sComesFromItsRelease(t *testing.T) {

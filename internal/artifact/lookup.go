@@ -4,7 +4,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/bundle"
 )
 
 // Lookup returns what the store has of a version's kubeadm and images. Unlike

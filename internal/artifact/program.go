@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/base/durable"
 )
 
 const programTimeout = time.Minute

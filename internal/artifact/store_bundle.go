@@ -12,11 +12,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/download"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/download"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // CodeMismatch is the problem of a bundle that was made for another node.
@@ -58,8 +59,8 @@ func (b *bundleCopy) holds(m bundle.Manifest) bool {
 }
 
 // release describes one of its files as a part of the runtime.
-func (b *bundleCopy) release(f bundle.File) Release {
-	r := Release{f.Component, f.Version, f.SHA256}
+func (b *bundleCopy) release(f bundle.File) state.Release {
+	r := state.Release{Component: f.Component, Version: f.Version, SHA256: f.SHA256}
 	if strings.HasPrefix(r.Component, stepPrefix) {
 		r.Component = Containerd
 	} else if r.Component == Runc {

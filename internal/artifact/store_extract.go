@@ -6,10 +6,11 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/kubetend/kubetend/internal/bundle"
-	"github.com/kubetend/kubetend/internal/download"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/artifact/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/download"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // This file takes a newer runtime out of a bundle of any Kubernetes version, and nothing else of it.
@@ -62,7 +63,7 @@ func (s *Store) ExtractRuntime(ctx context.Context, req Request) error {
 	return writeRecord(s.extractedFile(), r.Manifest)
 }
 
-func (s *Store) extract(ctx context.Context, r Release, content io.Reader) error {
+func (s *Store) extract(ctx context.Context, r state.Release, content io.Reader) error {
 	dir := filepath.Join(s.dir, runtimeDir)
 	file := filepath.Join(dir, ".extracting")
 	if err := durable.WriteFrom(file, content, 0o644); err != nil {

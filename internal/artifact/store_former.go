@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // This file takes over the runtime of a store in which each Kubernetes version had its own.
@@ -18,13 +20,13 @@ func (s *Store) formerSlot(version, component string) slot {
 }
 
 // takeFormer leaves the programs where they were as well, since running shims look for them there.
-func (s *Store) takeFormer(ctx context.Context, version, component string) (r Release, found bool, err error) {
+func (s *Store) takeFormer(ctx context.Context, version, component string) (r state.Release, found bool, err error) {
 	old := s.formerSlot(version, component)
 	have := readRecord[receipt](old.receiptPath())
 	if have.SHA256 == "" {
 		return r, false, nil
 	}
-	r = Release{component, have.Version, have.SHA256}
+	r = state.Release{Component: component, Version: have.Version, SHA256: have.SHA256}
 	if component == Runc && r.Version == "" {
 		r.Version = askRunc(ctx, filepath.Join(old.bin(), Runc), old.dir)
 	}

@@ -10,9 +10,9 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/download"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/artifact/download"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
 const downloadSuffix = ".download"

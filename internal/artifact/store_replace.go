@@ -9,42 +9,20 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // This file finds and gets the releases that are to replace the runtime's.
 
-// Replacement is one move of some of the runtime's components. The lists are in the same order.
-type Replacement struct {
-	From []Release `json:"from"`
-	To   []Release `json:"to"`
-}
-
-func (r Replacement) String() string {
-	var moves []string
-	for i, to := range r.To {
-		moves = append(moves, fmt.Sprintf("%s by %s", r.From[i], to.Version))
-	}
-	return strings.Join(moves, ", ")
-}
-
-// Digest identifies the files that it moves to.
-func (r Replacement) Digest() (digest string) {
-	for _, to := range r.To {
-		digest += to.SHA256
-	}
-	return digest
-}
-
 // Restarts reports whether containerd has to. It asks runc for its features only when it starts.
-func (r Replacement) Restarts() bool {
-	return slices.ContainsFunc(r.To, func(r Release) bool { return r.Component != CNIPlugins })
+func Restarts(r state.Replacement) bool {
+	return slices.ContainsFunc(r.To, func(r state.Release) bool { return r.Component != CNIPlugins })
 }
 
 // Runtime lists the releases in use.
-func (s *Store) Runtime() (releases []Release) {
+func (s *Store) Runtime() (releases []state.Release) {
 	for _, c := range runtimeComponents() {
 		if r, found := s.inUse(c.name); found {
 			releases = append(releases, r)
@@ -54,7 +32,7 @@ func (s *Store) Runtime() (releases []Release) {
 }
 
 // NextRuntime returns the furthest move that the files at hand allow, and the operator's digests. It is empty if there is none.
-func (s *Store) NextRuntime(digests map[string]string) (next Replacement) {
+func (s *Store) NextRuntime(digests map[string]string) (next state.Replacement) {
 	offers := s.permitted(digests)
 	for _, from := range s.Runtime() {
 		if to, found := newestAfter(from, offers); found {
@@ -80,17 +58,17 @@ func pinsOf(component string, digests map[string]string) []string {
 	})
 }
 
-func newestAfter(from Release, offers []offer) (_ Release, found bool) {
+func newestAfter(from state.Release, offers []offer) (_ state.Release, found bool) {
 	for _, o := range slices.Backward(offers) {
-		if o.follows(from) {
+		if follows(o.Release, from) {
 			return o.Release, true
 		}
 	}
-	return Release{}, false
+	return state.Release{}, false
 }
 
 // MissingRuntime lists the releases that it takes to reach the current ones, beyond those at hand.
-func (s *Store) MissingRuntime(digests map[string]string) (missing []Release) {
+func (s *Store) MissingRuntime(digests map[string]string) (missing []state.Release) {
 	offers := s.permitted(digests)
 	for _, r := range s.Runtime() {
 		for release.Older(r.Version, currentVersion(r.Component)) {
@@ -100,7 +78,7 @@ func (s *Store) MissingRuntime(digests map[string]string) (missing []Release) {
 				if r.Component == Containerd {
 					steps = append(release.ContainerdSteps(r.Version), release.Containerd)
 				}
-				next = Release{Component: r.Component, Version: steps[0]}
+				next = state.Release{Component: r.Component, Version: steps[0]}
 				missing = append(missing, next)
 			}
 			r = next
@@ -123,7 +101,7 @@ func (s *Store) FetchRuntime(ctx context.Context, req Request) (err error) {
 }
 
 // checkPinned does not let a file come on the mirror's word where the operator has vouched for its forerunner.
-func (s *Store) checkPinned(r Release, digests map[string]string) error {
+func (s *Store) checkPinned(r state.Release, digests map[string]string) error {
 	name, pins := runtimeComponent(r.Component, r.Version).fileName(runtime.GOARCH), pinsOf(r.Component, digests)
 	// Every release of runc has the same name.
 	if old, _ := s.inUse(r.Component); len(pins) > 0 && (digests[name] == "" || checkPin(digests, name, old.SHA256) == nil) {
@@ -133,7 +111,7 @@ func (s *Store) checkPinned(r Release, digests map[string]string) error {
 }
 
 // Unpack makes the releases' programs whole, and runs containerd and runc once to see that they can.
-func (s *Store) Unpack(ctx context.Context, releases []Release, progress func(string)) error {
+func (s *Store) Unpack(ctx context.Context, releases []state.Release, progress func(string)) error {
 	for _, r := range releases {
 		if err := s.unpack(r, progress); err != nil {
 			return err

@@ -11,9 +11,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/download"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/artifact/download"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // This file keeps the runtime's programs, which do not move with Kubernetes's. They
@@ -21,28 +22,17 @@ import (
 
 const runtimeDir = "runtime"
 
-// Release is a published file of containerd, runc or the CNI plugins.
-type Release struct {
-	Component string `json:"component"`
-	// Version is empty if it is not known.
-	Version string `json:"version,omitempty"`
-	// SHA256 is empty for a file that is not at hand.
-	SHA256 string `json:"sha256,omitempty"`
-}
+func folderOf(r state.Release) string { return r.Component + "@" + r.Version + "@" + r.SHA256 }
 
-func (r Release) String() string { return r.Component + " " + cmp.Or(r.Version, "of unknown version") }
-
-func (r Release) folder() string { return r.Component + "@" + r.Version + "@" + r.SHA256 }
-
-func releaseIn(folder string) (_ Release, ok bool) {
+func releaseIn(folder string) (_ state.Release, ok bool) {
 	if words := strings.Split(folder, "@"); len(words) == 3 {
-		return Release{words[0], words[1], words[2]}, true
+		return state.Release{Component: words[0], Version: words[1], SHA256: words[2]}, true
 	}
-	return Release{}, false
+	return state.Release{}, false
 }
 
 // follows reports whether r is newer than another release, and may take its place.
-func (r Release) follows(old Release) bool {
+func follows(r, old state.Release) bool {
 	if r.Component == Containerd {
 		return old.Component == Containerd && release.ContainerdFollows(old.Version, r.Version)
 	}
@@ -51,14 +41,14 @@ func (r Release) follows(old Release) bool {
 
 func (s *Store) link(component string) string { return filepath.Join(s.dir, runtimeDir, component) }
 
-func (s *Store) slotOf(r Release) slot {
-	return slot{runtimeComponent(r.Component, r.Version), filepath.Join(s.dir, runtimeDir, r.folder())}
+func (s *Store) slotOf(r state.Release) slot {
+	return slot{runtimeComponent(r.Component, r.Version), filepath.Join(s.dir, runtimeDir, folderOf(r))}
 }
 
 // file stays beside the programs, so that they heal in an air gap.
 func (s slot) file() string { return filepath.Join(s.dir, "file") }
 
-func (s *Store) inUse(component string) (_ Release, found bool) {
+func (s *Store) inUse(component string) (_ state.Release, found bool) {
 	folder, _ := os.Readlink(s.link(component)) // Without a link, none is.
 	return releaseIn(folder)
 }
@@ -93,14 +83,14 @@ func (s *Store) ensureRuntime(ctx context.Context, in installer, component strin
 }
 
 // firstRelease chooses for a node that has none in use.
-func (s *Store) firstRelease(ctx context.Context, in installer, component string) (Release, error) {
+func (s *Store) firstRelease(ctx context.Context, in installer, component string) (state.Release, error) {
 	if former, found, err := s.takeFormer(ctx, in.Version, component); found && !in.Fresh || err != nil {
 		return former, err
 	}
 	if f, bundled := in.copied.Manifest.File(component); bundled {
 		return in.copied.release(f), nil
 	}
-	return Release{Component: component, Version: currentVersion(component)}, nil
+	return state.Release{Component: component, Version: currentVersion(component)}, nil
 }
 
 func currentVersion(component string) string {
@@ -109,17 +99,17 @@ func currentVersion(component string) string {
 
 // substitute finds another file for a release that is not at hand: of its version, or
 // else of one that may follow it. Failing that, it downloads that version.
-func (s *Store) substitute(ctx context.Context, in installer, lost Release) (Release, error) {
+func (s *Store) substitute(ctx context.Context, in installer, lost state.Release) (state.Release, error) {
 	lost.Version = cmp.Or(lost.Version, currentVersion(lost.Component))
 	for _, r := range s.atHand() {
-		if r.Component == lost.Component && r.Version == lost.Version || r.follows(lost) {
+		if r.Component == lost.Component && r.Version == lost.Version || follows(r.Release, lost) {
 			return r.Release, nil
 		}
 	}
 	return s.download(ctx, in, lost)
 }
 
-func (s *Store) download(ctx context.Context, in installer, r Release) (_ Release, err error) {
+func (s *Store) download(ctx context.Context, in installer, r state.Release) (_ state.Release, err error) {
 	c := runtimeComponent(r.Component, r.Version)
 	file := filepath.Join(s.dir, runtimeDir, c.name+"-"+c.version+downloadSuffix)
 	if r.SHA256, err = in.download(ctx, c, file); err != nil {
@@ -129,7 +119,7 @@ func (s *Store) download(ctx context.Context, in installer, r Release) (_ Releas
 }
 
 // shelve moves a release's file to its place.
-func (s *Store) shelve(r Release, file string) error {
+func (s *Store) shelve(r state.Release, file string) error {
 	if err := durable.MkdirAll(s.slotOf(r).dir, 0o755); err != nil {
 		return err
 	}
@@ -138,7 +128,7 @@ func (s *Store) shelve(r Release, file string) error {
 
 // offer is a release, and a place that has its file.
 type offer struct {
-	Release
+	state.Release
 	path string
 }
 
@@ -168,7 +158,7 @@ func (s *Store) atHand() (offers []offer) {
 var errNotAtHand = errors.New("its file is missing or damaged")
 
 // unpack makes a release's programs whole. It removes the damaged files that it meets.
-func (s *Store) unpack(r Release, progress func(string)) error {
+func (s *Store) unpack(r state.Release, progress func(string)) error {
 	slot := s.slotOf(r)
 	if readRecord[receipt](slot.receiptPath()).intact(slot.bin()) {
 		return nil
@@ -204,9 +194,9 @@ func hardLink(file, name string) error {
 }
 
 // Use points the links at releases that have been unpacked. What starts from then on gets their programs.
-func (s *Store) Use(releases ...Release) error {
+func (s *Store) Use(releases ...state.Release) error {
 	for _, r := range releases {
-		if err := durable.Symlink(r.folder(), s.link(r.Component)); err != nil {
+		if err := durable.Symlink(folderOf(r), s.link(r.Component)); err != nil {
 			return err
 		}
 	}

@@ -9,7 +9,8 @@ import (
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/artifact/testdata/world"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // installFormer leaves a runtime in the folder of the node's Kubernetes version, as state format 1 has it.
@@ -61,7 +62,7 @@ func TestTheRuntimeMovesBySupportedSteps(t *testing.T) {
 	}
 
 	n.Progress = func(string) {}
-	world.Must(n.download(t.Context(), installer{n.Request, &bundleCopy{}}, Release{Component: Containerd, Version: release.Containerd}))
+	world.Must(n.download(t.Context(), installer{n.Request, &bundleCopy{}}, state.Release{Component: Containerd, Version: release.Containerd}))
 	if moves := n.replace(); moves != nil {
 		t.Fatalf("without the release between: %q", moves)
 	}

@@ -4,8 +4,8 @@ import (
 	"path/filepath"
 	"runtime"
 
+	"github.com/kubetend/kubetend/internal/artifact/download"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/download"
 )
 
 // Take copies in those of a version's programs that the host has already. They are given by name.

@@ -14,11 +14,11 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/source"
 	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
+	"github.com/kubetend/kubetend/internal/base/terminal"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/ociarchive"
-	"github.com/kubetend/kubetend/internal/terminal"
 )
 
 func (a *app) bundleCommand() *cobra.Command {

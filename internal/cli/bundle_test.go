@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/artifact/testdata/world"
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 // runBundle runs a bundle command and checks its exit status.

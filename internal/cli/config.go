@@ -12,16 +12,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 func fileFlag(cmd *cobra.Command, file *string) {
@@ -253,7 +254,7 @@ func (a *app) applyCommand() *cobra.Command {
 			return f.finish(result, "The node is stopped. The config takes effect at 'kubetend start'.")
 		}
 		done := "The config is in force, and the node is ready."
-		if status, err := a.daemon.Status(ctx, false); err == nil && status.Upgrade.State != "" && status.Upgrade.State != cluster.Upgraded {
+		if status, err := a.daemon.Status(ctx, false); err == nil && status.Upgrade.State != "" && status.Upgrade.State != state.Upgraded {
 			done += " Upgrade: " + progressText(status.Upgrade)
 		}
 		return f.finish(result, done)

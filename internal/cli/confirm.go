@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubetend/kubetend/internal/terminal"
+	"github.com/kubetend/kubetend/internal/base/terminal"
 )
 
 // yesFlag adds --yes, and returns a function that asks unless it is given.

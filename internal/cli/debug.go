@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/operation"
 )
 
 func (a *app) debugCommand() *cobra.Command {

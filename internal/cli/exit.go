@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
 // The exit statuses.

@@ -5,7 +5,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
 // explainCode is doctor --explain.

@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubetend/kubetend/internal/addon"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/terminal"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/terminal"
-	"github.com/kubetend/kubetend/internal/upgrade"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
 // follower holds what the commands that start work have in common.

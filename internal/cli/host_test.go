@@ -15,15 +15,14 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubetend/kubetend/internal/artifact/testdata/world"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/cri"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/pki"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 // onEmptyHost runs the test again with files, sockets and a network of its own,
@@ -64,7 +63,7 @@ func foundNode() (state.State, token.Set) {
 
 	st := state.State{Format: state.Format}
 	st.Node = state.Node{Stage: state.Member, Addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1")}}
-	st.Node.Runtime = cri.Runtime{Kind: config.Containerd, Endpoint: "unix:///run/no-runtime.sock", Managed: true}
+	st.Node.Runtime = state.Runtime{Kind: config.Containerd, Endpoint: "unix:///run/no-runtime.sock", Managed: true}
 	st.Node.Config = config.Default()
 	st.Node.Config.Name, st.Node.Config.Role, st.Node.Config.Version = "edge-01", config.ControlPlane, "v1.34.3"
 	putState(st)

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/release"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 func (a *app) kubeconfigCommand() *cobra.Command {

@@ -17,12 +17,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/logfile"
+	"github.com/kubetend/kubetend/internal/base/terminal"
 	"github.com/kubetend/kubetend/internal/daemon"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/logfile"
-	"github.com/kubetend/kubetend/internal/supervisor"
-	"github.com/kubetend/kubetend/internal/terminal"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 )
 
 // printLine writes one item of a stream.

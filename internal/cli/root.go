@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/eve/sctl"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
 )
 
 // app is one invocation of the command line.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubetend/kubetend/internal/apiproxy"
 	"github.com/kubetend/kubetend/internal/daemon"
+	"github.com/kubetend/kubetend/internal/host/apiproxy"
 )
 
 func (a *app) runCommand() *cobra.Command {

@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/terminal"
+	"github.com/kubetend/kubetend/internal/cli/support"
 	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/support"
-	"github.com/kubetend/kubetend/internal/terminal"
 )
 
 // supportBundle is the result of support-bundle.

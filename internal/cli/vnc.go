@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/kubetend/kubetend/internal/terminal"
-	"github.com/kubetend/kubetend/internal/vnc"
+	"github.com/kubetend/kubetend/internal/addon/vnc"
+	"github.com/kubetend/kubetend/internal/base/terminal"
 )
 
 func (a *app) vncCommand() *cobra.Command {

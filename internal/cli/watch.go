@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/dashboard"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/terminal"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/terminal"
+	"github.com/kubetend/kubetend/internal/cli/dashboard"
 )
 
 // watch follows the node until it is told to end, which is no failure.

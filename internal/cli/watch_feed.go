@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/backup"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/cluster/backup"
 	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/event"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/pki"
 	"github.com/kubetend/kubetend/internal/state"
 )
 

@@ -17,11 +17,11 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon"
 	"github.com/kubetend/kubetend/internal/artifact/testdata/world"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
 // crowded has more of everything than a screen holds, and what is wrong comes last.

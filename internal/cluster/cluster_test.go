@@ -9,8 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // survey has one member for each letter: U is up, D is down, and L is a learner.
@@ -63,24 +64,24 @@ func TestRosterSaysHowSafeTheClusterIs(t *testing.T) {
 
 func TestOnlyProofOustsANode(t *testing.T) {
 	inEpoch := func(epoch int, s etcd.Survey) etcd.Survey { s.Epoch = epoch; return s }
-	m := Membership{Instance: "mine", Epoch: 1, Member: 4}
+	m := state.Membership{Instance: "mine", Epoch: 1, Member: 4}
 	struck := func(name string) (v View) { v.Strike(name, "mine"); return v }
 	relabelled := View{Nodes: []Node{{Name: "n4", Instance: "theirs"}}}
 	for name, c := range map[string]struct {
 		verdict *problem.Problem
 		want    problem.Code
 	}{
-		"silence":                     {m.JudgeByDatastore(etcd.Survey{}), ""},
-		"unlisted, without a quorum":  {m.JudgeByDatastore(inEpoch(1, survey("UDD"))), ""},
-		"unlisted in an older epoch":  {m.JudgeByDatastore(survey("UUU")), ""},
-		"listed":                      {m.JudgeByDatastore(inEpoch(1, survey("UUUD"))), ""},
-		"unlisted by a quorum":        {m.JudgeByDatastore(inEpoch(1, survey("UUD"))), CodeRemoved},
-		"a newer epoch":               {m.JudgeByDatastore(inEpoch(2, survey("U"))), CodeSuperseded},
-		"its Node has been deleted":   {m.JudgeByAPI("n4", false, View{}), ""},
-		"struck from the record":      {m.JudgeByAPI("n4", true, struck("n4")), CodeRemoved},
-		"an impostor is struck":       {m.JudgeByAPI("n4", true, struck("n5")), ""},
-		"another host has taken over": {m.JudgeByAPI("n4", false, relabelled), CodeRemoved},
-		"a voter's label is changed":  {m.JudgeByAPI("n4", true, relabelled), ""},
+		"silence":                     {JudgeByDatastore(m, etcd.Survey{}), ""},
+		"unlisted, without a quorum":  {JudgeByDatastore(m, inEpoch(1, survey("UDD"))), ""},
+		"unlisted in an older epoch":  {JudgeByDatastore(m, survey("UUU")), ""},
+		"listed":                      {JudgeByDatastore(m, inEpoch(1, survey("UUUD"))), ""},
+		"unlisted by a quorum":        {JudgeByDatastore(m, inEpoch(1, survey("UUD"))), CodeRemoved},
+		"a newer epoch":               {JudgeByDatastore(m, inEpoch(2, survey("U"))), CodeSuperseded},
+		"its Node has been deleted":   {JudgeByAPI(m, "n4", false, View{}), ""},
+		"struck from the record":      {JudgeByAPI(m, "n4", true, struck("n4")), CodeRemoved},
+		"an impostor is struck":       {JudgeByAPI(m, "n4", true, struck("n5")), ""},
+		"another host has taken over": {JudgeByAPI(m, "n4", false, relabelled), CodeRemoved},
+		"a voter's label is changed":  {JudgeByAPI(m, "n4", true, relabelled), ""},
 	} {
 		if got := codeOf(c.verdict); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
 func TestDrainSparesOnlyPodsThatWouldComeBack(t *testing.T) {

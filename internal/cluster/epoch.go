@@ -7,21 +7,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // This file keeps two recoveries of one cluster from both going on.
 
 // CodeRecovering refuses work that another recovery or restore would undo.
 const CodeRecovering problem.Code = "recovery-under-way"
-
-// Epoch is the life of a cluster's data from one recovery or restore to the next.
-type Epoch struct {
-	Number int `json:"number"`
-	// ID is unique, and sorts by the time at which the epoch began.
-	ID string `json:"id"`
-}
 
 // NewEpochID returns the ID of an epoch that a node has begun at a time.
 func NewEpochID(began time.Time, instance string) string {
@@ -32,7 +26,7 @@ func NewEpochID(began time.Time, instance string) string {
 const keptFormer = 16
 
 // FormerVoters lists the datastore URLs of all voters that the memberships know of, the present ones first.
-func FormerVoters(memberships ...Membership) (urls []string) {
+func FormerVoters(memberships ...state.Membership) (urls []string) {
 	var earlier []string
 	for _, m := range memberships {
 		for _, server := range m.Servers.Except("") {
@@ -48,23 +42,16 @@ func FormerVoters(memberships ...Membership) (urls []string) {
 	return urls[:min(len(urls), keptFormer)]
 }
 
-// Strangers lists the former voters that are none now.
-func (m Membership) Strangers() []string {
-	return slices.DeleteFunc(slices.Clone(m.Former), func(url string) bool {
-		return slices.ContainsFunc(m.Servers.Except(""), func(s Server) bool { return s.Datastore == url })
-	})
-}
-
 // SharesEpoch reports whether the members are in this node's epoch. It passes over an ID that an earlier release has not noted.
-func (m Membership) SharesEpoch(s etcd.Survey) bool {
+func SharesEpoch(m state.Membership, s etcd.Survey) bool {
 	return s.Epoch == m.Epoch && (s.EpochID == m.EpochID || m.EpochID == "")
 }
 
 // JudgeSplit names another side of the cluster that takes writes, and reports
 // whether it is this node that has to stop. Both sides come to the same verdict:
 // that with the higher epoch goes on, then that with more voters, then the one that began first.
-func (m Membership) JudgeSplit(own, rival etcd.Survey) (_ *problem.Problem, stop bool) {
-	if !rival.Agreed || m.SharesEpoch(rival) {
+func JudgeSplit(m state.Membership, own, rival etcd.Survey) (_ *problem.Problem, stop bool) {
+	if !rival.Agreed || SharesEpoch(m, rival) {
 		return nil, false
 	}
 	var names []string
@@ -82,7 +69,7 @@ func (m Membership) JudgeSplit(own, rival etcd.Survey) (_ *problem.Problem, stop
 
 // JudgeToken compares a voter's epoch with that of the cluster to which a token leads. It
 // returns why the voter has to stop and join that, or why it must not.
-func (m Membership) JudgeToken(rival Epoch) (verdict, refusal *problem.Problem) {
+func JudgeToken(m state.Membership, rival state.Epoch) (verdict, refusal *problem.Problem) {
 	switch {
 	// A record from an earlier release has no epoch.
 	case rival.ID == "" && m.EpochID == "", rival.Number == m.Epoch && cmp.Or(m.EpochID, rival.ID) == rival.ID:
@@ -107,9 +94,9 @@ func Recovered(s etcd.Survey) *problem.Problem {
 }
 
 // Enter notes the epoch that a voter has begun, and that the voter at that URL is no stranger.
-func (r *Record) Enter(m Membership, url string) {
+func (r *Record) Enter(m state.Membership, url string) {
 	if m.EpochID != "" && m.EpochID != r.Epoch.ID {
-		r.Epoch, r.Former = Epoch{m.Epoch, m.EpochID}, m.Former
+		r.Epoch, r.Former = state.Epoch{Number: m.Epoch, ID: m.EpochID}, m.Former
 	}
 	r.Former = slices.DeleteFunc(slices.Clone(r.Former), func(former string) bool { return former == url })
 }

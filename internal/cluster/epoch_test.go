@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/kubetend/kubetend/internal/etcd"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 func TestAtMostOneSideOfASplitStops(t *testing.T) {
@@ -12,7 +13,7 @@ func TestAtMostOneSideOfASplitStops(t *testing.T) {
 		return etcd.Survey{Members: make([]etcd.Member, voters), Epoch: epoch, EpochID: id, Agreed: true}
 	}
 	judge := func(own, rival etcd.Survey) (named, stops bool) {
-		split, stops := Membership{Epoch: own.Epoch, EpochID: own.EpochID}.JudgeSplit(own, rival)
+		split, stops := JudgeSplit(state.Membership{Epoch: own.Epoch, EpochID: own.EpochID}, own, rival)
 		return split != nil, stops
 	}
 	for name, c := range map[string]struct{ winner, loser etcd.Survey }{
@@ -34,13 +35,13 @@ func TestAtMostOneSideOfASplitStops(t *testing.T) {
 }
 
 func TestATokenOfAnotherEpochIsNeverPassedOver(t *testing.T) {
-	own := Membership{Epoch: 1, EpochID: "b"}
-	for rival, want := range map[Epoch]string{{1, "b"}: "false false", {1, "a"}: "true false", {2, "c"}: "true false", {0, ""}: "false true"} {
-		if verdict, refusal := own.JudgeToken(rival); fmt.Sprint(verdict != nil, refusal != nil) != want {
+	own := state.Membership{Epoch: 1, EpochID: "b"}
+	for rival, want := range map[state.Epoch]string{{Number: 1, ID: "b"}: "false false", {Number: 1, ID: "a"}: "true false", {Number: 2, ID: "c"}: "true false", {Number: 0, ID: ""}: "false true"} {
+		if verdict, refusal := JudgeToken(own, rival); fmt.Sprint(verdict != nil, refusal != nil) != want {
 			t.Errorf("%v: got %v and %v", rival, verdict, refusal)
 		}
 	}
-	if verdict, refusal := (Membership{Epoch: 1}).JudgeToken(Epoch{1, "a"}); verdict != nil || refusal != nil {
+	if verdict, refusal := JudgeToken(state.Membership{Epoch: 1}, state.Epoch{Number: 1, ID: "a"}); verdict != nil || refusal != nil {
 		t.Errorf("a voter from an earlier release gets %v and %v", verdict, refusal)
 	}
 }

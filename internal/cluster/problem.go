@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
 )
 
 // Why a cluster will not have a node. Trying again does not help.

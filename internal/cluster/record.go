@@ -18,9 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 const (
@@ -46,13 +47,13 @@ type Record struct {
 	Releases map[string]Releases `json:"releases"`
 	Target   Target              `json:"target"`
 	Shared   config.Shared       `json:"shared"`
-	Servers  Servers             `json:"servers"`
+	Servers  state.Servers       `json:"servers"`
 	Turn     Turn                `json:"turn"`
 	// Grow names the last token that has asked a store which takes no voters to move to etcd.
 	Grow string `json:"grow,omitempty"`
 	// Epoch is the last recovery, and Former has the datastore URLs of the voters from before it.
-	Epoch  Epoch    `json:"epoch,omitzero"`
-	Former []string `json:"former"`
+	Epoch  state.Epoch `json:"epoch,omitzero"`
+	Former []string    `json:"former"`
 	// StaysClear keeps an upgrade from turning on the encryption of Secrets.
 	StaysClear bool `json:"staysClear,omitempty"`
 	// ClearUntil is when an API server has last gone over to encrypting them.
@@ -63,31 +64,6 @@ type Record struct {
 
 	// Revision orders the copies of the record.
 	Revision uint64 `json:"-"`
-}
-
-// Servers are the control planes by name, whether they are up or not.
-type Servers map[string]Server
-
-// Server says where a control plane listens.
-type Server struct {
-	API       string `json:"api"`       // host:port
-	Datastore string `json:"datastore"` // a URL
-}
-
-// Except lists the other servers, in the order of their names.
-func (s Servers) Except(name string) []Server {
-	var others []Server
-	for _, key := range slices.Sorted(maps.Keys(s)) {
-		if key != name {
-			others = append(others, s[key])
-		}
-	}
-	return others
-}
-
-// Replicated reports whether the cluster's data is in etcd, so that voters can join.
-func (s Servers) Replicated() bool {
-	return slices.ContainsFunc(s.Except(""), func(server Server) bool { return server.Datastore != "" })
 }
 
 // Turn is the right to disrupt the cluster. It never expires: a holder that has
@@ -225,7 +201,7 @@ func decodeRecord(stored *corev1.ConfigMap) (Record, error) {
 		return Record{}, unreadable
 	}
 	if r.Servers == nil {
-		r.Servers = Servers{}
+		r.Servers = state.Servers{}
 	}
 	r.Addons = cmp.Or(r.Addons, r.Version)
 	r.Revision, err = strconv.ParseUint(stored.ResourceVersion, 10, 64)
@@ -234,7 +210,7 @@ func decodeRecord(stored *corev1.ConfigMap) (Record, error) {
 
 func (r Record) encode(into *corev1.ConfigMap) error {
 	if r.Servers == nil {
-		r.Servers = Servers{}
+		r.Servers = state.Servers{}
 	}
 	var fields map[string]json.RawMessage
 	data, err := json.Marshal(r)

@@ -11,7 +11,7 @@ import (
 	applymeta "k8s.io/client-go/applyconfigurations/meta/v1"
 	applyrbac "k8s.io/client-go/applyconfigurations/rbac/v1"
 
-	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
 const (

@@ -19,7 +19,7 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/klog/v2"
 
-	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
 // This file tells whether the scheduler would find a pod another node. Where it

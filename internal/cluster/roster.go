@@ -5,9 +5,9 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // Roster is who is in a cluster, and how safe that makes it.

@@ -8,8 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // Releases names the Kubernetes releases that a server's parts come from.
@@ -60,10 +61,10 @@ const progressAnnotation = "kubetend.io/upgrade"
 // Progress is what a node tells the others of its last upgrade.
 type Progress struct {
 	// From and To are at most one minor version apart. Goal is set if the node goes on from To.
-	From  string `json:"from,omitempty"`
-	To    string `json:"to,omitempty"`
-	Goal  string `json:"goal,omitempty"`
-	State Phase  `json:"state,omitempty"`
+	From  string      `json:"from,omitempty"`
+	To    string      `json:"to,omitempty"`
+	Goal  string      `json:"goal,omitempty"`
+	State state.Phase `json:"state,omitempty"`
 	// Preparing means that it is still fetching and checking what it needs.
 	Preparing bool `json:"preparing,omitempty"`
 	// BackupDue means that it is a control plane that has yet to back up, ahead of the first that moves.
@@ -76,27 +77,6 @@ type Progress struct {
 
 // Target returns the version that was asked for.
 func (p Progress) Target() string { return cmp.Or(p.Goal, p.To) }
-
-// Phase is how far an upgrade is.
-type Phase string
-
-// The phases. Waiting and Halted are ways in which an upgrade is Upgrading.
-const (
-	Upgrading   Phase = "upgrading"
-	Waiting     Phase = "waiting"
-	Halted      Phase = "halted" // by another node's failure
-	RollingBack Phase = "rolling-back"
-
-	Upgraded   Phase = "upgraded"
-	RolledBack Phase = "rolled-back"
-	Failed     Phase = "failed"
-)
-
-// Final reports whether nothing more will happen unasked.
-func (p Phase) Final() bool { return p != Upgrading && p != Waiting && p != RollingBack }
-
-// Abortive reports whether the upgrade has been given up.
-func (p Phase) Abortive() bool { return p == RollingBack || p == RolledBack || p == Failed }
 
 // Tell puts a node's progress on its Node.
 func Tell(ctx context.Context, api kube.API, name string, p Progress) error {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/base/token"
 )
 
 const (

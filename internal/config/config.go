@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/base/layout"
 )
 
 // Default returns what an absent config means. Version, Name and Role are

@@ -6,13 +6,13 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/addon"
-	"github.com/kubetend/kubetend/internal/aside"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/supervisor"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/host/aside"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 )
 
 const (

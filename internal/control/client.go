@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/event"
+	"github.com/kubetend/kubetend/internal/base/event"
 )
 
 // What can stand between a client and the daemon.

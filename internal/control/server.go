@@ -13,10 +13,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/release"
-	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/base/token"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
 const (

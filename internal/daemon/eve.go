@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/eve"
 	"github.com/kubetend/kubetend/internal/eve/duty"
-	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
 )
 

@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/announce"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/cluster/announce"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/metrics"
+	"github.com/kubetend/kubetend/internal/daemon/metrics"
 	"github.com/kubetend/kubetend/internal/node"
 	"github.com/kubetend/kubetend/internal/state"
 )

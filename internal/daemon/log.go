@@ -12,11 +12,11 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/supervisor"
 )
 
 // LogName is the name of the daemon's own log.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
 // How often the probes run between jobs.

@@ -7,13 +7,13 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/internal/state"
 )
 

@@ -7,19 +7,17 @@ import (
 	"net/netip"
 
 	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/cri"
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/engine/health"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/pki"
-	"github.com/kubetend/kubetend/internal/preflight"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/supervisor"
-	"github.com/kubetend/kubetend/internal/token"
-	"github.com/kubetend/kubetend/internal/upgrade"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // Site is one node as a driver sees it.
@@ -34,13 +32,13 @@ type Site struct {
 	Programs artifact.Set
 	// Apart has the parts that come from another release than the config's, and
 	// Others the programs of those releases.
-	Apart           upgrade.Parts
+	Apart           state.Parts
 	Others          map[string]artifact.Set
 	RuntimeEndpoint string
 	// Founded means that the cluster files on this host are kubetend's own, and
 	// not leftovers.
 	Founded bool
-	Cluster cluster.Membership
+	Cluster state.Membership
 	// Keys are what Enroll returned. They are set until the node has its own files.
 	Keys Keys
 	// Renew has the certificates made anew even if they are sound.
@@ -48,14 +46,14 @@ type Site struct {
 }
 
 // Parts returns the releases of all parts.
-func (s Site) Parts() upgrade.Parts { return s.Apart.With(s.Config.Version) }
+func (s Site) Parts() state.Parts { return s.Apart.With(s.Config.Version) }
 
 // As returns the site as it would be with one of its releases throughout.
 func (s Site) As(version string) Site {
 	if version != s.Config.Version {
 		s.Config.Version, s.Programs = version, s.Others[version]
 	}
-	s.Apart = upgrade.Parts{}
+	s.Apart = state.Parts{}
 	return s
 }
 
@@ -72,7 +70,7 @@ type Driver interface {
 	// Traces lists the files that show a cluster to be on this host.
 	Traces(config.Config) Traces
 	// Ports lists the ports that the node needs and does not hold already.
-	Ports(context.Context, Site, Running) []preflight.Port
+	Ports(context.Context, Site, Running) []Port
 	// PeerPorts lists the TCP ports that other nodes have to reach.
 	PeerPorts(Site) []int
 	// Images lists the images that the node needs. Without programs it lists
@@ -149,7 +147,7 @@ type Traits struct {
 	// RoleValue is what it gives the label of a control plane.
 	RoleValue string
 	// Runtime is where the containerd within its main process keeps its files, if there is one.
-	Runtime cri.Folders
+	Runtime state.Folders
 	// Network is where a pod network of its own keeps its files.
 	Network cri.Network
 }
@@ -199,8 +197,17 @@ const (
 type Traces struct {
 	// Node holds a node's data and identity.
 	Node []string
-	preflight.StaticPods
+	StaticPods
 }
+
+// Port is a TCP port that a component will listen on.
+type Port struct {
+	Number    int
+	Component string
+}
+
+// StaticPods lists the paths of manifests that kubetend did not write.
+type StaticPods struct{ Own, ControlPlane []string }
 
 // Images are the images that a node needs.
 type Images struct {

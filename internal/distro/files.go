@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/podnet"
+	"github.com/kubetend/kubetend/internal/host/podnet"
 )
 
 const kubeletDir = "/var/lib/kubelet"

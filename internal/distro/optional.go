@@ -3,8 +3,8 @@ package distro
 import (
 	"context"
 
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/kube"
 )
 
 // This file has what only some drivers do.

@@ -8,13 +8,13 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/apiproxy"
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/supervisor"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/host/apiproxy"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 )
 
 // ProxyName is that of the child which leads from the loopback to an API server.

@@ -6,9 +6,10 @@ import (
 	"slices"
 
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/eve/duty"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/upkeep"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // departedCheck finishes a removal that another of EVE's agents has begun by
@@ -34,7 +35,7 @@ func departedCheck(n *node.Node) upkeep.Check {
 }
 
 // departed returns a server that is not on the roster, or "".
-func departed(servers cluster.Servers, roster *cluster.Roster) string {
+func departed(servers state.Servers, roster *cluster.Roster) string {
 	for _, name := range slices.Sorted(maps.Keys(servers)) {
 		if roster != nil && !slices.ContainsFunc(roster.Members, func(m cluster.Member) bool { return m.Name == name }) {
 			return name

@@ -15,18 +15,18 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/eve/duty"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
 	"github.com/kubetend/kubetend/internal/eve/pubsub"
 	"github.com/kubetend/kubetend/internal/eve/topic"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
 // tick is the pause between two looks at files and at the node.

@@ -8,18 +8,17 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/addon"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/eve/invitation"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
 	"github.com/kubetend/kubetend/internal/eve/pubsub"
 	"github.com/kubetend/kubetend/internal/eve/topic"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 func TestStatus(t *testing.T) {
@@ -62,17 +61,17 @@ func TestUpdate(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		version overlay.Version
-		journey upgrade.Journey
+		journey state.Upgrade
 		addons  addon.Statuses
 		want    string
 	}{
 		"none":              {want: "6 5 "},
-		"downloading":       {journey: upgrade.Journey{To: "b", Phase: cluster.Upgrading}, want: "2 1 "},
-		"no download":       {journey: upgrade.Journey{To: "b", Phase: cluster.Failed, Cause: cause}, want: "2 2 why"},
-		"going back":        {journey: upgrade.Journey{To: "b", Phase: cluster.RollingBack, Prepared: true, Cause: cause}, want: "2 3 "},
-		"failed":            {journey: upgrade.Journey{To: "b", Phase: cluster.RolledBack, Prepared: true, Cause: cause}, want: "2 4 why"},
-		"no longer asked":   {journey: upgrade.Journey{To: "c", Phase: cluster.RolledBack, Prepared: true, Cause: cause}, want: "6 5 "},
-		"finished":          {journey: upgrade.Journey{To: "b", Phase: cluster.Upgraded, Prepared: true}, want: "6 5 "},
+		"downloading":       {journey: state.Upgrade{To: "b", Phase: state.Upgrading}, want: "2 1 "},
+		"no download":       {journey: state.Upgrade{To: "b", Phase: state.Failed, Cause: cause}, want: "2 2 why"},
+		"going back":        {journey: state.Upgrade{To: "b", Phase: state.RollingBack, Prepared: true, Cause: cause}, want: "2 3 "},
+		"failed":            {journey: state.Upgrade{To: "b", Phase: state.RolledBack, Prepared: true, Cause: cause}, want: "2 4 why"},
+		"no longer asked":   {journey: state.Upgrade{To: "c", Phase: state.RolledBack, Prepared: true, Cause: cause}, want: "6 5 "},
+		"finished":          {journey: state.Upgrade{To: "b", Phase: state.Upgraded, Prepared: true}, want: "6 5 "},
 		"refused":           {version: overlay.Version{Target: "a", Refusal: "why"}, want: "2 4 why"},
 		"an add-on":         {addons: addon.Statuses{upgrading("cdi", addon.UpgradeWaiting), upgrading("multus", addon.UpgradeRunning)}, want: "3 3 "},
 		"an add-on, failed": {addons: addon.Statuses{upgrading("kubevirt", addon.UpgradeFailed), upgrading("shop", addon.UpgradeRunning)}, want: "4 4 why"},
@@ -167,7 +166,7 @@ func TestWhenAnInvitationIsRenewed(t *testing.T) {
 		t.Fatal(err)
 	}
 	good := set.ControlPlane
-	m := cluster.Membership{ID: good.Cluster}
+	m := state.Membership{ID: good.Cluster}
 	aging := good
 	aging.Expires = time.Now().Add(invitationLife/2 - time.Minute)
 	if !admits(good, m, "10.1.0.1:6443") {
@@ -176,8 +175,8 @@ func TestWhenAnInvitationIsRenewed(t *testing.T) {
 	for name, kept := range map[string]bool{
 		"aging":           admits(aging, m, "10.1.0.1:6443"),
 		"another address": admits(good, m, "10.1.0.9:6443"),
-		"another cluster": admits(good, cluster.Membership{ID: "other"}, "10.1.0.1:6443"),
-		"declined":        admits(good, cluster.Membership{ID: good.Cluster, Declined: good.ID}, "10.1.0.1:6443"),
+		"another cluster": admits(good, state.Membership{ID: "other"}, "10.1.0.1:6443"),
+		"declined":        admits(good, state.Membership{ID: good.Cluster, Declined: good.ID}, "10.1.0.1:6443"),
 	} {
 		if kept {
 			t.Errorf("%s: it is kept", name)

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/upkeep"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 )
 
 // CodeChoreFailed is the problem of a chore that has no code of its own.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kubetend/kubetend/internal/base/event"
 	"github.com/kubetend/kubetend/internal/eve/sctl"
-	"github.com/kubetend/kubetend/internal/event"
 )
 
 // hookStep comes before a hook's name in the name of its step.

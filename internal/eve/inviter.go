@@ -9,14 +9,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/eve/duty"
 	"github.com/kubetend/kubetend/internal/eve/invitation"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
 	"github.com/kubetend/kubetend/internal/node"
-	"github.com/kubetend/kubetend/internal/token"
-	"github.com/kubetend/kubetend/internal/upkeep"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 const (
@@ -80,7 +81,7 @@ func (i *inviter) serves(ctx context.Context, c overlay.Cluster, sealed []byte) 
 }
 
 // admits reports whether a joiner could get in with the token, and for a good while yet.
-func admits(t token.Token, m cluster.Membership, endpoint string) bool {
+func admits(t token.Token, m state.Membership, endpoint string) bool {
 	// Only a new token makes the node try again to move its data to etcd.
 	return t.Cluster == m.ID && t.ID != m.Declined && slices.Contains(t.Endpoints, endpoint) && time.Until(t.Expires) > invitationLife/2
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
 // CodeAddress marks a host on which the node's address cannot be chosen.

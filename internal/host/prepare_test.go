@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 func withHost(h config.Host) config.Config {

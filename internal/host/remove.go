@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/base/durable"
 )
 
 // RemoveTree removes dir and what it holds, without following a link or

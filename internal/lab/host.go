@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/lab/cgroup"
 	"github.com/kubetend/kubetend/internal/lab/disk"
 	"github.com/kubetend/kubetend/internal/lab/guest"

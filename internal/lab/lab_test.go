@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/lab/labtest"
-	"github.com/kubetend/kubetend/internal/layout"
 )
 
 func eventually(t *testing.T, what string, holds func() bool) {

@@ -9,8 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/lab/guest"
-	"github.com/kubetend/kubetend/internal/layout"
 )
 
 // SaveLogs copies each host's /var/log and kubetend's state to dir/HOST, whether

@@ -5,10 +5,11 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/kubetend/kubetend/internal/backup"
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/cri"
-	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/cluster/backup"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -63,7 +64,7 @@ func (w *work) claimForeign(ctx context.Context, _ operation.Progress) error {
 	w.site.Config, w.site.Addresses, w.site.Cluster, w.site.Keys, w.site.Founded = target.Config, a.Addresses, a.cluster, a.Keys, true
 	return w.store.Update(func(s *state.State) {
 		w.record(s, state.Founded)
-		s.Cluster, s.Origin, s.Operation = a.cluster, state.Origin{Stock: a.Service, Version: a.Config.Version}, w.entry
+		s.Cluster, s.Origin, s.Operation = a.cluster, state.Origin{Service: state.Service(a.Service), Version: a.Config.Version}, w.entry
 	})
 }
 
@@ -103,7 +104,7 @@ func (w *work) backUpForeign(ctx context.Context, progress operation.Progress) e
 }
 
 func (w *work) takeOver(ctx context.Context, _ operation.Progress) error {
-	return w.store.Get().Origin.Hold(ctx)
+	return service.Stock(w.store.Get().Origin.Service).Hold(ctx)
 }
 
 func (w *work) giveBack(ctx context.Context) error {
@@ -111,5 +112,5 @@ func (w *work) giveBack(ctx context.Context) error {
 		return err
 	}
 	// The files come first, as a main process may read them.
-	return errors.Join(w.dropOwnFiles(ctx), w.store.Get().Origin.Start(ctx))
+	return errors.Join(w.dropOwnFiles(ctx), service.Stock(w.store.Get().Origin.Service).Start(ctx))
 }

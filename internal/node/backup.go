@@ -13,11 +13,11 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/kubetend/kubetend/internal/backup"
-	"github.com/kubetend/kubetend/internal/clock"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/cluster/backup"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host/clock"
 	"github.com/kubetend/kubetend/internal/state"
 )
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
 // books implements [upkeep.Books].
@@ -14,17 +13,17 @@ type books struct {
 	store *state.Store
 	mu    sync.Mutex
 	// unsaved is what a full disk would not take.
-	unsaved upkeep.Ledger
+	unsaved state.Ledger
 }
 
-func (b *books) Ledger() upkeep.Ledger {
+func (b *books) Ledger() state.Ledger {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.ledger()
 }
 
-func (b *books) ledger() upkeep.Ledger {
-	ledger := upkeep.Ledger{}
+func (b *books) ledger() state.Ledger {
+	ledger := state.Ledger{}
 	maps.Copy(ledger, b.store.Get().Repairs)
 	maps.Copy(ledger, b.unsaved)
 	return ledger
@@ -50,7 +49,7 @@ func (b *books) refill() error {
 	return b.save(nil)
 }
 
-func (b *books) save(ledger upkeep.Ledger) (err error) {
+func (b *books) save(ledger state.Ledger) (err error) {
 	// A state file would mark a host as one on which kubetend is installed.
 	if b.unsaved = ledger; b.store.Get().Node.Stage == state.Untouched {
 		return nil

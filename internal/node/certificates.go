@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/pki"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
 // The problems of certificates that near their end.

@@ -11,16 +11,16 @@ import (
 	"sync"
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
-	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/registry"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/podnet"
-	"github.com/kubetend/kubetend/internal/preflight"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/registry"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/node/preflight"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -99,7 +99,7 @@ func (w *work) check(ctx context.Context, prepared bool, images func(context.Con
 	in.Ports = w.driver.Ports(ctx, site, w.running())
 	// What is to be adopted holds its own ports.
 	if in.Adopting = w.action() == lifecycle.DoAdopt && !w.entry.Did(stepTakeOver); in.Adopting {
-		in.Ports = slices.DeleteFunc(in.Ports, func(p preflight.Port) bool { return p.Component != distro.ProxyName })
+		in.Ports = slices.DeleteFunc(in.Ports, func(p distro.Port) bool { return p.Component != distro.ProxyName })
 	}
 	if w.action() == lifecycle.DoJoin {
 		if in.StaticPods = w.driver.Traces(site.Config).StaticPods; running {

@@ -6,16 +6,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/supervisor"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 // The steps in this file move a first node's data to etcd, so that voters can join it.
@@ -32,7 +32,7 @@ func (w *work) convertSteps(b blocks) steps {
 		if err := converter.Convert(ctx, w.site, w.asideDir()); err != nil {
 			return err
 		}
-		return w.remember(func(m *cluster.Membership) { m.Replicated = true })
+		return w.remember(func(m *state.Membership) { m.Replicated = true })
 	}
 	goBack := func(ctx context.Context) error {
 		if err := w.stopMain(ctx, quiet); err != nil {
@@ -42,7 +42,7 @@ func (w *work) convertSteps(b blocks) steps {
 			return err
 		}
 		w.notice("going back to the old store; what etcd has is kept in " + w.asideDir())
-		if err := w.remember(func(m *cluster.Membership) { m.Replicated = false }); err != nil {
+		if err := w.remember(func(m *state.Membership) { m.Replicated = false }); err != nil {
 			return err
 		}
 		return w.restoreFiles(ctx)

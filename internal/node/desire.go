@@ -9,15 +9,14 @@ import (
 	"strings"
 
 	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/bundle"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // Why a config is not in force, in whole or in part.
@@ -40,7 +39,7 @@ type desire struct {
 	token token.Token
 	move  lifecycle.Move
 	// route is set if the config asks for a new version.
-	route upgrade.Route
+	route state.Route
 	// changes lead from the config in force to the input, usable or not.
 	changes    []config.Change
 	difference lifecycle.Difference

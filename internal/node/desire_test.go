@@ -4,12 +4,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 func inputOf(join config.Join) Input {
@@ -23,7 +23,7 @@ func inputOf(join config.Join) Input {
 func memberOf(id string, others bool, input Input) state.State {
 	settings := state.Settings{Config: input.Config, Asked: input.Config, FromFile: true, Wish: wishOf(input.Config.Join)}
 	settings.Config.Role = config.ControlPlane
-	return state.State{Life: state.Life{Node: state.Node{Stage: state.Member, Settings: settings}, Cluster: cluster.Membership{ID: id, Others: others}}}
+	return state.State{Life: state.Life{Node: state.Node{Stage: state.Member, Settings: settings}, Cluster: state.Membership{ID: id, Others: others}}}
 }
 
 func TestWhatMovesANode(t *testing.T) {

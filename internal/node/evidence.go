@@ -4,13 +4,13 @@ import (
 	"context"
 	"slices"
 
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/distro/k3s"
 	"github.com/kubetend/kubetend/internal/distro/kubeadm"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/pki"
-	"github.com/kubetend/kubetend/internal/preflight"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -23,7 +23,7 @@ func SecretFiles() []string {
 }
 
 // StaticPodsOf lists the manifests on a node with that config.
-func StaticPodsOf(cfg config.Config) preflight.StaticPods {
+func StaticPodsOf(cfg config.Config) distro.StaticPods {
 	return driverOf(cfg).Traces(cfg).StaticPods
 }
 

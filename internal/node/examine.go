@@ -12,13 +12,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/release"
-	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // This file reads a node that another tool has made. It changes nothing.
@@ -29,7 +30,7 @@ type Adoption struct {
 	// Text is the config file that keeps it as it is.
 	Text []byte
 
-	cluster cluster.Membership
+	cluster state.Membership
 	// asked is that file as it is read, without drop-ins.
 	asked config.Config
 }
@@ -100,7 +101,7 @@ func (a *Adoption) findPlace(ctx context.Context, api *kube.Connection, cfg conf
 	if err != nil {
 		return err
 	}
-	a.cluster = cluster.Membership{ID: token.NewID(), Instance: cmp.Or(own.Instance, token.NewID()), Replicated: a.Replicated, Shared: cfg.Shared()}
+	a.cluster = state.Membership{ID: token.NewID(), Instance: cmp.Or(own.Instance, token.NewID()), Replicated: a.Replicated, Shared: cfg.Shared()}
 	votes := cfg.Role.Votes()
 	record, err := cluster.Read(ctx, api)
 	switch missing := apierrors.IsNotFound(err) || apierrors.IsForbidden(err); {
@@ -109,7 +110,7 @@ func (a *Adoption) findPlace(ctx context.Context, api *kube.Connection, cfg conf
 	case err != nil && !missing:
 		return err
 	}
-	servers, kept := cluster.Servers{}, !votes
+	servers, kept := state.Servers{}, !votes
 	if votes {
 		if servers, kept, err = a.findServers(ctx, api); err != nil {
 			return err
@@ -119,7 +120,7 @@ func (a *Adoption) findPlace(ctx context.Context, api *kube.Connection, cfg conf
 		return nil
 	}
 	a.cluster.ID, a.cluster.Others = record.ID, true
-	a.cluster.Learn(record)
+	cluster.Learn(&a.cluster, record)
 	if keys := cfg.Shared().Differing(record.Shared); votes && keys != nil {
 		return distro.Unadoptable("control planes share their settings, and this one has others for "+strings.Join(keys, ", "),
 			"make them agree, by hand here or in the config of one that is adopted; a drop-in's podCIDRs are needed here too")
@@ -128,15 +129,15 @@ func (a *Adoption) findPlace(ctx context.Context, api *kube.Connection, cfg conf
 }
 
 // findServers lists the control planes, and reports whether kubetend runs one of the others.
-func (a *Adoption) findServers(ctx context.Context, api *kube.Connection) (servers cluster.Servers, kept bool, err error) {
+func (a *Adoption) findServers(ctx context.Context, api *kube.Connection) (servers state.Servers, kept bool, err error) {
 	nodes, err := api.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: cluster.RolePrefix + string(config.ControlPlane)})
 	if err != nil {
 		return nil, false, fmt.Errorf("list the control planes: %w", err)
 	}
-	servers = cluster.Servers{}
+	servers = state.Servers{}
 	add := func(name string, addresses []netip.Addr) {
 		site := distro.Site{Config: a.Config, Addresses: addresses, Cluster: a.cluster}
-		servers[name] = cluster.Server{API: site.LocalAPI(), Datastore: driverOf(a.Config).Datastore(site).URL}
+		servers[name] = state.Server{API: site.LocalAPI(), Datastore: driverOf(a.Config).Datastore(site).URL}
 	}
 	for _, node := range nodes.Items {
 		if addresses := distro.NodeAddresses(&node); node.Name != a.Config.Name && addresses != nil {

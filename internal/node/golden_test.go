@@ -11,12 +11,11 @@ import (
 
 	gocmp "github.com/google/go-cmp/cmp"
 
-	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 var update = flag.Bool("update", false, "rewrite testdata/steps, and add what is missing to testdata/journals")
@@ -130,13 +129,13 @@ func TestStepsOfEachOperation(t *testing.T) {
 }
 
 func listSteps(t *testing.T, cfg config.Config, hooks string) string {
-	life := state.Life{Node: state.Node{Stage: state.Member, Settings: state.Settings{Config: cfg}}, Cluster: cluster.Membership{ID: "own"}}
+	life := state.Life{Node: state.Node{Stage: state.Member, Settings: state.Settings{Config: cfg}}, Cluster: state.Membership{ID: "own"}}
 	nodes := map[bool]*Node{false: nodeWith(t, state.State{Life: life}), true: nodeWith(t, state.State{})}
 	var text strings.Builder
 	// A list that a variant shares with an earlier one is written once.
 	firstWith := map[string]string{}
 	for _, v := range variants(cfg, hooks) {
-		entry := state.Operation{Record: operation.Record{Name: string(v.action)}, Target: life.Node.Settings, From: life}
+		entry := state.Operation{Record: state.Record{Name: string(v.action)}, Target: life.Node.Settings, From: life}
 		v.alter(&entry)
 		op, err := nodes[v.fresh].newWork(entry).operation(v.action)
 		if err != nil {

@@ -14,16 +14,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 // The steps in this file bring a node into a cluster, and take it back out if
@@ -114,7 +114,7 @@ func (w *work) contactCluster(ctx context.Context, progress operation.Progress) 
 				w.entry.Target.Apart.Datastore = ahead
 			}
 		}
-		w.entry.Cluster.Learn(record)
+		cluster.Learn(&w.entry.Cluster, record)
 		w.entry.Cluster.Followed = record.Target.Serial
 		w.entry.Target.Config, err = cfg.In(record.Shared)
 		return err
@@ -277,7 +277,7 @@ func (w *work) exitCluster(ctx context.Context) error {
 		return err
 	}
 	return w.store.Update(func(s *state.State) {
-		s.Node.Stage, s.Cluster = state.Claimed, cluster.Membership{}
+		s.Node.Stage, s.Cluster = state.Claimed, state.Membership{}
 		if w.entry.From.Node.HasCluster() {
 			s.Life = w.entry.From
 		}

@@ -6,14 +6,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 // keptRejections bounds the configs that are remembered as not working.
@@ -21,7 +20,7 @@ const keptRejections = 4
 
 // entryFor returns the journal entry that an action starts or continues.
 func entryFor(action lifecycle.Action, st state.State, d desire) state.Operation {
-	entry := state.Operation{Record: operation.Record{Name: string(action)}, Started: time.Now().UTC(), Target: st.Node.Settings}
+	entry := state.Operation{Record: state.Record{Name: string(action)}, Started: time.Now().UTC(), Target: st.Node.Settings}
 	switch action {
 	case lifecycle.Resume, lifecycle.Abandon:
 		return st.Operation
@@ -30,14 +29,14 @@ func entryFor(action lifecycle.Action, st state.State, d desire) state.Operation
 	case lifecycle.DoInit:
 		entry.Target, entry.Bundle, entry.Cluster = d.Settings, d.bundle, st.Cluster
 		if !st.Node.HasCluster() {
-			entry.Cluster = cluster.Membership{ID: token.NewID(), Instance: token.NewID()}
+			entry.Cluster = state.Membership{ID: token.NewID(), Instance: token.NewID()}
 		}
 		if entry.Cluster.Shared = d.Config.Shared(); d.founds() {
 			entry.Cluster.ID, entry.Cluster.Replicated = d.token.Cluster, true
 		}
 	case lifecycle.DoJoin:
 		entry.Target, entry.Bundle, entry.Source, entry.From = d.Settings, d.bundle, d.Digest(), st.Life
-		entry.Cluster = cluster.Membership{ID: d.token.Cluster, Instance: token.NewID(), Learner: d.Config.Role.Votes(), Others: true, Replicated: true}
+		entry.Cluster = state.Membership{ID: d.token.Cluster, Instance: token.NewID(), Learner: d.Config.Role.Votes(), Others: true, Replicated: true}
 	case lifecycle.DoLeave:
 		entry.Target, entry.From = d.Settings, st.Life
 		if d.Wish != st.Intent.Serial || !st.Intent.Fresh {
@@ -57,7 +56,7 @@ func entryFor(action lifecycle.Action, st state.State, d desire) state.Operation
 // steps have noted in the entry.
 type journal struct{ *work }
 
-func (j journal) Save(record operation.Record) error {
+func (j journal) Save(record state.Record) error {
 	j.entry.Record = record
 	return j.saveEntry()
 }

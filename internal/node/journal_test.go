@@ -16,13 +16,11 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
 	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/base/token"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/cri"
-	"github.com/kubetend/kubetend/internal/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // Each file in testdata/journals is a node as a release has left it in the middle of
@@ -113,7 +111,7 @@ func addJournals(t *testing.T) {
 	for distribution, build := range map[config.Distribution]string{config.Kubeadm: "", config.K3s: "+k3s1"} {
 		text := fmt.Sprintf(sampleConfig, distribution)
 		for _, action := range lifecycle.Operations() {
-			stages := []upgrade.Stage{""}
+			stages := []state.UpgradeStage{""}
 			if action == lifecycle.DoUpgrade {
 				stages = upgrade.Stages(true, driverOf(distribution.Default()).Traits().Whole)
 			}
@@ -131,13 +129,13 @@ func addJournals(t *testing.T) {
 }
 
 // halfWay returns nil for an operation that keeps no journal.
-func halfWay(t *testing.T, text, build string, action lifecycle.Action, stage upgrade.Stage) *txtar.Archive {
+func halfWay(t *testing.T, text, build string, action lifecycle.Action, stage state.UpgradeStage) *txtar.Archive {
 	from, to := "v1.33.4"+build, "v1.34.3"+build
 	text += "version: " + from + "\n"
 	input := parseInput(t, text)
 	st := memberOf("own", false, input)
 	st.Cluster.Instance, st.Cluster.Shared = "first", input.Config.Shared()
-	st.Node.Addresses, st.Node.Runtime = []netip.Addr{netip.MustParseAddr("192.0.2.12")}, cri.Runtime{Kind: config.Containerd, Managed: true}
+	st.Node.Addresses, st.Node.Runtime = []netip.Addr{netip.MustParseAddr("192.0.2.12")}, state.Runtime{Kind: config.Containerd, Managed: true}
 	switch action {
 	case lifecycle.DoInit, lifecycle.DoAdopt:
 		st = state.State{Adopting: action == lifecycle.DoAdopt}
@@ -166,16 +164,16 @@ func halfWay(t *testing.T, text, build string, action lifecycle.Action, stage up
 	case lifecycle.DoRepair:
 		entry.Repair = checkCertificates
 	case lifecycle.DoRuntime:
-		entry.Runtime = artifact.Replacement{
-			From: []artifact.Release{{Component: artifact.Containerd, Version: "v2.1.5", SHA256: "01"}},
-			To:   []artifact.Release{{Component: artifact.Containerd, Version: "v2.2.10", SHA256: "02"}},
+		entry.Runtime = state.Replacement{
+			From: []state.Release{{Component: artifact.Containerd, Version: "v2.1.5", SHA256: "01"}},
+			To:   []state.Release{{Component: artifact.Containerd, Version: "v2.2.10", SHA256: "02"}},
 		}
 	case lifecycle.DoUpgrade:
-		st.Upgrade = upgrade.Journey{Serial: "sample", From: from, To: to, Phase: cluster.Upgrading, Bundle: "/media/usb/next.tar", Prepared: true}
-		parts := map[upgrade.Stage]upgrade.Parts{
+		st.Upgrade = state.Upgrade{Serial: "sample", From: from, To: to, Phase: state.Upgrading, Bundle: "/media/usb/next.tar", Prepared: true}
+		parts := map[state.UpgradeStage]state.Parts{
 			upgrade.Datastore: {Kubelet: from, ControlPlane: from, Datastore: to}, upgrade.ControlPlane: {Kubelet: from, ControlPlane: to, Datastore: to},
 		}[stage]
-		entry = stageEntry(st, st.Upgrade, upgrade.Move{Stage: stage, Parts: cmp.Or(parts, upgrade.Parts{}.With(to))})
+		entry = stageEntry(st, st.Upgrade, upgrade.Move{Stage: stage, Parts: cmp.Or(parts, state.Parts{}.With(to))})
 	}
 	op, err := n.newWork(entry).operation(action)
 	if err != nil {

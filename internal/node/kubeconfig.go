@@ -15,8 +15,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
-	"github.com/kubetend/kubetend/internal/pki"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
 // Kubeconfig returns the administrator's kubeconfig, or the debug user's, with a server

@@ -3,11 +3,11 @@ package node
 import (
 	"time"
 
-	"github.com/kubetend/kubetend/internal/announce"
-	"github.com/kubetend/kubetend/internal/backup"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/cluster/announce"
+	"github.com/kubetend/kubetend/internal/cluster/backup"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/pki"
 	"github.com/kubetend/kubetend/internal/state"
 )
 

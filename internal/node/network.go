@@ -9,11 +9,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/podnet"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // The steps in this file connect the node's pods and clients with the other nodes.
@@ -80,8 +81,8 @@ func (w *work) absorb(view cluster.View) error {
 	w.absorbing.Lock()
 	defer w.absorbing.Unlock()
 	cfg := w.site.Config
-	err := w.remember(func(m *cluster.Membership) {
-		if m.Learn(view.Record) {
+	err := w.remember(func(m *state.Membership) {
+		if cluster.Learn(m, view.Record) {
 			m.Others = view.HasOthers(cfg.Name)
 		}
 	})

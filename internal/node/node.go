@@ -13,26 +13,25 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon"
 	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/aside"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/distro/k3s"
 	"github.com/kubetend/kubetend/internal/distro/kubeadm"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/pki"
-	"github.com/kubetend/kubetend/internal/podnet"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/service"
+	"github.com/kubetend/kubetend/internal/host/aside"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/host/service"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/supervisor"
-	"github.com/kubetend/kubetend/internal/upgrade"
-	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
 // Node is this host. Serve must not be called twice at once; the other methods
@@ -66,14 +65,14 @@ type Node struct {
 	absorbing   sync.Mutex                    // a job and the watch both keep the routes
 
 	mu           sync.Mutex
-	runtimes     map[cri.Runtime]*cri.Client
+	runtimes     map[state.Runtime]*cri.Client
 	bundle       string // given to a member, and not yet copied in
 	notes        [topics]problem.List
 	roster       *cluster.Roster
 	rosterOf     string // the instance whose cluster it shows
 	waiting      problem.List
 	waitingSince time.Time
-	toStage      upgrade.Route // to fetch and check
+	toStage      state.Route // to fetch and check
 	outlook      runtimeOutlook
 	obstacle     *problem.Problem // what an upgrade waits for
 	backupDue    time.Time
@@ -114,7 +113,7 @@ func Open(observer Observer) (*Node, error) {
 		restored:    observer.Restored,
 		loading:     semaphore.NewWeighted(1),
 		operating:   semaphore.NewWeighted(allRepairs),
-		runtimes:    map[cri.Runtime]*cri.Client{},
+		runtimes:    map[state.Runtime]*cri.Client{},
 	}
 	if n.publish == nil {
 		n.publish = func(event.Event) {}
@@ -198,13 +197,13 @@ func (n *Node) setProbes(probes []health.Probe) {
 	n.noteHealth(probes != nil, time.Now())
 }
 
-func (n *Node) dial(runtime cri.Runtime) (*cri.Client, error) {
+func (n *Node) dial(runtime state.Runtime) (*cri.Client, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if client := n.runtimes[runtime]; client != nil {
 		return client, nil
 	}
-	client, err := cri.Dial(runtime)
+	client, err := cri.Dial(cri.Runtime(runtime))
 	if err == nil {
 		n.runtimes[runtime] = client
 	}

@@ -6,9 +6,9 @@ import (
 
 	"github.com/kubetend/kubetend/internal/distro"
 
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/upgrade"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 )
 
 type steps = []operation.Step

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -21,7 +21,7 @@ import (
 const peerTimeout = 3 * time.Second
 
 // servers lists the other control planes, as they were last heard of.
-func (w *work) servers() []cluster.Server {
+func (w *work) servers() []state.Server {
 	m := w.site.Cluster
 	if stored := w.store.Get().Cluster; stored.Instance == m.Instance {
 		m = stored
@@ -30,7 +30,7 @@ func (w *work) servers() []cluster.Server {
 }
 
 // remember changes the stored membership, if it is still this work's.
-func (w *work) remember(change func(*cluster.Membership)) error {
+func (w *work) remember(change func(*state.Membership)) error {
 	return w.store.Update(func(s *state.State) {
 		if s.Cluster.Instance == w.site.Cluster.Instance {
 			change(&s.Cluster)
@@ -120,7 +120,7 @@ func (w *work) askPeers(ctx context.Context) *problem.Problem {
 	if w.hasMember() {
 		d := w.datastore()
 		defer d.Close()
-		return w.site.Cluster.JudgeByDatastore(d.Survey(ctx, d.urls[1:]))
+		return cluster.JudgeByDatastore(w.site.Cluster, d.Survey(ctx, d.urls[1:]))
 	}
 	return w.askAnyAPI(ctx)
 }
@@ -145,7 +145,7 @@ func (w *work) askAPI(ctx context.Context, api *kube.Connection) (*problem.Probl
 }
 
 func (w *work) judgeByAPI(view cluster.View) *problem.Problem {
-	return w.site.Cluster.JudgeByAPI(w.site.Config.Name, w.site.Config.Role.Votes(), view)
+	return cluster.JudgeByAPI(w.site.Cluster, w.site.Config.Name, w.site.Config.Role.Votes(), view)
 }
 
 // oust records a verdict against the node, and returns it as an error.
@@ -153,7 +153,7 @@ func (w *work) oust(verdict *problem.Problem) error {
 	if verdict == nil {
 		return nil
 	}
-	if err := w.remember(func(m *cluster.Membership) { m.Ousted = verdict }); err != nil {
+	if err := w.remember(func(m *state.Membership) { m.Ousted = verdict }); err != nil {
 		return err
 	}
 	return operation.Later(verdict)

@@ -5,12 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // Plan is what applying a config would do.
@@ -115,7 +114,7 @@ func (n *Node) PlanUpgrade(version string, bundles []string) (Plan, error) {
 	return n.planUpgrade(plan, st, st.Node.Settings, route)
 }
 
-func (n *Node) planUpgrade(plan Plan, st state.State, target state.Settings, route upgrade.Route) (_ Plan, err error) {
+func (n *Node) planUpgrade(plan Plan, st state.State, target state.Settings, route state.Route) (_ Plan, err error) {
 	plan.Operation, plan.Route, plan.Version = string(lifecycle.DoUpgrade), route.Versions(), route[len(route)-1].Version
 	plan.Steps, err = n.upgradeSteps(target, len(st.Cluster.Servers) <= 1)
 	return plan, err
@@ -150,7 +149,7 @@ func (n *Node) stepNames(action lifecycle.Action, target state.Settings) (names 
 		return n.repairStepNames(target)
 	}
 	target.Config.Join.Token = "any"
-	for _, from := range []state.Life{{}, {Node: state.Node{Stage: state.Member}, Cluster: cluster.Membership{Others: true}}} {
+	for _, from := range []state.Life{{}, {Node: state.Node{Stage: state.Member}, Cluster: state.Membership{Others: true}}} {
 		op, err := n.newWork(state.Operation{From: from, Target: target}).operation(action)
 		if err != nil {
 			return nil, err

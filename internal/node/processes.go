@@ -10,18 +10,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/logfile"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/hook"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/logfile"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/podnet"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/hook"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/supervisor"
 )
 
 // The steps in this file start and stop processes.
@@ -145,7 +144,7 @@ func (w *work) startMain(ctx context.Context, _ operation.Progress) error {
 
 func (w *work) startHelpers(ctx context.Context) (main supervisor.Spec, err error) {
 	w.absorbing.Lock()
-	err = errors.Join(w.remember(func(*cluster.Membership) {}), w.driver.Reach(w.site))
+	err = errors.Join(w.remember(func(*state.Membership) {}), w.driver.Reach(w.site))
 	w.absorbing.Unlock()
 	if err != nil {
 		return main, err

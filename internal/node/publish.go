@@ -8,11 +8,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // The steps in this file tell the cluster of its settings.
@@ -99,7 +100,7 @@ func (w *work) updateRecord(ctx context.Context, progress operation.Progress) er
 			}
 		}
 		record, err := cluster.Update(ctx, api, func(r *cluster.Record) error {
-			r.Servers[name] = cluster.Server{API: strings.TrimPrefix(w.driver.Access(w.site).Server, "https://"), Datastore: d.URL}
+			r.Servers[name] = state.Server{API: strings.TrimPrefix(w.driver.Access(w.site).Server, "https://"), Datastore: d.URL}
 			r.Shared = w.share(r.Shared)
 			w.recordEncryption(r)
 			r.Enter(w.site.Cluster, d.URL)
@@ -110,9 +111,9 @@ func (w *work) updateRecord(ctx context.Context, progress operation.Progress) er
 		if err != nil {
 			return err
 		}
-		return w.remember(func(m *cluster.Membership) {
+		return w.remember(func(m *state.Membership) {
 			m.Member, m.Moving = member, false
-			m.Learn(record)
+			cluster.Learn(m, record)
 		})
 	})
 }

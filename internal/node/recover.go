@@ -10,12 +10,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -25,7 +25,7 @@ import (
 const CodeHasQuorum problem.Code = "has-quorum"
 
 func (w *work) checkLost(s etcd.Survey) error {
-	if ousted := w.site.Cluster.JudgeByDatastore(s); ousted != nil {
+	if ousted := cluster.JudgeByDatastore(w.site.Cluster, s); ousted != nil {
 		return ousted
 	}
 	if s.Recovery.Blocks(w.site.Config.Name) {
@@ -120,7 +120,7 @@ func (w *work) swapDatastore(ctx context.Context, progress operation.Progress) e
 	if err := w.store.Update(func(s *state.State) { s.Stopped = false }); err != nil {
 		return err
 	}
-	return w.remember(func(m *cluster.Membership) {
+	return w.remember(func(m *state.Membership) {
 		from := w.entry.From.Cluster
 		m.Epoch, m.EpochID, m.Former, m.Member = from.Epoch+1, cluster.NewEpochID(w.entry.Started, m.Instance), cluster.FormerVoters(from), 0
 	})

@@ -13,18 +13,18 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/announce"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/announce"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/health"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/podnet"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/service"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -164,14 +164,14 @@ func (w *work) leaveSettings(ctx context.Context, _ operation.Progress) error {
 	if w.hostsProgramsServe(ctx) {
 		main.Path = origin.Path
 	}
-	w.entry.Services = []service.Stock{main}
+	w.entry.Services = []state.Service{state.Service(main)}
 	if w.runtime.Managed {
 		setup, err := w.runtimeSetup(ctx)
 		if err != nil {
 			return err
 		}
 		s := setup.Spec
-		w.entry.Services = []service.Stock{{Name: filepath.Base(s.Path), Unit: filepath.Base(s.Path) + ".service", Path: s.Path, Args: s.Args, Env: s.Env, Words: strings.Join(s.Args, " ")}, main}
+		w.entry.Services = []state.Service{{Name: filepath.Base(s.Path), Unit: filepath.Base(s.Path) + ".service", Path: s.Path, Args: s.Args, Env: s.Env, Words: strings.Join(s.Args, " ")}, state.Service(main)}
 	}
 	for i := range w.entry.Services {
 		err = errors.Join(err, moveServiceOut(&w.entry.Services[i]))
@@ -216,7 +216,7 @@ func moveSettingsOut(settings []string) error {
 	return nil
 }
 
-func moveServiceOut(s *service.Stock) error {
+func moveServiceOut(s *state.Service) error {
 	if strings.HasPrefix(s.Path, layout.ArtifactDir) {
 		s.Path = filepath.Join(toolDir, filepath.Base(s.Path))
 	}
@@ -234,7 +234,8 @@ func moveServiceOut(s *service.Stock) error {
 }
 
 func (w *work) startServices(ctx context.Context, progress operation.Progress) error {
-	for _, s := range w.entry.Services {
+	for _, stored := range w.entry.Services {
+		s := service.Stock(stored)
 		if err := s.Enable(ctx); err != nil {
 			return err
 		}
@@ -252,7 +253,7 @@ func (w *work) startServices(ctx context.Context, progress operation.Progress) e
 	port := strconv.Itoa(main.Ports[0])
 	return w.until(ctx, w.patience(), progress, func(ctx context.Context) error {
 		// kubelet exits if its runtime is not up yet, and only systemd would start it again.
-		if err := w.entry.Services[len(w.entry.Services)-1].Start(ctx); err != nil {
+		if err := service.Stock(w.entry.Services[len(w.entry.Services)-1]).Start(ctx); err != nil {
 			return err
 		}
 		if distro.Listening(ctx, []string{net.JoinHostPort(w.site.Addresses[0].String(), port), "127.0.0.1:" + port}) == "" {

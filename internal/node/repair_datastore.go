@@ -9,13 +9,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/backup"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/backup"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/upkeep"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // The problems of a node's copy of the data.
@@ -225,7 +226,7 @@ func (w *work) checkReplaceable(ctx context.Context, _ operation.Progress) error
 	defer d.Close()
 	m := w.site.Cluster
 	s := d.Survey(ctx, d.urls[1:])
-	if verdict := m.JudgeByDatastore(s); verdict != nil {
+	if verdict := cluster.JudgeByDatastore(m, s); verdict != nil {
 		return verdict
 	}
 	own, _ := s.Find(func(e etcd.Member) bool { return e.Name == w.site.Config.Name })
@@ -240,7 +241,7 @@ func (w *work) checkReplaceable(ctx context.Context, _ operation.Progress) error
 }
 
 func (w *work) setAsideMember(context.Context, operation.Progress) error {
-	if err := w.remember(func(m *cluster.Membership) { m.Member, m.Learner = 0, true }); err != nil {
+	if err := w.remember(func(m *state.Membership) { m.Member, m.Learner = 0, true }); err != nil {
 		return err
 	}
 	w.notice("the member's old data is kept in " + w.asideDir())

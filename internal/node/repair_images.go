@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/cri"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/upkeep"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
+	"github.com/kubetend/kubetend/internal/host/cri"
 )
 
 // The problems of images that a node has had.

@@ -8,9 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/host/cri"
 )
 
 // The problems of components that do not come back by themselves.
@@ -78,7 +79,7 @@ func (n *Node) endHung(context.Context) (string, error) {
 	n.locked(func() { name = n.hanging })
 	if runtime := n.store.Get().Node.Runtime; name == string(runtime.Kind) && !runtime.Managed {
 		// Nothing may be there to start it again.
-		return "sent it the signal to go on", runtime.Wake()
+		return "sent it the signal to go on", cri.Runtime(runtime).Wake()
 	}
 	return "killed it, so that it starts again", n.children.Kill(name)
 }

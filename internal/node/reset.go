@@ -7,14 +7,15 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/podnet"
-	"github.com/kubetend/kubetend/internal/service"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -27,7 +28,7 @@ func (w *work) removePods(ctx context.Context, _ operation.Progress) error {
 		return nil
 	}
 	if node.Runtime.Embedded() {
-		return node.Runtime.EndContainers()
+		return cri.Runtime(node.Runtime).EndContainers()
 	}
 	client, err := w.dial(node.Runtime)
 	if err != nil {
@@ -68,7 +69,7 @@ func (w *work) stopChildren(ctx context.Context, progress operation.Progress) er
 		return err
 	}
 	// This ends any container that is left, so that none writes to what is set aside next.
-	return w.store.Get().Node.Runtime.Remove()
+	return cri.Runtime(w.store.Get().Node.Runtime).Remove()
 }
 
 func (w *work) setAsideData(context.Context, operation.Progress) error {
@@ -127,7 +128,7 @@ func (w *work) releaseHost(ctx context.Context) error {
 // the service until last: it is what finishes a reset or a release that was cut.
 func (w *work) removeOwnFiles(ctx context.Context, _ operation.Progress) error {
 	if w.action() == lifecycle.DoReset {
-		if err := errors.Join(host.Restore(), w.store.Get().Origin.Forsake(ctx)); err != nil {
+		if err := errors.Join(host.Restore(), service.Stock(w.store.Get().Origin.Service).Forsake(ctx)); err != nil {
 			return err
 		}
 	}

@@ -14,22 +14,21 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/kubetend/kubetend/internal/backup"
-	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/bundle"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/backup"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // This file turns a backup into the journal entry of its restore.
@@ -130,7 +129,7 @@ func (n *Node) PlanRestore(contents backup.Contents, bundle string, input Input)
 		return entry, err
 	}
 
-	entry = state.Operation{Record: operation.Record{Name: string(lifecycle.DoRestore)}, Target: d.Settings, Bundle: bundle, Keys: map[string][]byte{}}
+	entry = state.Operation{Record: state.Record{Name: string(lifecycle.DoRestore)}, Target: d.Settings, Bundle: bundle, Keys: map[string][]byte{}}
 	cfg := &entry.Target.Config
 	cfg.Role = config.ControlPlane
 	if *cfg, err = cfg.In(was.Cluster.Shared); err != nil {
@@ -141,12 +140,12 @@ func (n *Node) PlanRestore(contents backup.Contents, bundle string, input Input)
 			return entry, err
 		}
 	}
-	var own cluster.Membership
+	var own state.Membership
 	if st.Cluster.ID == was.Cluster.ID {
 		own = st.Cluster
 	}
 	instance := token.NewID()
-	entry.Cluster = cluster.Membership{
+	entry.Cluster = state.Membership{
 		ID: was.Cluster.ID, Instance: instance, Shared: was.Cluster.Shared, Replicated: was.Cluster.Replicated,
 		Epoch: max(was.Cluster.Epoch, own.Epoch) + 1, EpochID: cluster.NewEpochID(time.Now(), instance), Former: cluster.FormerVoters(own, was.Cluster),
 	}
@@ -186,7 +185,7 @@ func (n *Node) checkRestore(st state.State, d desire, was state.Life) error {
 }
 
 // restoredParts keeps to the backup's version, unless a bundle has one that does as well.
-func restoredParts(was upgrade.Parts, path string) (upgrade.Parts, error) {
+func restoredParts(was state.Parts, path string) (state.Parts, error) {
 	version := was.ControlPlane
 	if path != "" {
 		manifest, err := bundle.Inspect(path)
@@ -198,7 +197,7 @@ func restoredParts(was upgrade.Parts, path string) (upgrade.Parts, error) {
 			return was, refuseRestore(fmt.Sprintf("the backup is of Kubernetes %s, and the bundle holds %s", was.ControlPlane, version), "give it the bundle of "+was.ControlPlane)
 		}
 	}
-	parts := upgrade.Parts{}.With(version)
+	parts := state.Parts{}.With(version)
 	if release.MinorsAhead(was.Datastore, version) > 0 {
 		parts.Datastore = was.Datastore
 	}

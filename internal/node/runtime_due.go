@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -26,8 +26,8 @@ const (
 
 // runtimeOutlook is what the store held when it was last looked at.
 type runtimeOutlook struct {
-	inUse, missing []artifact.Release
-	next           artifact.Replacement
+	inUse, missing []state.Release
+	next           state.Replacement
 	// unfetched is why the missing releases could not be downloaded.
 	unfetched error
 }
@@ -53,14 +53,14 @@ func (o runtimeOutlook) failure(st state.State) problem.List {
 
 // pending reports whether a replacement will come by itself.
 func (o runtimeOutlook) pending(st state.State) bool {
-	upgrading := st.Upgrade.Phase == cluster.Upgrading && st.Upgrade.Ready()
+	upgrading := st.Upgrade.Phase == state.Upgrading && st.Upgrade.Ready()
 	return o.next.To != nil && o.failure(st) == nil && (upgrading || st.Node.Config.Upgrade.Runtime == config.RuntimeAuto)
 }
 
 // runtimeHold says what a pending replacement waits for, other than the turn, or "".
 func runtimeHold(st state.State) string {
 	// An upgrade that does not wait for the window brings its runtime along.
-	urgent := st.Upgrade.Phase == cluster.Upgrading && st.Upgrade.Ready() && !st.Upgrade.Windowed
+	urgent := st.Upgrade.Phase == state.Upgrading && st.Upgrade.Ready() && !st.Upgrade.Windowed
 	switch opens := st.Node.Config.Upgrade.Window.Opens(time.Now()); {
 	case urgent:
 		return ""
@@ -82,7 +82,7 @@ func (o runtimeOutlook) due(st state.State, look func() cluster.View) bool {
 }
 
 // nextRuntime returns the replacement that may begin now, if there is one.
-func (j *job) nextRuntime(ctx context.Context, st state.State) (_ artifact.Replacement, due bool) {
+func (j *job) nextRuntime(ctx context.Context, st state.State) (_ state.Replacement, due bool) {
 	j.reviewRuntime()
 	o := j.runtimeOutlook()
 	return o.next, j.settled && o.due(st, func() cluster.View {
@@ -167,7 +167,7 @@ func (o runtimeOutlook) problems(st state.State) problem.List {
 	return problem.List{p}
 }
 
-func releaseNames(releases []artifact.Release) string {
+func releaseNames(releases []state.Release) string {
 	var names []string
 	for _, r := range releases {
 		names = append(names, r.String())

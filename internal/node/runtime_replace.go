@@ -11,9 +11,10 @@ import (
 
 	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // The steps in this file replace containerd, runc and the CNI plugins. Pods run on
@@ -65,8 +66,8 @@ func (w *work) switchRuntime(ctx context.Context, _ operation.Progress) error {
 }
 
 // useRuntime stops containerd first: if this is cut, none runs that is not the one in use.
-func (w *work) useRuntime(ctx context.Context, releases []artifact.Release) error {
-	if w.entry.Runtime.Restarts() {
+func (w *work) useRuntime(ctx context.Context, releases []state.Release) error {
+	if artifact.Restarts(w.entry.Runtime) {
 		if err := w.children.Stop(ctx, string(config.Containerd)); err != nil {
 			return err
 		}

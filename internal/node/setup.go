@@ -10,15 +10,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/event"
-	"github.com/kubetend/kubetend/internal/problem"
 
-	"github.com/kubetend/kubetend/internal/clock"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/host/clock"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -95,7 +95,7 @@ func (w *work) claimHost(context.Context, operation.Progress) error {
 }
 
 func (w *work) record(s *state.State, stage state.Stage) {
-	s.Node = state.Node{Stage: stage, Settings: w.entry.Target, Addresses: w.site.Addresses, Runtime: w.runtime, Since: cmp.Or(s.Node.Since, w.entry.Started)}
+	s.Node = state.Node{Stage: stage, Settings: w.entry.Target, Addresses: w.site.Addresses, Runtime: state.Runtime(w.runtime), Since: cmp.Or(s.Node.Since, w.entry.Started)}
 	// If they were lost, the host's older containerd must not get the data.
 	s.Node.Runtime.OwnPrograms = w.runtime.OwnPrograms || w.site.Programs.ContainerdDir != ""
 }

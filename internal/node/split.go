@@ -7,14 +7,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 // This file keeps two recoveries of one cluster from both going on.
@@ -34,7 +34,7 @@ func (w *work) announceRestore(ctx context.Context, _ operation.Progress) error 
 	d := now.datastore()
 	defer d.Close()
 	s, name := d.survey(ctx), now.site.Config.Name
-	if s.Epoch > now.site.Cluster.Epoch || s.Agreed && !now.site.Cluster.SharesEpoch(s) {
+	if s.Epoch > now.site.Cluster.Epoch || s.Agreed && !cluster.SharesEpoch(now.site.Cluster, s) {
 		return cluster.Recovered(s)
 	}
 	standing := s.Recovery
@@ -102,7 +102,7 @@ func (n *Node) watchForSplit(ctx context.Context) {
 		case split == nil:
 			n.note(aboutSplit, nil)
 		case stop:
-			n.noteError(aboutSplit, w.remember(func(m *cluster.Membership) { m.Ousted = split }))
+			n.noteError(aboutSplit, w.remember(func(m *state.Membership) { m.Ousted = split }))
 			n.changed()
 		default:
 			if !n.noted(aboutSplit) {
@@ -124,7 +124,7 @@ func (w *work) findSplit(ctx context.Context) (split *problem.Problem, stop bool
 	if !rival.Agreed {
 		return nil, false
 	}
-	return w.site.Cluster.JudgeSplit(d.survey(ctx), rival)
+	return cluster.JudgeSplit(w.site.Cluster, d.survey(ctx), rival)
 }
 
 // FindCluster lets a token show a member where its control planes are now, and
@@ -141,26 +141,26 @@ func (n *Node) FindCluster(ctx context.Context, text config.Secret) error {
 	}
 	api.Close()
 	m, votes := w.site.Cluster, w.site.Config.Role.Votes()
-	switch verdict, refusal := m.JudgeToken(record.Epoch); {
+	switch verdict, refusal := cluster.JudgeToken(m, record.Epoch); {
 	case votes && refusal != nil && m.Belongs():
 		return refusal
 	case votes && verdict != nil && m.Belongs():
-		return w.remember(func(m *cluster.Membership) { m.Ousted = verdict })
+		return w.remember(func(m *state.Membership) { m.Ousted = verdict })
 	case record.Epoch.ID == m.Seen.ID && !n.unwell():
 		return nil
 	}
-	err = w.remember(func(m *cluster.Membership) {
+	err = w.remember(func(m *state.Membership) {
 		// The token outweighs what the node has seen.
 		if record.Epoch.ID != m.Seen.ID {
 			m.Left, m.Seen, m.Revision = m.Seen.ID, record.Epoch, 0
 		}
-		m.Learn(record)
+		cluster.Learn(m, record)
 	})
 	if err != nil {
 		return err
 	}
 	if verdict := cmp.Or(w.judgeByAPI(cluster.View{Record: record}), w.askPeers(ctx)); verdict != nil {
-		return w.remember(func(m *cluster.Membership) { m.Ousted = verdict })
+		return w.remember(func(m *state.Membership) { m.Ousted = verdict })
 	}
 	return w.driver.Reach(w.site)
 }

@@ -12,17 +12,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubetend/kubetend/internal/backup"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/backup"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // The steps in this file are the stages of an upgrade. Only a stage's proof, and
@@ -101,7 +101,7 @@ func stageOutdated(st state.State, d desire) bool {
 	case op.Undoing, op.OneWay && op.Began(stepInstall) && !op.Began(stepCommit):
 		return false
 	}
-	return op.Journey != st.Upgrade.Serial || !op.Back && st.Upgrade.Phase == cluster.RollingBack ||
+	return op.Journey != st.Upgrade.Serial || !op.Back && st.Upgrade.Phase == state.RollingBack ||
 		d.Asked.Digest() != op.Target.Asked.Digest() || d.move != lifecycle.Stay || !st.Cluster.Belongs()
 }
 
@@ -132,12 +132,12 @@ func (w *work) takeStageTurn(ctx context.Context, progress operation.Progress) e
 		return err
 	}
 	s := now.situation(ctx)
-	if move := w.store.Get().Upgrade.Next(s); move.Stage != w.entry.Stage || !w.entry.Back && s.View.Turn.Holder != s.Name {
+	if move := upgrade.Next(w.store.Get().Upgrade, s); move.Stage != w.entry.Stage || !w.entry.Back && s.View.Turn.Holder != s.Name {
 		return putOff(cmp.Or(move.Obstacle, &problem.Problem{Message: "the cluster has changed"}))
 	}
 	// Its backup may be from the start of a long wait.
 	return w.store.Update(func(st *state.State) {
-		if st.Upgrade.Unmoved(s) {
+		if upgrade.Unmoved(st.Upgrade, s) {
 			st.Upgrade.Backup = ""
 		}
 	})
@@ -257,7 +257,7 @@ func (w *work) stayIfMoved(ctx context.Context, err error) error {
 	}
 	// The old one may not be able to run, so the stage stays, and the rollout halts.
 	return operation.Later(errors.Join(err, w.store.Update(func(s *state.State) {
-		if peers.Agreed && s.Upgrade.Phase != cluster.Failed {
+		if peers.Agreed && s.Upgrade.Phase != state.Failed {
 			s.Upgrade.Fail(problem.From(err, "", ""), false)
 		}
 	})))
@@ -274,7 +274,7 @@ func (w *work) restoreDatastore(ctx context.Context) error {
 			return err
 		}
 		w.notice("the datastore is back as it was before its upgrade; what the new one left is kept in " + old.asideDir())
-		if err := old.remember(func(m *cluster.Membership) { m.Member = 0 }); err != nil {
+		if err := old.remember(func(m *state.Membership) { m.Member = 0 }); err != nil {
 			return err
 		}
 	}

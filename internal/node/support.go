@@ -6,11 +6,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/podnet"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -48,7 +49,7 @@ func (n *Node) findOldHostRuntime(ctx context.Context) error {
 		return nil
 	}
 	var faults []string
-	if node.Runtime.Kind == config.Containerd && !node.Runtime.NeedsPrograms() {
+	if node.Runtime.Kind == config.Containerd && !cri.Runtime(node.Runtime).NeedsPrograms() {
 		client, err := n.dial(node.Runtime)
 		if err != nil {
 			return err

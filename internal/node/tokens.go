@@ -9,9 +9,9 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
 // Tokens are kept in the cluster, so the methods in this file need no daemon.

@@ -10,17 +10,17 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/bundle"
+	"github.com/kubetend/kubetend/internal/artifact/bundle"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // This file takes requests for upgrades, and picks the stage that comes next.
@@ -28,19 +28,19 @@ import (
 // CodeNoRollback refuses a rollback of a node that has nowhere to go back to.
 const CodeNoRollback problem.Code = "nothing-to-roll-back"
 
-func aim(s *state.State, route upgrade.Route, windowed bool) {
+func aim(s *state.State, route state.Route, windowed bool) {
 	s.Upgrade = s.Upgrade.Aim(s.Node.Parts(), route, token.NewID(), windowed)
 }
 
 // findRoute returns the way to a version, through the releases of the bundles and of the store.
-func findRoute(from upgrade.Parts, to string, bundles ...string) (upgrade.Route, error) {
+func findRoute(from state.Parts, to string, bundles ...string) (state.Route, error) {
 	sources := upgrade.Sources{Staged: artifact.NewStore(layout.ArtifactDir).Staged()}
 	for _, path := range bundles {
 		manifest, err := bundle.Inspect(path)
 		if err != nil {
 			return nil, err
 		}
-		sources.Bundles = append(sources.Bundles, upgrade.Hop{Version: manifest.Version, Bundle: path})
+		sources.Bundles = append(sources.Bundles, state.Hop{Version: manifest.Version, Bundle: path})
 	}
 	return upgrade.FindRoute(from, to, sources)
 }
@@ -66,7 +66,7 @@ func (n *Node) Upgrade(version string, bundles []string, stageOnly bool) error {
 	return n.store.Update(func(s *state.State) { aim(s, route, false) })
 }
 
-func (n *Node) staging() (route upgrade.Route) {
+func (n *Node) staging() (route state.Route) {
 	n.locked(func() { route = n.toStage })
 	return route
 }
@@ -74,7 +74,7 @@ func (n *Node) staging() (route upgrade.Route) {
 // RollBack records a request to take back the last upgrade, which CheckRollback has allowed.
 func (n *Node) RollBack() error {
 	return n.store.Update(func(s *state.State) {
-		if parts := s.Node.Parts(); s.Upgrade.Phase != cluster.RolledBack || parts.ControlPlane != s.Upgrade.From {
+		if parts := s.Node.Parts(); s.Upgrade.Phase != state.RolledBack || parts.ControlPlane != s.Upgrade.From {
 			s.Upgrade = s.Upgrade.Made(parts).TurnBack(token.NewID())
 		}
 	})
@@ -100,7 +100,7 @@ func (n *Node) CheckRollback(ctx context.Context, data bool) (backup string, err
 	default:
 		// The other control planes stop serving, but workers stay.
 		s := n.current().situation(ctx)
-		workers := slices.DeleteFunc(s.Ahead(j.From), func(name string) bool { return s.View.Servers[name] != cluster.Server{} })
+		workers := slices.DeleteFunc(s.Ahead(j.From), func(name string) bool { return s.View.Servers[name] != state.Server{} })
 		if len(workers) > 0 {
 			return "", &problem.Problem{
 				Code: cluster.CodeSkew, Severity: problem.Error,
@@ -127,7 +127,7 @@ func (n *Node) CheckUpgrade(ctx context.Context, version string, bundles []strin
 		return err
 	}
 	j := n.store.Get().Upgrade
-	underWay := j.Goal() == version && j.Phase == cluster.Upgrading
+	underWay := j.Goal() == version && j.Phase == state.Upgrading
 	route, err := findRoute(w.site.Parts(), version, bundles...)
 	if err != nil || stageOnly || underWay || version == w.site.Config.Version {
 		return err
@@ -197,17 +197,17 @@ func idle(st state.State) bool {
 // nextStage returns the journal entry of the stage that may begin now, if there is one.
 func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operation, err error) {
 	journey, staging := st.Upgrade, j.staging()
-	back := journey.Phase == cluster.RollingBack
+	back := journey.Phase == state.RollingBack
 	switch {
 	case !idle(st) || !back && !j.settled:
 		return entry, nil
 	case len(staging) > 0 && j.settled:
-		return stageEntry(st, upgrade.Journey{}, upgrade.Move{Stage: upgrade.Prepare, Parts: upgrade.Parts{}.With(staging[0].Version), Bundle: staging[0].Bundle}), nil
-	case journey.Phase.Final() && journey.Phase != cluster.Upgraded:
+		return stageEntry(st, state.Upgrade{}, upgrade.Move{Stage: upgrade.Prepare, Parts: state.Parts{}.With(staging[0].Version), Bundle: staging[0].Bundle}), nil
+	case journey.Phase.Final() && journey.Phase != state.Upgraded:
 		return entry, nil
 	}
 	s := j.current().situation(ctx)
-	move := journey.Next(s)
+	move := upgrade.Next(journey, s)
 	j.locked(func() { j.obstacle = move.Obstacle })
 	if back && move.Obstacle != nil {
 		return entry, j.store.Update(func(s *state.State) { s.Upgrade.Fail(problem.List{*move.Obstacle}, false) })
@@ -237,10 +237,10 @@ func (j *job) nextStage(ctx context.Context, st state.State) (entry state.Operat
 	return j.nextStage(ctx, j.store.Get())
 }
 
-func stageEntry(st state.State, journey upgrade.Journey, move upgrade.Move) state.Operation {
+func stageEntry(st state.State, journey state.Upgrade, move upgrade.Move) state.Operation {
 	entry := entryFor(lifecycle.DoUpgrade, st, desire{})
 	entry.Stage, entry.OneWay, entry.Snapshot = move.Stage, move.OneWay, move.Snapshot
-	entry.Journey, entry.Back = journey.Serial, journey.Phase == cluster.RollingBack
+	entry.Journey, entry.Back = journey.Serial, journey.Phase == state.RollingBack
 	if move.Snapshot {
 		entry.Lift = etcd.SmallLift
 	}
@@ -252,7 +252,7 @@ func stageEntry(st state.State, journey upgrade.Journey, move upgrade.Move) stat
 // arrive ends a hop, now that the node is ready at its end.
 func (j *job) arrive(ctx context.Context, st state.State, s upgrade.Situation) error {
 	journey := st.Upgrade
-	if journey.Phase == cluster.RollingBack && s.Parts.ControlPlane != journey.From {
+	if journey.Phase == state.RollingBack && s.Parts.ControlPlane != journey.From {
 		j.warn(fmt.Sprintf("the control plane stays on %s while these have a newer kubelet; roll them back, then this node again: %v", s.Parts.ControlPlane, s.Ahead(journey.From)))
 	}
 	j.result.Changed = true
@@ -295,17 +295,17 @@ func (j *job) afterPreparing(entry state.Operation, err error) error {
 
 // reportUpgrade makes a failure during the job its result. It gives up a journey
 // that has left the node down where no undo helps, so that none stays under way for good.
-func (j *job) reportUpgrade(before upgrade.Journey) error {
+func (j *job) reportUpgrade(before state.Upgrade) error {
 	st := j.store.Get()
 	op, phase := st.Operation, st.Upgrade.Phase
-	stuck := op.Name == "" && phase == cluster.RollingBack || op.Stage != "" && op.Began(stepCommit) && !phase.Final()
+	stuck := op.Name == "" && phase == state.RollingBack || op.Stage != "" && op.Began(stepCommit) && !phase.Final()
 	if stuck && j.result.Trigger == lifecycle.JobFailed {
 		if err := j.store.Update(func(s *state.State) { s.Upgrade.Fail(j.result.Problems, !oneWay(*s)) }); err != nil {
 			return err
 		}
 	}
 	if now := j.store.Get().Upgrade; now.Cause != nil && (now.Serial != before.Serial || len(now.Cause) > len(before.Cause)) {
-		j.result.Problems = now.Problems()
+		j.result.Problems = upgrade.Problems(now)
 	}
 	return nil
 }
@@ -315,8 +315,8 @@ func (n *Node) Progress() cluster.Progress {
 	st := n.store.Get()
 	p := ProgressOf(st)
 	if obstacle := n.upgradeObstacle(st); obstacle != nil {
-		if p.State, p.Detail = cluster.Waiting, obstacle.Message; obstacle.Code == upgrade.CodeHalted {
-			p.State = cluster.Halted
+		if p.State, p.Detail = state.Waiting, obstacle.Message; obstacle.Code == upgrade.CodeHalted {
+			p.State = state.Halted
 		}
 	}
 	return p
@@ -325,7 +325,7 @@ func (n *Node) Progress() cluster.Progress {
 // ProgressOf is the part of Progress that is stored.
 func ProgressOf(st state.State) cluster.Progress {
 	j := st.Upgrade
-	p := j.Progress()
+	p := upgrade.Progress(j)
 	p.Detail, p.Followed = string(st.Operation.Stage), st.Cluster.Followed
 	// The others do not wait for this node's window.
 	shut := j.Windowed && !st.Node.Config.Upgrade.Window.Opens(time.Now()).IsZero()
@@ -337,7 +337,7 @@ func ProgressOf(st state.State) cluster.Progress {
 }
 
 func (n *Node) upgradeObstacle(st state.State) (obstacle *problem.Problem) {
-	if st.Upgrade.Phase == cluster.Upgrading && st.Upgrade.Ready() && st.Operation.Stage == "" {
+	if st.Upgrade.Phase == state.Upgrading && st.Upgrade.Ready() && st.Operation.Stage == "" {
 		n.locked(func() { obstacle = n.obstacle })
 	}
 	return obstacle
@@ -347,7 +347,7 @@ func (n *Node) upgradeProblems(st state.State) problem.List {
 	if obstacle := n.upgradeObstacle(st); obstacle != nil {
 		return problem.List{*obstacle}
 	}
-	return st.Upgrade.Problems()
+	return upgrade.Problems(st.Upgrade)
 }
 
 // followUpgrade answers the cluster's target, asks for a job when a stage may
@@ -364,7 +364,7 @@ func (w *watch) followUpgrade(ctx context.Context, api *kube.Connection, view cl
 	}
 	st := w.store.Get()
 	if idle(st) && w.broughtUp() {
-		move := st.Upgrade.Next(situationOf(st, view, survey))
+		move := upgrade.Next(st.Upgrade, situationOf(st, view, survey))
 		w.locked(func() { w.obstacle = move.Obstacle })
 		if move.Stage != "" || move.BackUp || move.Over() && !st.Upgrade.Phase.Final() {
 			w.changed()

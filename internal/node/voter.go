@@ -6,11 +6,12 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
-	"github.com/kubetend/kubetend/internal/etcd"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // The steps in this file change the datastore's membership.
@@ -62,7 +63,7 @@ func (d datastore) agreed(ctx context.Context) (etcd.Survey, error) {
 }
 
 // own finds the node's member, also before it knows its ID.
-func (d datastore) own(s etcd.Survey, m cluster.Membership) (etcd.Member, bool) {
+func (d datastore) own(s etcd.Survey, m state.Membership) (etcd.Member, bool) {
 	return s.Find(func(e etcd.Member) bool {
 		// A distribution may add its member again, if the learner has been evicted.
 		return e.ID == m.Member || e.PeerURL == d.PeerURL && (m.Member == 0 && e.Learner || m.Member != 0 && m.Learner)
@@ -127,7 +128,7 @@ func (w *work) takePlace(s etcd.Survey, own etcd.Member) error {
 		}
 		peers = append(peers, cmp.Or(m.Name, fmt.Sprintf("%x", m.ID))+"="+m.PeerURL)
 	}
-	return w.remember(func(m *cluster.Membership) { m.Member, m.Epoch, m.EpochID, m.Peers = own.ID, s.Epoch, s.EpochID, peers })
+	return w.remember(func(m *state.Membership) { m.Member, m.Epoch, m.EpochID, m.Peers = own.ID, s.Epoch, s.EpochID, peers })
 }
 
 func (w *work) promote(ctx context.Context, progress operation.Progress) error {
@@ -163,7 +164,7 @@ func (w *work) promote(ctx context.Context, progress operation.Progress) error {
 	if err != nil {
 		return err
 	}
-	if err := w.remember(func(m *cluster.Membership) { m.Member, m.Learner = own.ID, false }); err != nil {
+	if err := w.remember(func(m *state.Membership) { m.Member, m.Learner = own.ID, false }); err != nil {
 		return err
 	}
 	return w.files.Install(w.site)
@@ -178,7 +179,7 @@ func (w *work) moveMember(ctx context.Context, progress operation.Progress) erro
 		return nil
 	}
 	// If the move is undone, the record still has the old address, and the member the new.
-	if err := w.remember(func(m *cluster.Membership) { m.Moving = true }); err != nil {
+	if err := w.remember(func(m *state.Membership) { m.Moving = true }); err != nil {
 		return err
 	}
 	probes := w.serving()

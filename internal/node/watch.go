@@ -9,13 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/etcd"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -153,7 +153,7 @@ func (w *watch) round(ctx context.Context, wg *sync.WaitGroup) (busy bool, err e
 	if member {
 		if verdict := w.judge(ctx, view, survey); verdict != nil {
 			defer w.changed()
-			return false, w.remember(func(m *cluster.Membership) { m.Ousted = verdict })
+			return false, w.remember(func(m *state.Membership) { m.Ousted = verdict })
 		}
 		if !w.site.Cluster.Shared.Equal(st.Cluster.Shared) || w.site.Cluster.MustGrow() && !st.Cluster.MustGrow() {
 			w.changed()
@@ -183,7 +183,7 @@ func (w *watch) survey(ctx context.Context) *etcd.Survey {
 
 func (w *watch) judge(ctx context.Context, view cluster.View, survey *etcd.Survey) *problem.Problem {
 	if survey != nil {
-		if verdict := w.site.Cluster.JudgeByDatastore(*survey); verdict != nil {
+		if verdict := cluster.JudgeByDatastore(w.site.Cluster, *survey); verdict != nil {
 			return verdict
 		}
 	}

@@ -4,17 +4,17 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
-	"github.com/kubetend/kubetend/internal/health"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/lifecycle"
-	"github.com/kubetend/kubetend/internal/operation"
+	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // work is one run of an operation. Its volatile steps fill it in for the later
@@ -151,15 +151,15 @@ func (w *work) asideDir() string {
 // chooseRuntime keeps to the runtime that was chosen when the host was claimed.
 func (w *work) chooseRuntime(ctx context.Context) (err error) {
 	if node := w.store.Get().Node; node.Stage != state.Untouched {
-		w.runtime = node.Runtime
+		w.runtime = cri.Runtime(node.Runtime)
 	} else if w.site.Config.EVE.Enabled && w.site.Config.Runtime.Endpoint == "" {
-		w.runtime = cri.Share(cri.Folders{Root: overlay.RuntimeRoot, State: overlay.RuntimeState})
+		w.runtime = cri.Share(state.Folders{Root: overlay.RuntimeRoot, State: overlay.RuntimeState})
 	} else if w.site.Config.Runtime.IsEmbedded() {
 		w.runtime = cri.Embed(w.driver.Traits().Runtime)
 	} else if w.runtime, err = cri.Choose(ctx, w.site.Config.Runtime); err != nil {
 		return err
 	}
 	w.site.RuntimeEndpoint = w.runtime.Endpoint
-	w.client, err = w.dial(w.runtime)
+	w.client, err = w.dial(state.Runtime(w.runtime))
 	return err
 }

@@ -4,18 +4,10 @@ package state
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/cri"
-	"github.com/kubetend/kubetend/internal/operation"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/service"
-	"github.com/kubetend/kubetend/internal/upgrade"
-	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
 // Format numbers the file's layout, and that of the artifact store beside it. Adding a
@@ -56,7 +48,7 @@ type State struct {
 	// Rewound holds from a restore or a leave until volumes' data has been compared with the cluster.
 	Rewound bool `json:"rewound,omitempty"`
 	// Repairs are those that count against the budgets.
-	Repairs upkeep.Ledger `json:"repairs,omitempty"`
+	Repairs Ledger `json:"repairs,omitempty"`
 	// Restore is the restore that has been asked for, until it has ended.
 	Restore   Operation `json:"restore,omitzero"`
 	Operation Operation `json:"operation,omitzero"`
@@ -64,16 +56,34 @@ type State struct {
 
 // Origin is a main process as kubetend found it, with its version.
 type Origin struct {
-	service.Stock
+	Service
 	Version string `json:"version"`
 }
 
+// Service is a program as it runs without kubetend.
+type Service struct {
+	// Name is the program's. Verb is its first argument, if it has several uses.
+	Name string `json:"name"`
+	Verb string `json:"verb,omitempty"`
+	Unit string `json:"unit"`
+	Path string `json:"path"`
+	// Args and Env are for a host without systemd.
+	Args []string `json:"args,omitempty"`
+	Env  []string `json:"env,omitempty"`
+	// Words follow the path in the unit, and may name variables from EnvFiles. Neither has users' text.
+	Words    string   `json:"words,omitempty"`
+	EnvFiles []string `json:"envFiles,omitempty"`
+}
+
+// Ledger has the times at which each check's repairs began.
+type Ledger map[string][]time.Time
+
 // Life is a node in one cluster.
 type Life struct {
-	Node    Node               `json:"node,omitzero"`
-	Cluster cluster.Membership `json:"cluster,omitzero"`
-	Upgrade upgrade.Journey    `json:"upgrade,omitzero"`
-	Fitted  Fit                `json:"fitted,omitzero"`
+	Node    Node       `json:"node,omitzero"`
+	Cluster Membership `json:"cluster,omitzero"`
+	Upgrade Upgrade    `json:"upgrade,omitzero"`
+	Fitted  Fit        `json:"fitted,omitzero"`
 }
 
 // Fit is what the node's files have taken from the host.
@@ -143,7 +153,7 @@ type Node struct {
 	// Settings are the last good ones.
 	Settings
 	Addresses []netip.Addr `json:"addresses"`
-	Runtime   cri.Runtime  `json:"runtime"`
+	Runtime   Runtime      `json:"runtime"`
 	// Since is when the host became a node.
 	Since time.Time `json:"since,omitzero"`
 }
@@ -162,14 +172,14 @@ type Settings struct {
 	// Wish identifies the token or the leave that these settings serve.
 	Wish string `json:"wish,omitempty"`
 	// Apart has the parts that are not at the config's version, which is the kubelet's.
-	Apart upgrade.Parts `json:"apart,omitzero"`
+	Apart Parts `json:"apart,omitzero"`
 }
 
 // Parts returns the releases of all parts.
-func (s Settings) Parts() upgrade.Parts { return s.Apart.With(s.Config.Version) }
+func (s Settings) Parts() Parts { return s.Apart.With(s.Config.Version) }
 
 // SetParts changes them.
-func (s *Settings) SetParts(p upgrade.Parts) { s.Config.Version, s.Apart = p.Kubelet, p.Stored() }
+func (s *Settings) SetParts(p Parts) { s.Config.Version, s.Apart = p.Kubelet, p.Stored() }
 
 // Digest identifies the settings.
 func (s Settings) Digest() string { return s.Config.Digest()[:32] + s.Asked.Digest()[:32] + s.Wish }
@@ -180,63 +190,3 @@ type Rejection struct {
 	Digest string       `json:"digest"`
 	Cause  problem.List `json:"cause"`
 }
-
-// Operation is the journal: the operation under way and what it aims at.
-type Operation struct {
-	operation.Record
-	Started time.Time `json:"started"`
-	Target  Settings  `json:"target"`
-	Bundle  string    `json:"bundle,omitempty"`
-	// Source is the digest of the target before a cluster had its say in it.
-	Source string `json:"source,omitempty"`
-
-	// From is where a join, a leave or a recovery started.
-	From Life `json:"from,omitzero"`
-	// Cluster is the one to found or join, and Keys are the credentials for it.
-	Cluster cluster.Membership `json:"cluster,omitzero"`
-	Keys    map[string][]byte  `json:"keys,omitempty"`
-	// PuttingBack means that files of From are on their way back into place.
-	PuttingBack bool `json:"puttingBack,omitempty"`
-	// Restore is the cluster that a leave brings back.
-	Restore Saved `json:"restore,omitzero"`
-	// Revision is that of the data which a recovery keeps.
-	Revision int64 `json:"revision,omitempty"`
-
-	// Stage is that of an upgrade. OneWay and Snapshot are those of its [upgrade.Move].
-	Stage    upgrade.Stage `json:"stage,omitempty"`
-	OneWay   bool          `json:"oneWay,omitempty"`
-	Snapshot bool          `json:"snapshot,omitempty"`
-	// Journey is the serial of the upgrade, and Back says that the stage takes it back.
-	Journey string `json:"journey,omitempty"`
-	Back    bool   `json:"back,omitempty"`
-
-	// Runtime is what a replacement of the runtime moves.
-	Runtime artifact.Replacement `json:"runtime,omitzero"`
-
-	// Services are what a release hands the node to, in the order of their start.
-	Services []service.Stock `json:"services,omitempty"`
-
-	// Repair names the check that has asked for this one. With InTurn, the node was working.
-	Repair string `json:"repair,omitempty"`
-	InTurn bool   `json:"inTurn,omitempty"`
-
-	// Unpacked is the folder of the backup to restore, and Lift is added to its revision.
-	Unpacked string `json:"unpacked,omitempty"`
-	Lift     uint64 `json:"lift,omitempty"`
-	// Binding means that a restore has no whole node to go back to.
-	Binding bool `json:"binding,omitempty"`
-}
-
-// StepName returns the name that a step has in this operation.
-func (o Operation) StepName(step string) string {
-	if o.Stage == "" {
-		return step
-	}
-	return string(o.Stage) + ":" + step
-}
-
-// Began reports whether a step was entered.
-func (o Operation) Began(step string) bool { return slices.Contains(o.Begun, o.StepName(step)) }
-
-// Did reports whether a step has finished.
-func (o Operation) Did(step string) bool { return slices.Contains(o.Done, o.StepName(step)) }

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
 // Store is the file. Only the holder of the daemon's lock may change it.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/lab"
 	"github.com/kubetend/kubetend/test/bench/report"
 )

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/lab"
-	"github.com/kubetend/kubetend/internal/release"
 	"github.com/kubetend/kubetend/test/bench/report"
 )
 

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"github.com/kubetend/kubetend/internal/pki"
+	"github.com/kubetend/kubetend/internal/base/pki"
 )
 
 // ballast starts the keys that only make the datastore large. Kubernetes does not read them.

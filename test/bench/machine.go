@@ -16,7 +16,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/test/bench/report"
 )
 

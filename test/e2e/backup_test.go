@@ -77,7 +77,7 @@ func failingSchedule(h host) {
 }
 
 func toTheBucket(h host, remote string) {
-	h.apply(ownSettings + remote + "  schedule: '@every 3s'\n  keep: 2\n")
+	h.apply(ownSettings + remote + "  schedule: '@every 3s'\n  keep: 2\n  dir: null\n")
 	h.awaitProblem("backup-not-copied")
 	h.want(h.Run("kubetend", "backup", "create"), 1, "on this host only")
 	first := h.backups("scheduled")[0].Name

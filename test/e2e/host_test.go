@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/lab/labtest"
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/lab/labtest"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 func TestJoining(t *testing.T) {

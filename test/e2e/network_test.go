@@ -21,8 +21,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/lab/labtest"
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 // TestWithoutABundle starts from a host with no runtime and no plugins. Its only

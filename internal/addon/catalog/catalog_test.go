@@ -14,8 +14,8 @@ import (
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
 	"github.com/kubetend/kubetend/internal/addon/testdata/upstream"
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 func must[T any](value T, err error) T {

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubetend/kubetend/internal/addon/live"
-	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
 // DebugAccount names the debug user's ServiceAccount, and the Secret with its token.

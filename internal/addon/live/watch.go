@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubetend/kubetend/internal/addon/manifest"
-	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
 // FieldManager is the name under which add-ons' objects are applied.

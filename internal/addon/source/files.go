@@ -18,8 +18,8 @@ import (
 	"syscall"
 
 	"github.com/kubetend/kubetend/internal/addon/manifest"
+	"github.com/kubetend/kubetend/internal/artifact/download"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/download"
 )
 
 // maxPaths bounds the files and folders of one add-on, and so any loop of links.

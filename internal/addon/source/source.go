@@ -16,8 +16,8 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // Loader loads add-ons. Several goroutines may use it at once.

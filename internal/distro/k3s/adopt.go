@@ -8,10 +8,10 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/service"
+	"github.com/kubetend/kubetend/internal/host/service"
 )
 
 // Adopt implements [distro.Steward]. k3s reads its files only when it starts, and

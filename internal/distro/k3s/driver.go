@@ -6,13 +6,14 @@ package k3s
 import (
 	"context"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // The driver's problem codes.
@@ -95,7 +96,7 @@ type Driver struct{}
 func (Driver) Traits() distro.Traits {
 	return distro.Traits{
 		Whole: true, Staggered: true, RoleValue: "true",
-		Runtime: cri.Folders{Root: agentDir + "/containerd", State: runDir + "/containerd"},
+		Runtime: state.Folders{Root: agentDir + "/containerd", State: runDir + "/containerd"},
 		Network: cri.Network{ConfDir: agentDir + "/etc/cni/net.d", BinDir: pluginDir},
 	}
 }

@@ -22,13 +22,13 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/pki"
-	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/engine/health"
 )
 
 // This file gets a joiner's credentials ahead of k3s, so that the node can claim

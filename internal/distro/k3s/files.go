@@ -10,11 +10,11 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // files are worked out when they are installed, as k3s renders nothing ahead.

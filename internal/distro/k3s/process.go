@@ -11,12 +11,11 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/podnet"
-	"github.com/kubetend/kubetend/internal/preflight"
-	"github.com/kubetend/kubetend/internal/supervisor"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 )
 
 // Main implements [distro.Driver].
@@ -123,7 +122,7 @@ func emptyFiles(paths ...string) (empty []string) {
 }
 
 // ports are kubelet's, and an agent's balancer or a server's API, inner API server and etcd.
-func ports(site distro.Site) (list []preflight.Port) {
+func ports(site distro.Site) (list []distro.Port) {
 	cfg := site.Config
 	numbers := []int{portOf(cfg.Components.Kubelet, "port", 10250)}
 	switch {
@@ -135,7 +134,7 @@ func ports(site distro.Site) (list []preflight.Port) {
 		numbers = append(numbers, cfg.API.Port, cfg.API.Port+1)
 	}
 	for _, number := range numbers {
-		list = append(list, preflight.Port{Number: number, Component: program})
+		list = append(list, distro.Port{Number: number, Component: program})
 	}
 	return list
 }
@@ -149,12 +148,12 @@ func portOf(c config.Component, flag string, usual int) int {
 }
 
 // Ports implements [distro.Driver].
-func (Driver) Ports(_ context.Context, site distro.Site, running distro.Running) (list []preflight.Port) {
+func (Driver) Ports(_ context.Context, site distro.Site, running distro.Running) (list []distro.Port) {
 	if !running.Child(program).Running {
 		list = ports(site)
 	}
 	if !site.Config.Role.Votes() && !running.Child(distro.ProxyName).Running {
-		list = append(list, preflight.Port{Number: int(proxy), Component: distro.ProxyName})
+		list = append(list, distro.Port{Number: int(proxy), Component: distro.ProxyName})
 	}
 	return list
 }

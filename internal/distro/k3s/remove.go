@@ -9,7 +9,7 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/podnet"
+	"github.com/kubetend/kubetend/internal/host/podnet"
 )
 
 // identity lists the files that make a host a node of one cluster.

@@ -13,11 +13,11 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/token"
 )
 
 // endpoint is kine's default but for _synchronous: with its NORMAL, a power cut

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/logfile"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/logfile"
 )
 
 // k3s unpacks its programs once for each release, without syncing them, and from

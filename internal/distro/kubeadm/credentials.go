@@ -9,9 +9,9 @@ import (
 
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/pki"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // tree holds files by their path on the node.

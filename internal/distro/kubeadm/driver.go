@@ -16,12 +16,12 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/logfile"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/logfile"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // CodeKubeadm is the problem of a phase that fails.

@@ -7,8 +7,8 @@ import (
 	"net/url"
 	"time"
 
+	datastore "github.com/kubetend/kubetend/internal/cluster/etcd"
 	"github.com/kubetend/kubetend/internal/distro"
-	datastore "github.com/kubetend/kubetend/internal/etcd"
 )
 
 // Datastore implements [distro.Driver]. The defaults are kubeadm's.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
 )
 
 // Install implements [distro.Files].

@@ -10,13 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/logfile"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/logfile"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/supervisor"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 )
 
 const (

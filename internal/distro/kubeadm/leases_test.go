@@ -7,7 +7,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/host/cri"
 )
 
 func TestOnlyADeadHoldersLeaseIsOrphaned(t *testing.T) {

@@ -3,8 +3,8 @@ package kubeadm
 import (
 	"path/filepath"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/layout"
 )
 
 // The standard places of a kubeadm node.

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/kubetend/kubetend/internal/base/pki"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/health"
-	"github.com/kubetend/kubetend/internal/pki"
+	"github.com/kubetend/kubetend/internal/engine/health"
 )
 
 const (

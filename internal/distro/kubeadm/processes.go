@@ -11,12 +11,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/cri"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/kube"
-	"github.com/kubetend/kubetend/internal/preflight"
-	"github.com/kubetend/kubetend/internal/supervisor"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 )
 
 const kubelet = "kubelet"
@@ -113,11 +112,11 @@ func reachable(host string) string {
 }
 
 // Ports implements [distro.Driver].
-func (Driver) Ports(ctx context.Context, site distro.Site, running distro.Running) []preflight.Port {
-	var ports []preflight.Port
+func (Driver) Ports(ctx context.Context, site distro.Site, running distro.Running) []distro.Port {
+	var ports []distro.Port
 	need := func(component string, numbers ...int) {
 		for _, number := range numbers {
-			ports = append(ports, preflight.Port{Number: number, Component: component})
+			ports = append(ports, distro.Port{Number: number, Component: component})
 		}
 	}
 	if !running.Child(kubelet).Running {

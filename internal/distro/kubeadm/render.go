@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/problem"
 )
 
 // scratchDir is in memory, so that keys which are never installed reach no disk.

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/host/cri"
 )
 
 // nextAPIServer is hidden from kubelet by its dot.

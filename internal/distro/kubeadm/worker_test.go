@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubetend/kubetend/internal/kube"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
 func TestAWaitForSigningEndsOnlyWithAVerdict(t *testing.T) {

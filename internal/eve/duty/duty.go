@@ -11,15 +11,15 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/addon"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/cri"
-	"github.com/kubetend/kubetend/internal/durable"
-	"github.com/kubetend/kubetend/internal/layout"
-	"github.com/kubetend/kubetend/internal/problem"
-	"github.com/kubetend/kubetend/internal/service"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/service"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/supervisor"
-	"github.com/kubetend/kubetend/internal/upkeep"
 )
 
 // CodeDue is the problem of a duty that has not been done.
@@ -117,7 +117,7 @@ func (d *Duties) forAddon(name string, use func(*cri.Client) error) error {
 	if !d.runs(name) || !d.ready() {
 		return nil
 	}
-	client, err := cri.Dial(d.node.State().Node.Runtime)
+	client, err := cri.Dial(cri.Runtime(d.node.State().Node.Runtime))
 	if err != nil {
 		return err
 	}

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/kubetend/kubetend/internal/cri"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
-	"github.com/kubetend/kubetend/internal/upkeep"
+	"github.com/kubetend/kubetend/internal/host/cri"
 )
 
 // Longhorn's nsmounter mounts in the namespace of process 1, which on EVE is not

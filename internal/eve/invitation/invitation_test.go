@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/token"
+	"github.com/kubetend/kubetend/internal/base/token"
 )
 
 func TestOnlyTheKeyOpens(t *testing.T) {

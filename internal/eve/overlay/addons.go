@@ -5,8 +5,8 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/layout"
 )
 
 // The add-ons that other code acts on.

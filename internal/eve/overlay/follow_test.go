@@ -6,14 +6,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/eve/pubsub"
 	"github.com/kubetend/kubetend/internal/eve/topic"
-	"github.com/kubetend/kubetend/internal/problem"
 	"github.com/kubetend/kubetend/internal/state"
-	"github.com/kubetend/kubetend/internal/token"
-	"github.com/kubetend/kubetend/internal/upgrade"
 )
 
 // The records are spelled as EVE writes them.
@@ -146,7 +144,7 @@ func TestAJoinersLife(t *testing.T) {
 		t.Error("a token alone makes it a member")
 	}
 	st = member(r)
-	st.Cluster = cluster.Membership{ID: id, Others: true}
+	st.Cluster = state.Membership{ID: id, Others: true}
 	if r = r.Follow(first, st, "now"); !r.Cluster.Joined || st.Node.Config.Network.Address != "10.1.0.2" || st.Node.Config.K3s.Token != "" {
 		t.Errorf("it has not joined as it should: %+v", r)
 	}
@@ -196,7 +194,7 @@ func TestVersion(t *testing.T) {
 
 	r := ask(Record{}, st, newer)
 	failed := member(r)
-	failed.Upgrade = upgrade.Journey{To: newer, Phase: cluster.RolledBack, Cause: problem.List{{Message: "it crashes"}}}
+	failed.Upgrade = state.Upgrade{To: newer, Phase: state.RolledBack, Cause: problem.List{{Message: "it crashes"}}}
 	if r = r.Follow(topic.Set{}, failed, "now"); r.Version.Admitted != newer || r.Version.Failure != "it crashes" {
 		t.Errorf("a failure changes the config, which would call it off: %+v", r.Version)
 	}

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 const (

@@ -12,10 +12,10 @@ import (
 	"net/netip"
 	"os"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/durable"
 	"github.com/kubetend/kubetend/internal/eve/topic"
-	"github.com/kubetend/kubetend/internal/layout"
 )
 
 // RecordFile holds the record.

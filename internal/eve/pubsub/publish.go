@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/durable"
+	"github.com/kubetend/kubetend/internal/base/durable"
 )
 
 // Publisher publishes a topic's record.

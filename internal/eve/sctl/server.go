@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/kubetend/kubetend/internal/terminal"
+	"github.com/kubetend/kubetend/internal/base/terminal"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/base/layout"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/lab"
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 const (
@@ -145,7 +145,7 @@ func (b Builder) k3sBundle(ctx context.Context, version string) error {
 // adds to it. Keying on bin/kubetend would remake the bundles at every build.
 func (b Builder) recipe() (string, error) {
 	inputs := []string{busybox, nft, protocols}
-	for _, dir := range []string{"internal/artifact", "internal/bundle", "internal/ociarchive", "internal/lab/prepare"} {
+	for _, dir := range []string{"internal/artifact", "internal/artifact/bundle", "internal/artifact/ociarchive", "internal/lab/prepare"} {
 		files, err := os.ReadDir(filepath.Join(b.Checkout, dir))
 		if err != nil {
 			return "", err

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/base/release"
 )
 
 // conformance builds Kubernetes's own suite, and stand-ins for the published images that its specs run.

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"runtime"
 
-	"github.com/kubetend/kubetend/internal/download"
+	"github.com/kubetend/kubetend/internal/artifact/download"
 )
 
 const releaseSite = "https://dl.k8s.io"

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/lab"
-	"github.com/kubetend/kubetend/internal/release"
 )
 
 // tool builds the programs that the module tools/NAME declares. The output is the

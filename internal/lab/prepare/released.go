@@ -33,7 +33,7 @@ func (b Builder) released(ctx context.Context) error {
 		if _, err := run(ctx, "bash", "-o", "pipefail", "-c", export, "export", b.Checkout, lab.LastRelease, source); err != nil {
 			return err
 		}
-		stamp := build{link: "-X github.com/kubetend/kubetend/internal/release.stamp=v0.0.0-" + lab.LastRelease}
+		stamp := build{link: "-X github.com/kubetend/kubetend/internal/base/release.stamp=v0.0.0-" + lab.LastRelease}
 		if err := stamp.run(ctx, source, "./cmd/kubetend", dir); err != nil {
 			return err
 		}

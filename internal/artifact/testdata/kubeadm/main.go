@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/base/release"
 )
 
 func main() {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubetend/kubetend/internal/problem"
+	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
 // WantError fails the test unless err, with its codes, evidence and remedies,

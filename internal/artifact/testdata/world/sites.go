@@ -22,7 +22,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/release"
+	"github.com/kubetend/kubetend/internal/base/release"
 )
 
 // Must returns value, or panics: for setting tests up.

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/layout"
+	"github.com/kubetend/kubetend/internal/base/layout"
 )
 
 // SaveLogs copies the console's output to dir, and from a machine that is on also

@@ -1,0 +1,117 @@
+package backup
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"filippo.io/age"
+
+	"github.com/kubetend/kubetend/internal/base/durable"
+)
+
+// Shelf is the folder of a host's backups.
+type Shelf string
+
+// Path returns where a backup is.
+func (s Shelf) Path(name string) string { return filepath.Join(string(s), name) }
+
+// List returns the backups, and passes over any other file.
+func (s Shelf) List() (Entries, error) {
+	files, err := os.ReadDir(string(s))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list the backups: %w", err)
+	}
+	var list Entries
+	for _, file := range files {
+		// One that has just expired has no info.
+		info, err := file.Info()
+		if e, ok := ParseName(file.Name()); ok && err == nil {
+			e.Size = info.Size()
+			list = append(list, e)
+		}
+	}
+	return list.Merge(nil), nil
+}
+
+// Add makes a backup. It gets its name only once it has been read back whole.
+// Calls must not overlap.
+func (s Shelf) Add(c Contents, datastore string, publicKeys []string) (Entry, error) {
+	recipients, checker, err := recipientsOf(publicKeys)
+	if err != nil {
+		return Entry{}, err
+	}
+	list, err := s.List()
+	if err != nil {
+		return Entry{}, err
+	}
+	for list.Has(nameOf(c.Manifest, checker != nil)) {
+		c.Manifest.Created = c.Manifest.Created.Add(time.Second)
+	}
+	e, ok := ParseName(nameOf(c.Manifest, checker != nil))
+	if !ok {
+		return e, fmt.Errorf("%q cannot be a backup's name", nameOf(c.Manifest, false))
+	}
+
+	// What a power cut leaves under this name is replaced by the next try.
+	unfinished := s.Path(".unfinished-" + e.Node)
+	if err := errors.Join(durable.MkdirAll(string(s), 0o700), durable.Remove(unfinished)); err != nil {
+		return e, err
+	}
+	file, err := os.OpenFile(unfinished, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return e, err
+	}
+	if err = write(file, c, datastore, recipients); err == nil {
+		e.Size, err = readBack(file, checker)
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		return e, errors.Join(err, durable.Remove(unfinished))
+	}
+	return e, durable.Rename(unfinished, s.Path(e.Name))
+}
+
+// recipientsOf adds a key that lives just long enough to read the backup back:
+// the host has none of the operator's private keys.
+func recipientsOf(publicKeys []string) (recipients []age.Recipient, checker []age.Identity, err error) {
+	if len(publicKeys) == 0 {
+		return nil, nil, nil
+	}
+	for _, key := range publicKeys {
+		recipient, err := age.ParseX25519Recipient(key)
+		if err != nil {
+			return nil, nil, err
+		}
+		recipients = append(recipients, recipient)
+	}
+	own, err := age.GenerateX25519Identity()
+	if err != nil {
+		return nil, nil, err
+	}
+	return append(recipients, own.Recipient()), []age.Identity{own}, nil
+}
+
+func readBack(file *os.File, checker []age.Identity) (size int64, err error) {
+	if size, err = file.Seek(0, io.SeekCurrent); err != nil {
+		return 0, err
+	}
+	if err := file.Sync(); err != nil {
+		return 0, err
+	}
+	_, err = Read(io.NewSectionReader(file, 0, size), checker, io.Discard)
+	return size, err
+}
+
+// Remove deletes backups.
+func (s Shelf) Remove(list Entries) error {
+	for _, e := range list {
+		if err := durable.Remove(s.Path(e.Name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,39 @@
+package etcd
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/kubetend/kubetend/internal/base/release"
+)
+
+// The functions in this file take versions and image tags. One that is neither
+// is an operator's own choice, of which nothing is assumed.
+
+// Crosses reports whether going from one to the other changes the format of the
+// data, so that the first can no longer open it.
+func Crosses(from, to string) bool {
+	a, errFrom := version.ParseGeneric(from)
+	b, errTo := version.ParseGeneric(to)
+	return errFrom == nil && errTo == nil && a.LessThan(version.MajorMinor(b.Major(), b.Minor()))
+}
+
+// Bridge returns the image tag that a member has to run on its way, or "".
+func Bridge(from, to string) string {
+	if !Crosses(from, to) {
+		return ""
+	}
+	running := version.MustParseGeneric(from)
+	bridge := release.EtcdBridgeFrom(fmt.Sprintf("%d.%d", running.Major(), running.Minor()))
+	if bridge == "" || running.AtLeast(version.MustParseGeneric(bridge)) {
+		return ""
+	}
+	return bridge
+}
+
+// Reached reports whether the cluster may have moved its data to the tag's format.
+func (s Survey) Reached(tag string) bool {
+	_, moved := s.Find(func(m Member) bool { return m.Storage != "" && !Crosses(m.Storage, tag) })
+	return moved || s.Members == nil
+}

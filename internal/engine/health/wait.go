@@ -1,0 +1,113 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/host"
+)
+
+const (
+	defaultPatience = 3 * time.Minute
+	shortestPause   = 250 * time.Millisecond
+	longestPause    = 5 * time.Second
+)
+
+// Waiter waits for as long as there is progress. The total is not limited: a
+// slow machine that gets further is left to it.
+type Waiter struct {
+	// Patience is how long it goes on without progress.
+	Patience time.Duration
+	// Waiting is called whenever what it waits for changes, be it only the evidence.
+	Waiting func(text string, problems problem.List)
+	// Hopeless, if set, picks out more errors that end a wait at once, as a crash loop does.
+	Hopeless func(error) bool
+
+	// meter takes the place of [host.CPUTime] in tests.
+	meter func() time.Duration
+}
+
+// For returns once all probes pass together.
+func (w Waiter) For(ctx context.Context, probes []Probe) (report Report, err error) {
+	err = w.Until(ctx, func(ctx context.Context) error {
+		if report = Run(ctx, probes); report.Healthy() {
+			return nil
+		}
+		return report.Problems()
+	})
+	return report, err
+}
+
+// Until returns once try succeeds. A message that try has not given before
+// counts as progress.
+func (w Waiter) Until(ctx context.Context, try func(context.Context) error) error {
+	patience := cmp.Or(w.Patience, defaultPatience)
+	if w.meter == nil {
+		w.meter = host.CPUTime
+	}
+	seen := map[string]bool{}
+	var said problem.List
+	moved := time.Now()
+	for {
+		before := w.meter()
+		err := try(ctx)
+		if err == nil || ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if w.Hopeless != nil && w.Hopeless(err) {
+			return err
+		}
+		problems := problem.From(err, "", "")
+		if problems[0].Code == "" {
+			// Such a message may differ each time, by a port or a time in it.
+			problems = problem.List{*Failing("a request to the cluster fails", err.Error(), "see 'kubetend status' on its control planes")}
+		}
+		if crashing := Crashes(problems); crashing != nil {
+			return crashing
+		}
+
+		var messages []string
+		for _, p := range problems {
+			messages = append(messages, p.Message)
+		}
+		text := "waiting: " + strings.Join(messages, "; ")
+		if !slices.Equal(problems, said) {
+			said = slices.Clone(problems)
+			w.Waiting(text, slices.Clone(problems))
+		}
+		// Flapping between states that were seen before is not progress.
+		if !seen[text] {
+			seen[text], moved = true, time.Now()
+		}
+		if time.Since(moved) > patience {
+			for i := range problems {
+				problems[i].Message += fmt.Sprintf(" (no progress for %s)", patience)
+			}
+			return problems
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pauseAfter(w.meter() - before)):
+		}
+	}
+}
+
+// pauseAfter keeps a wait to a tenth of a core. On a slow machine its looks would
+// take the processor from what it waits for.
+func pauseAfter(cost time.Duration) time.Duration {
+	return min(max(9*cost, shortestPause), longestPause)
+}
+
+// Crashes returns those of the problems that are crash loops, or nil.
+func Crashes(problems problem.List) error {
+	if crashing := slices.DeleteFunc(slices.Clone(problems), func(p problem.Problem) bool { return p.Code != Crashing }); len(crashing) > 0 {
+		return crashing
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package podnet
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/host"
+)
+
+// ledgerFile records the plugins that kubetend copied into BinDir. They are
+// copies because add-ons install their own with cp, which writes through a link.
+const ledgerFile = BinDir + "/.kubetend.json"
+
+// ledger is keyed by plugin name.
+type ledger map[string]installed
+
+type installed struct {
+	SHA256 string `json:"sha256"`
+	// The source's size and time save reading every plugin at every boot.
+	Size     int64     `json:"size"`
+	Modified time.Time `json:"modified"`
+}
+
+// Plugins finds a folder in which the host has its own set of the plugins that
+// the network and the runtime need. What kubetend installed does not count.
+func Plugins() (dir string, ok bool) {
+	ours := readLedger()
+	for _, dir := range []string{BinDir, "/usr/lib/cni", "/usr/libexec/cni"} {
+		lacks := func(name string) bool {
+			plugin := filepath.Join(dir, name)
+			return !isPlugin(plugin) || sameFile(plugin, filepath.Join(BinDir, name)) && ours.owns(name)
+		}
+		if !slices.ContainsFunc([]string{"bridge", "host-local", "loopback"}, lacks) {
+			return dir, true
+		}
+	}
+	return "", false
+}
+
+// InstallPlugins copies the plugins of a folder into BinDir. It renews its own
+// earlier copies when their source changes, and leaves all others alone.
+func InstallPlugins(from string) error {
+	entries, err := os.ReadDir(from)
+	if err != nil {
+		return fmt.Errorf("list the CNI plugins: %w", err)
+	}
+	ours := readLedger()
+	for _, entry := range entries {
+		if source := filepath.Join(from, entry.Name()); isPlugin(source) {
+			if err := ours.install(source); err != nil {
+				return fmt.Errorf("install the CNI plugin %s: %w", entry.Name(), err)
+			}
+		}
+	}
+	return nil
+}
+
+func (l ledger) install(source string) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	name := filepath.Base(source)
+	target := filepath.Join(BinDir, name)
+	unchanged := l[name].Size == info.Size() && l[name].Modified.Equal(info.ModTime())
+	if isPlugin(target) && (unchanged || !l.owns(name) || filepath.Dir(source) == BinDir) {
+		return nil
+	}
+	sum, err := digest(source)
+	if err != nil {
+		return err
+	}
+	// In this order, no power cut leaves a copy that the ledger does not know.
+	if err := durable.Remove(target); err != nil {
+		return err
+	}
+	l[name] = installed{SHA256: sum, Size: info.Size(), Modified: info.ModTime()}
+	data, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	if err := durable.WriteFile(ledgerFile, data, 0o644); err != nil {
+		return err
+	}
+	f, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	return errors.Join(durable.WriteFrom(target, f, 0o755), f.Close())
+}
+
+func removePlugins() error {
+	ours := readLedger()
+	for name := range ours {
+		if ours.owns(name) {
+			if err := durable.Remove(filepath.Join(BinDir, name)); err != nil {
+				return err
+			}
+		}
+	}
+	return durable.Remove(ledgerFile)
+}
+
+// readLedger takes a missing or damaged ledger for an empty one, which errs on
+// the side of leaving plugins alone.
+func readLedger() ledger {
+	var l ledger
+	data, err := os.ReadFile(ledgerFile)
+	if err != nil || json.Unmarshal(data, &l) != nil || l == nil {
+		return ledger{}
+	}
+	return l
+}
+
+// owns reports whether the plugin in BinDir is still the one that kubetend put there.
+func (l ledger) owns(name string) bool {
+	entry, ok := l[name]
+	if !ok {
+		return false
+	}
+	sum, err := digest(filepath.Join(BinDir, name))
+	return err == nil && sum == entry.SHA256
+}
+
+func isPlugin(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && info.Size() > 0
+}
+
+func digest(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	h := sha256.New()
+	_, err = io.Copy(h, f)
+	return hex.EncodeToString(h.Sum(nil)), errors.Join(err, f.Close())
+}
+
+// CapturingPortmap returns the version of a portmap in BinDir that kubetend may not replace, and whose
+// rules would give one pod all traffic for its port. That takes a host on which it picks nftables.
+func CapturingPortmap(ctx context.Context) string {
+	if _, hasIPTables := host.Program("iptables"); hasIPTables || readLedger().owns("portmap") {
+		return ""
+	}
+	version := host.ProgramVersion(ctx, filepath.Join(BinDir, "portmap"))
+	if release.Older(version, "v1.6.0") || !release.Older(version, "v1.9.0") {
+		return ""
+	}
+	return version
+}

@@ -1,0 +1,78 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+)
+
+// CodePortHeld means that another process listens on one of a child's ports.
+const CodePortHeld problem.Code = "port-held"
+
+const portInterval = 100 * time.Millisecond
+
+func awaitPorts(ctx context.Context, name string, ports []int, timeout time.Duration) error {
+	deadline := time.Now().Add(timeout)
+	for _, port := range ports {
+		for {
+			inode, err := listener(port)
+			if err != nil {
+				return err
+			}
+			if inode == "" {
+				break
+			}
+			if time.Now().After(deadline) {
+				return &problem.Problem{
+					Code:     CodePortHeld,
+					Severity: problem.Error,
+					Message:  fmt.Sprintf("%s needs TCP port %d, which is held by %s", name, port, holder(inode)),
+					Remedy:   "Stop that process, and disable whatever starts it.",
+				}
+			}
+			if err := sleep(ctx, portInterval); err != nil {
+				return fmt.Errorf("wait for TCP port %d: %w", port, err)
+			}
+		}
+	}
+	return nil
+}
+
+// listener returns the inode of a socket that listens on the port, if any does.
+// A trial bind would not tell whose it is, and would itself open the port.
+func listener(port int) (string, error) {
+	const (
+		localField, stateField, inodeField = 1, 3, 9
+		listening                          = "0A"
+	)
+	suffix := fmt.Sprintf(":%04X", port)
+	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		data, err := os.ReadFile(table)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return "", err
+		}
+		for line := range strings.Lines(string(data)) {
+			f := strings.Fields(line)
+			if len(f) > inodeField && f[stateField] == listening && strings.HasSuffix(f[localField], suffix) {
+				return f[inodeField], nil
+			}
+		}
+	}
+	return "", nil
+}
+
+func holder(inode string) string {
+	live, _ := liveProcesses() // The port is held whether or not a name is found.
+	for _, s := range live {
+		if hasOpen(s.pid, "socket:["+inode+"]") {
+			return describe(s.pid)
+		}
+	}
+	return "a process that is not visible from here"
+}

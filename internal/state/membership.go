@@ -1,0 +1,96 @@
+package state
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/config"
+)
+
+// Membership is what a node keeps on its own disk about its place in a cluster,
+// so that it can start with no other node at hand.
+type Membership struct {
+	ID       string `json:"id"`
+	Instance string `json:"instance"`
+
+	// These are for a node that votes.
+	Epoch   int    `json:"epoch,omitempty"`
+	EpochID string `json:"epochID,omitempty"`
+	// Former has the datastore URLs of the voters from before the epoch began.
+	Former []string `json:"former,omitempty"`
+	Member uint64   `json:"member,string,omitempty"`
+	// Peers lists the datastore's members when this one joined, as name=URL.
+	Peers   []string `json:"peers,omitempty"`
+	Learner bool     `json:"learner,omitempty"`
+	// Moving means that the member may have another address than the record.
+	Moving bool `json:"moving,omitempty"`
+	// Replicated means that the data is in etcd, where a distribution has the choice.
+	Replicated bool `json:"replicated,omitempty"`
+	// Declined is the last Grow that has failed.
+	Declined string `json:"declined,omitempty"`
+
+	// These are copies from the cluster.
+	Shared     config.Shared `json:"shared,omitempty"`
+	Servers    Servers       `json:"servers,omitempty"`
+	Grow       string        `json:"grow,omitempty"`
+	Revision   uint64        `json:"revision,omitempty"`
+	ClearUntil time.Time     `json:"clearUntil,omitzero"`
+	// Seen is the epoch of that copy, and Left the ID of the one before it.
+	Seen Epoch  `json:"seen,omitzero"`
+	Left string `json:"left,omitempty"`
+	// Others means that the cluster has more nodes than this one.
+	Others bool `json:"others,omitempty"`
+
+	// Followed is the serial of the last target that the node has answered, or found when it joined.
+	Followed string `json:"followed,omitempty"`
+
+	// Ousted says why the node no longer belongs. Only a join or a leave ends that.
+	Ousted *problem.Problem `json:"ousted,omitempty"`
+}
+
+// Belongs reports whether the cluster still has the node, as far as that knows.
+func (m Membership) Belongs() bool { return m.Ousted == nil }
+
+// MustGrow reports whether the node has been asked to move its data to etcd.
+func (m Membership) MustGrow() bool { return !m.Replicated && m.Grow != "" && m.Grow != m.Declined }
+
+// Strangers lists the former voters that are none now.
+func (m Membership) Strangers() []string {
+	return slices.DeleteFunc(slices.Clone(m.Former), func(url string) bool {
+		return slices.ContainsFunc(m.Servers.Except(""), func(s Server) bool { return s.Datastore == url })
+	})
+}
+
+// Epoch is the life of a cluster's data from one recovery or restore to the next.
+type Epoch struct {
+	Number int `json:"number"`
+	// ID is unique, and sorts by the time at which the epoch began.
+	ID string `json:"id"`
+}
+
+// Servers are the control planes by name, whether they are up or not.
+type Servers map[string]Server
+
+// Server says where a control plane listens.
+type Server struct {
+	API       string `json:"api"`       // host:port
+	Datastore string `json:"datastore"` // a URL
+}
+
+// Except lists the other servers, in the order of their names.
+func (s Servers) Except(name string) []Server {
+	var others []Server
+	for _, key := range slices.Sorted(maps.Keys(s)) {
+		if key != name {
+			others = append(others, s[key])
+		}
+	}
+	return others
+}
+
+// Replicated reports whether the cluster's data is in etcd, so that voters can join.
+func (s Servers) Replicated() bool {
+	return slices.ContainsFunc(s.Except(""), func(server Server) bool { return server.Datastore != "" })
+}
