@@ -16,7 +16,8 @@ import (
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/ops"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -58,10 +59,10 @@ func (f *follower) adopt(ctx context.Context, asked adoption) error {
 			return err
 		}
 	}
-	var found node.Adoption
-	err := readingNode(func(n *node.Node) (err error) {
-		if n.State().Node.Stage == state.Untouched {
-			found, err = n.Examine(ctx)
+	var found ops.Adoption
+	err := withAdmin(func(n *admin.Admin) (err error) {
+		if n.Store.Get().Node.Stage == state.Untouched {
+			found, err = ops.Examine(ctx, n.Env)
 		}
 		return err
 	})
@@ -118,7 +119,7 @@ func (f *follower) showAdoption(a adopted) {
 	}
 }
 
-func (f *follower) installDerived(ctx context.Context, asked adoption, found node.Adoption, aside string) error {
+func (f *follower) installDerived(ctx context.Context, asked adoption, found ops.Adoption, aside string) error {
 	if found.Losses != nil {
 		if err := asked.confirm(ctx, "Changes made by hand will be lost at the next upgrade or change of settings."); err != nil {
 			return err

@@ -16,7 +16,8 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/terminal"
 	"github.com/kubetend/kubetend/internal/host/aside"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/backups"
 )
 
 func (a *app) asideCommand() *cobra.Command {
@@ -33,11 +34,11 @@ func (a *app) asideListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "list", Short: "List what has been set aside, with its size", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return readingNode(func(n *node.Node) error {
+			return withAdmin(func(n *admin.Admin) error {
 				list := []listedAside{}
-				for _, e := range n.Aside() {
+				for _, e := range n.Backups.Aside() {
 					e.Size = e.Measure()
-					list = append(list, listedAside{e, n.AsideUse(e)})
+					list = append(list, listedAside{e, n.Backups.AsideUse(e)})
 				}
 				return a.print(struct {
 					Entries []listedAside `json:"entries"`
@@ -60,7 +61,7 @@ func (a *app) asideDeleteCommand() *cobra.Command {
 		if *all == (len(names) > 0) {
 			return usageError{errors.New("give names from 'kubetend aside list', or --all")}
 		}
-		return readingNode(func(n *node.Node) error {
+		return withAdmin(func(n *admin.Admin) error {
 			chosen, err := chooseAside(n, names)
 			if err != nil || len(chosen) == 0 {
 				return a.printChange(false, err)
@@ -82,18 +83,18 @@ func (a *app) asideDeleteCommand() *cobra.Command {
 }
 
 // chooseAside returns the named entries, or without names all that are not in use.
-func chooseAside(n *node.Node, names []string) (chosen []aside.Entry, err error) {
-	entries := n.Aside()
+func chooseAside(n *admin.Admin, names []string) (chosen []aside.Entry, err error) {
+	entries := n.Backups.Aside()
 	if len(names) == 0 {
-		return slices.DeleteFunc(entries, func(e aside.Entry) bool { return n.AsideUse(e) != "" }), nil
+		return slices.DeleteFunc(entries, func(e aside.Entry) bool { return n.Backups.AsideUse(e) != "" }), nil
 	}
 	for _, name := range names {
 		at := slices.IndexFunc(entries, func(e aside.Entry) bool { return e.Name == name || slices.Contains(e.Paths, filepath.Clean(name)) })
 		if at < 0 {
 			return nil, usageError{fmt.Errorf("nothing has been set aside as %q; 'kubetend aside list' shows the names", name)}
 		}
-		if use := n.AsideUse(entries[at]); use != "" {
-			return nil, &problem.Problem{Code: node.CodeAsideInUse, Severity: problem.Error, Message: name + " is in use: " + use, Remedy: "delete it once the node no longer needs it"}
+		if use := n.Backups.AsideUse(entries[at]); use != "" {
+			return nil, &problem.Problem{Code: backups.CodeAsideInUse, Severity: problem.Error, Message: name + " is in use: " + use, Remedy: "delete it once the node no longer needs it"}
 		}
 		chosen = append(chosen, entries[at])
 	}

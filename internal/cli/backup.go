@@ -14,7 +14,8 @@ import (
 	"github.com/kubetend/kubetend/internal/base/terminal"
 	"github.com/kubetend/kubetend/internal/cluster/backup"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -28,20 +29,20 @@ func (a *app) backupCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "create", Short: "Make a backup, copy it to any bucket, and print its name", Args: cobra.NoArgs}
 	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "give up after this long (default: no limit)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return readingNode(func(n *node.Node) error {
+		return withAdmin(func(n *admin.Admin) error {
 			return f.bounded(cmd.Context(), func(ctx context.Context) error {
-				made, err := n.CreateBackup(ctx, backup.Manual)
+				made, err := n.Backups.Create(ctx, backup.Manual)
 				if err != nil {
 					return err
 				}
 				result := struct {
 					change
 					listedBackup
-				}{change{true}, listedBackup{Entry: made, Path: node.ShelfOf(n.State().Node.Config).Path(made.Name)}}
-				if err = n.CopyBackups(ctx); err != nil {
+				}{change{true}, listedBackup{Entry: made, Path: backups.DirOf(n.Store.Get().Node.Config).Path(made.Name)}}
+				if err = n.Backups.Copy(ctx); err != nil {
 					err = fmt.Errorf("the backup is on this host only: %w", err)
 				}
-				result.InBucket = err == nil && n.State().Node.Config.Backup.S3.URL != ""
+				result.InBucket = err == nil && n.Store.Get().Node.Config.Backup.S3.URL != ""
 				return errors.Join(err, a.print(result, func(w io.Writer) { fmt.Fprintln(w, made.Name) }))
 			})
 		})
@@ -66,7 +67,7 @@ func (a *app) backupListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		shelf := node.ShelfOf(cfg)
+		shelf := backups.DirOf(cfg)
 		local, errLocal := shelf.List()
 		var remote backup.Entries
 		bucket, errRemote := backup.OpenBucket(cfg)

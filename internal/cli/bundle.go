@@ -18,7 +18,7 @@ import (
 	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
 	"github.com/kubetend/kubetend/internal/base/terminal"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/daemon"
 )
 
 func (a *app) bundleCommand() *cobra.Command {
@@ -91,7 +91,7 @@ func (a *app) bundleCreateCommand() *cobra.Command {
 func completeBundleSpec(spec *artifact.BundleSpec, configFile string) (err error) {
 	spec.Config = config.Default()
 	if configFile != "" {
-		if spec.Config, err = node.Loader().Load(configFile, ""); err != nil {
+		if spec.Config, err = daemon.Loader().Load(configFile, ""); err != nil {
 			return err
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/pki"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
 )
 
 func (a *app) certsCommand() *cobra.Command {
@@ -21,7 +21,7 @@ func (a *app) certsCommand() *cobra.Command {
 		Short: "List the certificates in use, and compare them with what is served",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return readingNode(func(n *node.Node) error {
+			return withAdmin(func(n *admin.Admin) error {
 				list, err := n.Certificates(cmd.Context())
 				if err != nil {
 					return err

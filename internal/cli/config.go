@@ -21,7 +21,9 @@ import (
 	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/desired"
+	"github.com/kubetend/kubetend/internal/node/ops"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -31,7 +33,7 @@ func fileFlag(cmd *cobra.Command, file *string) {
 
 // candidate is a config that a command was given, or the installed one.
 type candidate struct {
-	node.Input
+	desired.Input
 	// text is the file to install. It is nil for the installed config.
 	text []byte
 	// found is the installed file as it was then.
@@ -43,7 +45,7 @@ func (a *app) readCandidate(file, dropInDir string) (c candidate, err error) {
 	switch file {
 	case "":
 		c.found, _ = config.ReadFile(layout.ConfigFile) // A node may have none.
-		if c.Input = node.ReadInput(); c.Err != nil {
+		if c.Input = daemon.ReadInput(); c.Err != nil {
 			return c, usageError{c.Err}
 		}
 		return c, nil
@@ -57,7 +59,7 @@ func (a *app) readCandidate(file, dropInDir string) (c candidate, err error) {
 		// An empty file is a fault, which nil would hide.
 		c.text = append([]byte{}, c.text...)
 		c.FromFile = true
-		c.Config, err = node.Loader().Parse(file, c.text, dropInDir)
+		c.Config, err = daemon.Loader().Parse(file, c.text, dropInDir)
 	}
 	if err != nil {
 		return c, usageError{err}
@@ -90,10 +92,10 @@ func (c candidate) replaced() bool {
 }
 
 // plan asks what the candidate would do. A plan with problems comes with an error.
-func (c candidate) plan(request control.Request) (node.Plan, error) {
-	n, err := node.Open(node.Observer{})
+func (c candidate) plan(request control.Request) (admin.Plan, error) {
+	n, err := daemon.OpenAdmin(nil)
 	if err != nil {
-		return node.Plan{}, err
+		return admin.Plan{}, err
 	}
 	defer n.Close()
 	plan, err := n.Plan(c.Input, daemon.OfferOf(request))
@@ -101,7 +103,7 @@ func (c candidate) plan(request control.Request) (node.Plan, error) {
 	case err != nil || len(plan.Problems) == 0:
 		return plan, err
 	case slices.ContainsFunc(plan.Problems, func(p problem.Problem) bool {
-		return p.Code == node.CodeForeign || p.Code == cluster.CodeRemoved || p.Code == cluster.CodeSuperseded || p.Code == cluster.CodeSplit
+		return p.Code == ops.CodeForeign || p.Code == cluster.CodeRemoved || p.Code == cluster.CodeSuperseded || p.Code == cluster.CodeSplit
 	}):
 		return plan, plan.Problems
 	default:
@@ -131,7 +133,7 @@ func (a *app) validateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if unreadable := node.CheckAddons(cmd.Context(), c.Config); unreadable != nil {
+			if unreadable := admin.CheckAddons(cmd.Context(), c.Config); unreadable != nil {
 				return usageError{unreadable}
 			}
 			return a.print(struct {
@@ -155,7 +157,7 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := node.CheckStorage(c.Config.Host.WaitFor); err != nil {
+			if err := desired.CheckStorage(c.Config.Host.WaitFor); err != nil {
 				return err
 			}
 			if version != "" {
@@ -163,10 +165,10 @@ func (a *app) planCommand() *cobra.Command {
 					return usageError{err}
 				}
 			}
-			var plan node.Plan
+			var plan admin.Plan
 			if bundles == nil {
 				plan, err = c.plan(control.Request{Reapply: true})
-				if unreadable := node.CheckAddons(cmd.Context(), c.Config); err == nil && unreadable != nil {
+				if unreadable := admin.CheckAddons(cmd.Context(), c.Config); err == nil && unreadable != nil {
 					plan.Problems, err = unreadable, usageError{unreadable}
 				}
 			} else {
@@ -185,14 +187,14 @@ func (a *app) planCommand() *cobra.Command {
 	return cmd
 }
 
-func planUpgrade(version string, bundles []string) (plan node.Plan, err error) {
+func planUpgrade(version string, bundles []string) (plan admin.Plan, err error) {
 	if version == "" {
 		return plan, usageError{errors.New("--bundle needs --version")}
 	}
 	if bundles, err = bundlesFor(bundles); err != nil {
 		return plan, usageError{err}
 	}
-	err = readingNode(func(n *node.Node) (err error) {
+	err = withAdmin(func(n *admin.Admin) (err error) {
 		if plan, err = n.PlanUpgrade(version, bundles); err == nil && len(plan.Problems) > 0 {
 			return usageError{plan.Problems}
 		}
@@ -201,7 +203,7 @@ func planUpgrade(version string, bundles []string) (plan node.Plan, err error) {
 	return plan, err
 }
 
-func writePlan(w io.Writer, plan node.Plan) {
+func writePlan(w io.Writer, plan admin.Plan) {
 	for _, c := range plan.Changes {
 		fmt.Fprintf(w, "%s\t%s -> %s\t(%s)\n", c.Path, cmp.Or(c.From, "unset"), cmp.Or(c.To, "unset"), c.Effect)
 	}

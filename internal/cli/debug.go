@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/engine/operation"
-	"github.com/kubetend/kubetend/internal/node"
 )
 
 func (a *app) debugCommand() *cobra.Command {
@@ -49,7 +49,7 @@ func (a *app) breakSetCommand(breakpoints operation.Breakpoints) *cobra.Command 
 			if err != nil {
 				return usageError{err}
 			}
-			n, err := node.Open(node.Observer{})
+			n, err := daemon.OpenAdmin(nil)
 			if err != nil {
 				return err
 			}

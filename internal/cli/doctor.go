@@ -10,7 +10,8 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/daemon"
+	"github.com/kubetend/kubetend/internal/node/desired"
 )
 
 // diagnosis is the result of doctor.
@@ -57,11 +58,11 @@ func (a *app) doctorCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) diagnose(ctx context.Context, input node.Input) (problem.List, error) {
-	if err := node.CheckStorage(input.Config.Host.WaitFor); err != nil {
-		return problem.From(err, node.CodeStorageAwaited, "check host.waitFor"), nil
+func (a *app) diagnose(ctx context.Context, input desired.Input) (problem.List, error) {
+	if err := desired.CheckStorage(input.Config.Host.WaitFor); err != nil {
+		return problem.From(err, desired.CodeStorageAwaited, "check host.waitFor"), nil
 	}
-	n, err := node.Open(node.Observer{})
+	n, err := daemon.OpenAdmin(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +72,7 @@ func (a *app) diagnose(ctx context.Context, input node.Input) (problem.List, err
 		return nil, err
 	}
 	status, err := a.status(ctx, true)
-	if err != nil || status.State == stateDown && !n.State().Node.HasCluster() {
+	if err != nil || status.State == stateDown && !n.Store.Get().Node.HasCluster() {
 		return found, err
 	}
 	// The daemon adds what only it has seen. Its own preflight is the older one.
@@ -79,7 +80,7 @@ func (a *app) diagnose(ctx context.Context, input node.Input) (problem.List, err
 		if p.Code == codeNoDaemon {
 			p.Severity = problem.Warning
 		}
-		if !slices.Contains(node.Loader().Checks, string(p.Code)) && !slices.ContainsFunc(found, func(q problem.Problem) bool { return q.Code == p.Code && q.Message == p.Message }) {
+		if !slices.Contains(daemon.Loader().Checks, string(p.Code)) && !slices.ContainsFunc(found, func(q problem.Problem) bool { return q.Code == p.Code && q.Message == p.Message }) {
 			found = append(found, p)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/base/token"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
 )
 
 func (a *app) kubeconfigCommand() *cobra.Command {
@@ -32,7 +32,7 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 			}
 			text, err := ownKubeconfig(cmd.Context(), server, debugUser)
 			if err != nil {
-				return asUsage(err, node.CodeServerName)
+				return asUsage(err, admin.CodeServerName)
 			}
 			asJSON, err := yaml.YAMLToJSON(text)
 			if err != nil {
@@ -53,7 +53,7 @@ func isServerURL(text string) bool {
 }
 
 func ownKubeconfig(ctx context.Context, server string, debugUser bool) (text []byte, err error) {
-	err = readingNode(func(n *node.Node) error {
+	err = withAdmin(func(n *admin.Admin) error {
 		text, err = n.Kubeconfig(ctx, server, debugUser)
 		return err
 	})

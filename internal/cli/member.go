@@ -14,24 +14,26 @@ import (
 	"github.com/kubetend/kubetend/internal/base/terminal"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/node/admin"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// readingNode opens the node beside any daemon, for work that changes nothing on this host.
-func readingNode(work func(*node.Node) error) error {
+// withAdmin opens the node beside any daemon, for work that changes nothing on this host.
+func withAdmin(work func(*admin.Admin) error) error {
 	if err := requireRoot(); err != nil {
 		return err
 	}
-	n, err := node.Open(node.Observer{Event: func(e event.Event) {
+	n, err := daemon.OpenAdmin(func(e event.Event) {
 		if e.Type == event.Deleted {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 			defer cancel()
 			// Without a daemon there are no events.
 			_ = control.NewClient(layout.Socket).Report(ctx, e)
 		}
-	}})
+	})
 	if err != nil {
 		return err
 	}
@@ -49,7 +51,7 @@ func (a *app) memberListCommand() *cobra.Command {
 		Short: "List the cluster's nodes and voters",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return readingNode(func(n *node.Node) error {
+			return withAdmin(func(n *admin.Admin) error {
 				roster, err := n.Members(cmd.Context())
 				if err != nil {
 					return err
@@ -97,14 +99,14 @@ func (a *app) memberRemoveCommand() *cobra.Command {
 		if err := confirm(cmd.Context(), fmt.Sprintf("This removes %q and its pods from the cluster, and it can come back only by a new join.", args[0])); err != nil {
 			return err
 		}
-		return readingNode(func(n *node.Node) error {
+		return withAdmin(func(n *admin.Admin) error {
 			var changed bool
 			err := f.bounded(cmd.Context(), func(ctx context.Context) (err error) {
-				changed, err = n.RemoveMember(ctx, args[0], f.steps.Waiting)
+				changed, err = n.RemoveMember(operation.WithProgress(ctx, f.steps.Waiting), args[0])
 				return err
 			})
 			if err != nil {
-				return asUsage(err, node.CodeNoSuchMember)
+				return asUsage(err, admin.CodeNoSuchMember)
 			}
 			return a.print(change{changed}, func(w io.Writer) {
 				if changed {

@@ -10,7 +10,7 @@ import (
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/desired"
 )
 
 // reconcile follows a reconcile, and then the required add-ons. Its result is about
@@ -45,7 +45,7 @@ func (f *follower) judgeStatus(ctx context.Context, before control.Status, resul
 	}
 	// The node is ready, but on its last good config.
 	for _, p := range status.Problems {
-		if slices.Contains([]problem.Code{node.CodeConfigInvalid, node.CodeConfigRefused, node.CodeConfigRejected}, p.Code) {
+		if slices.Contains([]problem.Code{desired.CodeConfigInvalid, desired.CodeConfigRefused, desired.CodeConfigRejected}, p.Code) {
 			p.Severity = problem.Error
 			result.Problems = append(result.Problems, p)
 		}

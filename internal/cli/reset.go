@@ -13,6 +13,8 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/ops"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -71,7 +73,7 @@ func (f *follower) endHere(ctx context.Context, verb lifecycle.Verb) (result con
 	}
 	// A daemon goes on to tend a node that it may not release. A command must not.
 	if verb == lifecycle.Release {
-		if err := readingNode((*node.Node).CheckRelease); err != nil {
+		if err := withAdmin(func(n *admin.Admin) error { return ops.CheckRelease(n.Deps) }); err != nil {
 			return result, err
 		}
 	}
@@ -79,8 +81,8 @@ func (f *follower) endHere(ctx context.Context, verb lifecycle.Verb) (result con
 	if err := service.Stop(ctx); err != nil {
 		return result, err
 	}
-	err = withNode(ctx, node.Observer{Event: f.steps.Show}, func(n *node.Node) error {
-		result = daemon.ResultOf(n.Serve(ctx, ctx, lifecycle.Job{Verb: verb, Reason: lifecycle.Operator}, node.ReadInput()))
+	err = withNode(ctx, daemon.Observer{Event: f.steps.Show}, func(n *node.Node) error {
+		result = daemon.ResultOf(n.Serve(ctx, ctx, lifecycle.Job{Verb: verb, Reason: lifecycle.Operator}, daemon.ReadInput()))
 		return ctx.Err()
 	})
 	return result, err

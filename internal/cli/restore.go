@@ -18,7 +18,10 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/backups"
+	"github.com/kubetend/kubetend/internal/node/desired"
+	"github.com/kubetend/kubetend/internal/node/ops"
 )
 
 // backupSource finds one backup and opens it.
@@ -56,7 +59,7 @@ func (s *backupSource) use(ctx context.Context, read func(io.Reader, []age.Ident
 	_, named := backup.ParseName(s.name)
 	file, err := os.Open(s.name)
 	if named && errors.Is(err, fs.ErrNotExist) {
-		file, err = os.Open(node.ShelfOf(s.config).Path(s.name))
+		file, err = os.Open(backups.DirOf(s.config).Path(s.name))
 	}
 	if err == nil {
 		defer file.Close()
@@ -150,7 +153,7 @@ func (f *follower) restore(ctx context.Context, r restoration) error {
 }
 
 // prepare writes nothing until the backup has proved whole and fit, and the operator has agreed.
-func (r restoration) prepare(ctx context.Context, input node.Input) (request control.Request, err error) {
+func (r restoration) prepare(ctx context.Context, input desired.Input) (request control.Request, err error) {
 	request.Verb = lifecycle.Restore
 	if request.Bundle, err = bundleFor(r.bundle, ""); err != nil {
 		return request, usageError{err}
@@ -159,8 +162,8 @@ func (r restoration) prepare(ctx context.Context, input node.Input) (request con
 	if err != nil {
 		return request, err
 	}
-	err = readingNode(func(n *node.Node) error {
-		if _, err := n.PlanRestore(contents, request.Bundle, input); err != nil {
+	err = withAdmin(func(n *admin.Admin) error {
+		if _, err := ops.PlanRestore(n.Env, contents, request.Bundle, input); err != nil {
 			return err
 		}
 		consequence := "This ends every pod on this host, and replaces any cluster that it has with " + describeBackup(contents.Manifest) +
@@ -169,7 +172,7 @@ func (r restoration) prepare(ctx context.Context, input node.Input) (request con
 			return err
 		}
 		return r.use(ctx, func(file io.Reader, identities []age.Identity) (err error) {
-			request.Unpacked, err = n.Unpack(file, identities)
+			request.Unpacked, err = ops.Unpack(n.Env, file, identities)
 			return err
 		})
 	})

@@ -16,7 +16,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
 )
 
 // rollout is the result of an upgrade of the cluster.
@@ -39,7 +39,7 @@ func (f *follower) upgradeCluster(ctx context.Context, request control.Request) 
 			return cmp.Or(err, error(result.Problems))
 		}
 	}
-	return readingNode(func(n *node.Node) error {
+	return withAdmin(func(n *admin.Admin) error {
 		before, err := n.Look(ctx)
 		if err != nil {
 			return err
@@ -58,7 +58,7 @@ func (f *follower) upgradeCluster(ctx context.Context, request control.Request) 
 	})
 }
 
-func (f *follower) followRollout(ctx context.Context, n *node.Node, target cluster.Target) (view cluster.View, err error) {
+func (f *follower) followRollout(ctx context.Context, n *admin.Admin, target cluster.Target) (view cluster.View, err error) {
 	shown := map[string]string{}
 	err = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		latest, err := n.Look(ctx)

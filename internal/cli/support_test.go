@@ -24,8 +24,8 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/node"
 )
 
 // Each planted secret has this in it, or is listed by plantSecrets.
@@ -77,7 +77,7 @@ func plantSecrets(api *httptest.Server) (secrets []string, leak string) {
 	put("/etc/kubernetes/pki/ca.crt", string(tokens.Founder.CAPEM())+string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw})))
 	put("/etc/kubetend/password", "PLANTED-file\n")
 	put(layout.ConfigFile, secretConfig)
-	cfg := world.Must(node.Loader().Load(layout.ConfigFile, ""))
+	cfg := world.Must(daemon.Loader().Load(layout.ConfigFile, ""))
 	cfg.Name, cfg.Role, cfg.Version = st.Node.Config.Name, st.Node.Config.Role, st.Node.Config.Version
 	cfg.API.Port = int(netip.MustParseAddrPort(api.Listener.Addr().String()).Port())
 

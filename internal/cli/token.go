@@ -18,7 +18,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
 )
 
 func (a *app) tokenCommand() *cobra.Command {
@@ -62,7 +62,7 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 		if kind != token.Worker && kind != token.ControlPlane {
 			return usageError{errors.New("give --role worker or --role control-plane; a tie-breaker joins with the latter")}
 		}
-		return readingNode(func(n *node.Node) error {
+		return withAdmin(func(n *admin.Admin) error {
 			t, err := n.CreateToken(cmd.Context(), kind, expires())
 			if err != nil {
 				return err
@@ -93,7 +93,7 @@ func (a *app) tokenListCommand() *cobra.Command {
 		Short: "List the tokens that still hold, without their secrets",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return readingNode(func(n *node.Node) error {
+			return withAdmin(func(n *admin.Admin) error {
 				list, err := n.Tokens(cmd.Context())
 				if err != nil {
 					return err
@@ -127,7 +127,7 @@ func (a *app) tokenRevokeCommand() *cobra.Command {
 				}
 				id = t.ID
 			}
-			return readingNode(func(n *node.Node) error {
+			return withAdmin(func(n *admin.Admin) error {
 				found, err := n.RevokeToken(cmd.Context(), id)
 				if err == nil && !found {
 					fmt.Fprintf(a.stderr, "The cluster has no token %s; 'kubetend token list' shows those that hold.\n", id)

@@ -21,6 +21,8 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/desired"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -72,7 +74,7 @@ func (f *follower) up(ctx context.Context, file string, request control.Request,
 	// With the same file, a second 'up' must change nothing.
 	request.Reapply = c.differs()
 	_, err = c.vet(ctx, &request, f.stderr)
-	if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == node.CodeRoleChange && request.Token != "" {
+	if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == desired.CodeRoleChange && request.Token != "" {
 		if err = confirm(ctx, "This changes the node's role: "+p.Message+"."); err == nil {
 			request.ChangeRole = true
 			_, err = c.vet(ctx, &request, f.stderr)
@@ -120,7 +122,7 @@ func (f *follower) awaitStorage(ctx context.Context, c candidate) error {
 
 // vet refuses what cannot work before anything is written. It leaves Reapply in the
 // request only if that makes a difference, as the daemon of an earlier release would refuse it.
-func (c candidate) vet(ctx context.Context, request *control.Request, notices io.Writer) (plan node.Plan, err error) {
+func (c candidate) vet(ctx context.Context, request *control.Request, notices io.Writer) (plan admin.Plan, err error) {
 	var manifest bundle.Manifest
 	if request.Bundle != "" {
 		if manifest, err = bundle.Inspect(request.Bundle); err != nil {
@@ -132,8 +134,8 @@ func (c candidate) vet(ctx context.Context, request *control.Request, notices io
 	}
 	switch request.Reapply = plan.Reapplies; {
 	case request.Bundle != "" && (manifest.Version != plan.Version || manifest.Arch != runtime.GOARCH):
-		err = readingNode(func(n *node.Node) error {
-			if manifest.Arch == runtime.GOARCH && plan.Token == "" && n.RenewsRuntime(manifest) {
+		err = withAdmin(func(n *admin.Admin) error {
+			if manifest.Arch == runtime.GOARCH && plan.Token == "" && n.Desired.RenewsRuntime(manifest) {
 				fmt.Fprintf(notices, "%s is for Kubernetes %s, so the node takes only its container runtime, and keeps to %s.\n", request.Bundle, manifest.Version, plan.Version)
 				return nil
 			}
@@ -141,7 +143,7 @@ func (c candidate) vet(ctx context.Context, request *control.Request, notices io
 				request.Bundle, manifest.Version, manifest.Arch, plan.Version, runtime.GOARCH)}
 		})
 	case plan.Token != "":
-		err = node.TryToken(ctx, string(plan.Token))
+		err = admin.TryToken(ctx, string(plan.Token))
 	}
 	return plan, err
 }
@@ -178,11 +180,11 @@ func (f *follower) startDaemon(ctx context.Context, request control.Request) (ch
 // handOver records the request for a daemon that has yet to start, and reports
 // false if one has started meanwhile.
 func handOver(ctx context.Context, request control.Request) (bool, error) {
-	err := withNode(ctx, node.Observer{}, func(n *node.Node) error {
+	err := withNode(ctx, daemon.Observer{}, func(n *node.Node) error {
 		if err := daemon.Consult(ctx, n, request); err != nil {
 			return err
 		}
-		return daemon.Record(n, request, node.ReadInput())
+		return daemon.Record(n, request, daemon.ReadInput())
 	})
 	if errors.Is(err, daemon.ErrRunning) {
 		return false, nil
@@ -191,16 +193,17 @@ func handOver(ctx context.Context, request control.Request) (bool, error) {
 }
 
 // withNode works on the node in the daemon's place.
-func withNode(ctx context.Context, observer node.Observer, work func(*node.Node) error) error {
+func withNode(ctx context.Context, observer daemon.Observer, work func(*node.Node) error) error {
 	release, err := daemon.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	n, err := node.Open(observer)
+	deps, err := daemon.Open(observer)
 	if err != nil {
 		return err
 	}
+	n := node.New(deps)
 	defer n.Close()
 	return work(n)
 }

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +19,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
 )
 
 func (a *app) upgradeCommand() *cobra.Command {
@@ -88,11 +89,19 @@ func bundlesFor(given []string) (paths []string, err error) {
 }
 
 func (f *follower) vetUpgrade(ctx context.Context, request control.Request) error {
-	err := readingNode(func(n *node.Node) error { return n.CheckUpgrade(ctx, request.Version, request.Bundles, request.Stage) })
+	err := withAdmin(func(n *admin.Admin) error {
+		return n.CheckUpgrade(ctx, request.Version, request.Bundles, request.Stage)
+	})
 	if err != nil {
 		return asUsage(err, upgrade.CodePath, cluster.CodeSkew)
 	}
-	status, err := f.status(ctx, true)
+	var status control.Status
+	// A system pod that has just been moved makes a node degraded for some seconds.
+	deadline := time.Now().Add(15 * time.Second)
+	err = poll(ctx, func() (_ bool, err error) {
+		status, err = f.status(ctx, true)
+		return status.State != lifecycle.Degraded || time.Now().After(deadline), err
+	})
 	// A node that is busy proves its health before its first stage.
 	if err != nil || status.Ready || status.Version == request.Version ||
 		status.State == lifecycle.Working && (!status.Problems.Blocking() || !status.Upgrade.State.Final()) {
@@ -157,7 +166,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 	r.identityFlag(cmd)
 	r.confirm = a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
-		err := readingNode(func(n *node.Node) (err error) {
+		err := withAdmin(func(n *admin.Admin) (err error) {
 			r.name, err = n.CheckRollback(ctx, data)
 			return err
 		})

@@ -11,6 +11,7 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/host/clock"
 	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -33,7 +34,7 @@ func (a *app) maintenanceSwitch(name, short string, verb lifecycle.Verb) *cobra.
 			}
 			request := control.Request{Verb: verb}
 			if err = a.daemon.Submit(cmd.Context(), request); errors.Is(err, control.ErrNoDaemon) {
-				err = withNode(cmd.Context(), node.Observer{}, func(n *node.Node) error { return daemon.Record(n, request, node.Input{}) })
+				err = withNode(cmd.Context(), daemon.Observer{}, func(n *node.Node) error { return daemon.Record(n, request, desired.Input{}) })
 			}
 			return a.printChange(store.Get().Maintenance != (verb == lifecycle.Maintain), err)
 		},

@@ -9,7 +9,8 @@ import (
 	"github.com/kubetend/kubetend/internal/base/pki"
 	"github.com/kubetend/kubetend/internal/cluster/backup"
 	"github.com/kubetend/kubetend/internal/control"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/daemon"
+	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -42,8 +43,8 @@ func readHoldings(inventory *pki.Inventory) (h holdings) {
 		return holdings{CertificatesError: err.Error(), BackupsError: err.Error()}
 	}
 	st := store.Get()
-	h.Certificates = inventory.Read(slices.DeleteFunc(node.CertificatesOf(st), func(u pki.Use) bool { return u.Path == "" }))
-	if h.Backups, err = node.ShelfOf(st.Node.Config).List(); err != nil {
+	h.Certificates = inventory.Read(slices.DeleteFunc(daemon.CertificatesOf(st), func(u pki.Use) bool { return u.Path == "" }))
+	if h.Backups, err = backups.DirOf(st.Node.Config).List(); err != nil {
 		h.BackupsError = err.Error()
 	}
 	return h

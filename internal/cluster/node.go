@@ -41,6 +41,8 @@ type Node struct {
 	// Lost means that its kubelet has fallen silent.
 	Lost    bool
 	Request Request
+	// Purpose is what it wants the disruption lock for.
+	Purpose string
 	Answer  string
 	Upgrade Progress
 }
@@ -49,7 +51,7 @@ func slim(node *corev1.Node) Node {
 	n := Node{
 		Name: node.Name, Instance: node.Labels[InstanceLabel], Version: node.Status.NodeInfo.KubeletVersion, Role: config.Worker,
 		Ready: readiness(node) == corev1.ConditionTrue, Lost: readiness(node) == corev1.ConditionUnknown, Cordoned: node.Spec.Unschedulable,
-		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation],
+		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation], Purpose: node.Annotations[purposeAnnotation],
 		JoinedFrom: node.Annotations[joinedAnnotation], Upgrade: progressOf(node),
 	}
 	for _, role := range []config.Role{config.ControlPlane, config.TieBreaker} {

@@ -28,12 +28,26 @@ const Drained = "drained"
 
 // Ask puts a request on a Node, and takes any answer off.
 func Ask(ctx context.Context, api kube.API, name string, request Request) error {
+	return ask(ctx, api, name, request, "")
+}
+
+// AskForLock is Ask for the disruption lock, and says what that is for.
+func AskForLock(ctx context.Context, api kube.API, lock Turn) error {
+	return ask(ctx, api, lock.Holder, RequestTurn, lock.For)
+}
+
+const purposeAnnotation = "kubetend.io/request-purpose"
+
+func ask(ctx context.Context, api kube.API, name string, request Request, purpose string) error {
 	return kube.ChangeNode(ctx, api, name, func(node *corev1.Node) error {
 		if Request(node.Annotations[requestAnnotation]) == request {
 			return nil
 		}
 		delete(node.Annotations, answerAnnotation)
 		delete(node.Annotations, requestAnnotation)
+		if delete(node.Annotations, purposeAnnotation); purpose != "" {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, purposeAnnotation, purpose)
+		}
 		if request != NoRequest {
 			metav1.SetMetaDataAnnotation(&node.ObjectMeta, requestAnnotation, string(request))
 		}

@@ -24,6 +24,8 @@ import (
 	"github.com/kubetend/kubetend/internal/eve"
 	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/desired"
+	"github.com/kubetend/kubetend/internal/node/member"
 )
 
 type daemon struct {
@@ -46,7 +48,7 @@ type daemon struct {
 
 	// intake keeps a reading of the config and its request together.
 	intake sync.Mutex
-	input  node.Input
+	input  desired.Input
 }
 
 func newDaemon() *daemon {
@@ -108,9 +110,7 @@ func Run(ctx context.Context, stderr io.Writer) error {
 		wg.Go(func() { d.watchHangups(background, hangups) })
 		wg.Go(func() { d.monitor(background) })
 		wg.Go(func() { d.announce(background) })
-		wg.Go(func() { d.node.KeepBackups(background) })
-		wg.Go(func() { d.node.KeepAside(background) })
-		wg.Go(func() { d.node.KeepUp(background) })
+		wg.Go(func() { d.node.Run(background) })
 		wg.Go(func() { d.reconcile(lifecycle.Boot) })
 		d.loop(ctx)
 		defer d.node.Close()
@@ -140,20 +140,22 @@ func (d *daemon) open(ctx context.Context, start func(run func(context.Context))
 		var wanted config.WaitFor
 		err := d.prepareEVE(start)
 		if err == nil {
-			wanted, err = node.InstalledWaitFor()
+			wanted, err = InstalledWaitFor()
 		}
 		if err == nil {
-			err = node.CheckStorage(wanted)
+			err = desired.CheckStorage(wanted)
 		}
+		var deps *member.Deps
 		if err == nil {
-			d.node, err = node.Open(node.Observer{
-				Event:    d.publish,
-				Crash:    func() { go d.post(lifecycle.Event{Trigger: lifecycle.Crashed}) },
-				Change:   func() { go d.revisit() },
-				Restored: func(name string, result node.Result) { d.send(message{restored: &restored{name, result}}) },
+			deps, err = Open(Observer{
+				Event:  d.publish,
+				Crash:  func() { go d.post(lifecycle.Event{Trigger: lifecycle.Crashed}) },
+				Change: func() { go d.revisit() },
 			})
 		}
 		if err == nil {
+			d.node = node.New(deps)
+			d.node.Restored = func(name string, result node.Result) { d.send(message{restored: &restored{name, result}}) }
 			d.board.update(func(b *board) { b.failure = nil })
 			close(d.opened)
 			return true

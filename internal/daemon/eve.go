@@ -7,13 +7,13 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/eve"
 	"github.com/kubetend/kubetend/internal/eve/duty"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/desired"
 )
 
 // prepareEVE starts that source if the config asks for it, and fails until the node's state may be read.
 func (d *daemon) prepareEVE(start func(run func(context.Context))) error {
 	if d.eve == nil {
-		settings, err := node.InstalledEVE()
+		settings, err := InstalledEVE()
 		if err != nil || !settings.Enabled {
 			return err
 		}
@@ -25,14 +25,14 @@ func (d *daemon) prepareEVE(start func(run func(context.Context))) error {
 	return d.eve.Prepare()
 }
 
-// ProvideStorage is [node.CheckStorage] for a command that writes the state before
+// ProvideStorage is [desired.CheckStorage] for a command that writes the state before
 // there is a daemon to mount its volume.
 func ProvideStorage(cfg config.Config) error {
 	// A node that exists cannot change this, and the mount would hide its state.
-	if _, exists := node.StoredConfig(); cfg.EVE.Enabled && !exists {
+	if _, exists := StoredConfig(); cfg.EVE.Enabled && !exists {
 		if err := duty.MountVolume(); err != nil {
 			return err
 		}
 	}
-	return node.CheckStorage(cfg.Host.WaitFor)
+	return desired.CheckStorage(cfg.Host.WaitFor)
 }

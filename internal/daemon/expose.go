@@ -8,7 +8,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/announce"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/daemon/metrics"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/checks"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -25,7 +25,7 @@ type exposure struct {
 }
 
 func newExposure(d *daemon) *exposure {
-	tally := metrics.NewTally(node.RepairNames())
+	tally := metrics.NewTally(checks.RepairNames())
 	return &exposure{endpoints: metrics.NewServer(d, tally), tally: tally, announcer: announce.New(), stirred: make(chan struct{}, 1)}
 }
 
@@ -62,7 +62,7 @@ func (d *daemon) expose(ctx context.Context) {
 }
 
 func (d *daemon) announce(ctx context.Context) {
-	d.shown.announcer.Run(ctx, d.node.Self, func(err error) { d.warn("kubectl does not show this node's problems", err) })
+	d.shown.announcer.Run(ctx, d.self, func(err error) { d.warn("kubectl does not show this node's problems", err) })
 }
 
 func (d *daemon) isOpen() bool {
@@ -77,18 +77,19 @@ func (d *daemon) isOpen() bool {
 // monitoring returns the settings in force. Until there are any, the files have the say.
 func (d *daemon) monitoring() config.Monitoring {
 	if d.isOpen() {
-		if n := d.node.State().Node; n.Stage != state.Untouched {
+		if n := d.node.Store.Get().Node; n.Stage != state.Untouched {
 			return n.Config.MonitoringInForce()
 		}
 	}
-	return node.InstalledMonitoring()
+	return InstalledMonitoring()
 }
 
 // Holdings implements [metrics.Source].
 func (d *daemon) Holdings() (h metrics.Holdings) {
 	if d.isOpen() {
-		h.Certificates = d.node.CertificateFiles()
-		h.Backups, h.BackupDue, h.MakesBackups = d.node.Backups()
+		h.Certificates = d.node.Current().Certificates()
+		h.Backups, h.MakesBackups = d.node.Backups.Own(d.node.Store.Get())
+		h.BackupDue = d.node.Backups.Due()
 	}
 	return h
 }
@@ -104,4 +105,14 @@ func (d *daemon) Alive(ctx context.Context) bool {
 	case <-ctx.Done():
 		return false
 	}
+}
+
+// self is an [announce.Locate].
+func (d *daemon) self() (announce.Target, error) {
+	if !d.node.Store.Get().InCluster() {
+		return announce.Target{}, announce.ErrNoNode
+	}
+	m := d.node.Current()
+	api, err := m.API()
+	return announce.Target{API: api, Name: m.Site.Config.Name, Instance: m.Site.Cluster.Instance}, err
 }

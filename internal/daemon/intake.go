@@ -11,6 +11,8 @@ import (
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/desired"
+	"github.com/kubetend/kubetend/internal/node/ops"
 )
 
 // Submit implements [control.Backend].
@@ -51,10 +53,10 @@ func (d *daemon) accept(m *message, request control.Request) error {
 	input := d.input
 	switch request.Verb {
 	case lifecycle.Reconcile, lifecycle.Restore, lifecycle.Adopt:
-		input = node.ReadInput()
+		input = ReadInput()
 	case lifecycle.Leave, lifecycle.Upgrade, lifecycle.Rollback, lifecycle.Maintain, lifecycle.Unmaintain:
 		if input.Config.Reload != config.ReloadManual {
-			input = node.ReadInput()
+			input = ReadInput()
 		}
 	default:
 		return nil
@@ -71,38 +73,37 @@ func (d *daemon) accept(m *message, request control.Request) error {
 func Consult(ctx context.Context, n *node.Node, request control.Request) (err error) {
 	switch {
 	case request.Verb == lifecycle.Rollback:
-		_, err = n.CheckRollback(ctx, false)
+		_, err = n.Admin().CheckRollback(ctx, false)
 	case request.Token != "":
-		err = n.FindCluster(ctx, request.Token)
+		err = n.Admin().FindCluster(ctx, request.Token)
 	}
 	return err
 }
 
 // OfferOf returns what a reconcile brings.
-func OfferOf(r control.Request) node.Offer {
-	return node.Offer{Bundle: r.Bundle, Join: node.Command{Token: r.Token, ChangeRole: r.ChangeRole}, Reapply: r.Reapply}
+func OfferOf(r control.Request) desired.Offer {
+	return desired.Offer{Bundle: r.Bundle, Join: desired.Command{Token: r.Token, ChangeRole: r.ChangeRole}, Reapply: r.Reapply}
 }
 
 // Record stores what a request asks for in the node.
-func Record(n *node.Node, request control.Request, input node.Input) error {
+func Record(n *node.Node, request control.Request, input desired.Input) error {
 	switch request.Verb {
 	case lifecycle.Leave:
-		return n.Intend(node.Command{Fresh: request.Fresh, Force: request.Force}, input)
+		return n.Desired.Intend(desired.Command{Fresh: request.Fresh, Force: request.Force}, input)
 	case lifecycle.Upgrade:
 		if request.Bundle != "" {
 			request.Bundles = append(request.Bundles, request.Bundle)
 		}
-		return n.Upgrade(request.Version, request.Bundles, request.Stage)
+		return n.Desired.Upgrade(request.Version, request.Bundles, request.Stage)
 	case lifecycle.Maintain, lifecycle.Unmaintain:
-		return n.Maintain(request.Verb == lifecycle.Maintain)
+		return n.Desired.Maintain(request.Verb == lifecycle.Maintain)
 	case lifecycle.Adopt:
-		return n.IntendAdoption(request.Bundle)
+		return n.Desired.IntendAdoption(request.Bundle)
 	case lifecycle.Rollback:
-		return n.RollBack()
+		return n.Desired.RollBack()
 	case lifecycle.Restore:
-		return n.IntendRestore(request.Unpacked, request.Bundle, input)
+		return ops.IntendRestore(n.Env, request.Unpacked, request.Bundle, input)
 	default:
-		n.RereadAddons(input)
 		return n.Accept(input, OfferOf(request))
 	}
 }
@@ -112,7 +113,7 @@ func requested(verb lifecycle.Verb, reason lifecycle.Reason) lifecycle.Event {
 }
 
 // reload makes input the config that jobs go by. The caller holds d.intake.
-func (d *daemon) reload(m *message, input node.Input) {
+func (d *daemon) reload(m *message, input desired.Input) {
 	d.input = input
 	m.input, m.Job.Goal = &input, d.node.Goal(input)
 }
@@ -121,16 +122,16 @@ func (d *daemon) reload(m *message, input node.Input) {
 func (d *daemon) reconcile(reason lifecycle.Reason) {
 	d.intake.Lock()
 	defer d.intake.Unlock()
-	input := node.ReadInput()
+	input := ReadInput()
 	if reason == lifecycle.ConfigChange {
 		// A file that asks for manual reloads waits for one itself.
-		manual := d.input.Config.Reload == config.ReloadManual || d.node.State().Node.Config.Reload == config.ReloadManual
+		manual := d.input.Config.Reload == config.ReloadManual || d.node.Store.Get().Node.Config.Reload == config.ReloadManual
 		if manual || input.Config.Reload == config.ReloadManual || d.node.Goal(input) == d.node.Goal(d.input) {
 			return
 		}
 	}
 	if reason == lifecycle.Operator {
-		d.node.RereadAddons(input)
+		d.node.Desired.RereadAddons(input)
 		if err := d.node.Retry(); err != nil {
 			d.warn("what has failed before is not tried again", err)
 		}

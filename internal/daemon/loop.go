@@ -10,6 +10,7 @@ import (
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/desired"
 )
 
 // Why a request was not served.
@@ -21,9 +22,9 @@ const (
 // message is an event with what the lifecycle has no use for.
 type message struct {
 	lifecycle.Event
-	input    *node.Input  // of a reconcile: the config as it was just read
-	waiter   *waiter      // of a request that is followed
-	result   *node.Result // of a job that has ended
+	input    *desired.Input // of a reconcile: the config as it was just read
+	waiter   *waiter        // of a request that is followed
+	result   *node.Result   // of a job that has ended
 	restored *restored
 }
 
@@ -58,7 +59,7 @@ func (d *daemon) send(m message) bool {
 type loop struct {
 	*daemon
 	machine lifecycle.Machine
-	input   node.Input
+	input   desired.Input
 	result  node.Result
 
 	waiters map[lifecycle.RequestID]*waiter
@@ -69,7 +70,7 @@ type loop struct {
 }
 
 func (d *daemon) loop(ctx context.Context) {
-	l := &loop{daemon: d, machine: lifecycle.New(), waiters: map[lifecycle.RequestID]*waiter{}, input: node.ReadInput()}
+	l := &loop{daemon: d, machine: lifecycle.New(), waiters: map[lifecycle.RequestID]*waiter{}, input: ReadInput()}
 	defer context.AfterFunc(ctx, func() { d.post(lifecycle.Event{Trigger: lifecycle.Shutdown}) })()
 	for l.machine.State != lifecycle.Exited {
 		select {

@@ -35,7 +35,7 @@ func (d *daemon) probe(ctx context.Context) {
 	if before.state != lifecycle.Ready && before.state != lifecycle.Degraded {
 		return
 	}
-	report := d.node.Probe(ctx)
+	report := d.node.Status.Probe(ctx)
 	// Probes that were cut short say nothing about the node.
 	if report == nil || ctx.Err() != nil {
 		return

@@ -14,6 +14,7 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/health"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/status"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -100,9 +101,9 @@ func (d *daemon) Status(ctx context.Context, fresh bool) control.Status {
 	var warnings problem.List
 	select {
 	case <-d.opened:
-		status = Describe(d.node.State())
-		status.Children, status.Cluster, warnings = d.node.Children(), d.node.Roster(), d.node.Problems()
-		status.Upgrade, status.Addons, status.Aside = d.node.Progress(), d.node.Addons(), d.node.AsideTotal()
+		status = Describe(d.node.Store.Get())
+		status.Children, status.Cluster, warnings = d.node.Children.All(), d.node.Status.Members(d.node.Store.Get()), d.node.Problems()
+		status.Upgrade, status.Addons, status.Aside = d.node.Status.Progress(d.node.Store.Get()), d.node.Addons.Statuses(), d.node.Backups.AsideTotal()
 	default:
 	}
 	status.State = b.state
@@ -138,15 +139,15 @@ func Describe(st state.State) control.Status {
 	if st.Node.Stage == state.Untouched {
 		cfg = st.Operation.Target.Config
 	}
-	status := control.Status{Name: cfg.Name, Version: cfg.Version, Role: string(cfg.Role), Distribution: string(cfg.Distribution)}
-	status.ControlPlane, status.Upgrade = st.Node.Apart.ControlPlane, node.ProgressOf(st)
-	if status.Saved = st.Saved.Time; st.Intent.Token != "" {
-		status.Intent = string(lifecycle.DoJoin)
+	s := control.Status{Name: cfg.Name, Version: cfg.Version, Role: string(cfg.Role), Distribution: string(cfg.Distribution)}
+	s.ControlPlane, s.Upgrade = st.Node.Apart.ControlPlane, status.ProgressOf(st)
+	if s.Saved = st.Saved.Time; st.Intent.Token != "" {
+		s.Intent = string(lifecycle.DoJoin)
 	} else if st.Intent.Serial != "" {
-		status.Intent = string(lifecycle.DoLeave)
+		s.Intent = string(lifecycle.DoLeave)
 	}
 	if len(st.Node.Addresses) > 0 {
-		status.Address = st.Node.Addresses[0].String()
+		s.Address = st.Node.Addresses[0].String()
 	}
-	return status
+	return s
 }

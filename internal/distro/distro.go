@@ -3,6 +3,7 @@
 package distro
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 
@@ -65,8 +66,14 @@ type Keys map[string][]byte
 type Driver interface {
 	Steward
 
-	// Traits says where the distribution needs other steps.
-	Traits() Traits
+	// Folders says where the parts that it brings itself keep their files.
+	Folders() Folders
+	// UpgradeStages lists those that a node of the role goes through.
+	UpgradeStages(config.Role) []state.UpgradeStage
+	// UsesProxy reports whether clients on all nodes reach the API by a child of kubetend's.
+	UsesProxy(config.Config) bool
+	// ControlPlaneLabel returns the value that it gives the label of that role.
+	ControlPlaneLabel() string
 	// Traces lists the files that show a cluster to be on this host.
 	Traces(config.Config) Traces
 	// Ports lists the ports that the node needs and does not hold already.
@@ -85,6 +92,10 @@ type Driver interface {
 	Enroll(context.Context, Site, token.Token, *kube.Connection) (Keys, error)
 	// Datastore describes the member of a node that votes, if its data is in etcd.
 	Datastore(Site) etcd.Access
+	// MayVote reports whether the member of a join that has come so far may have been given its vote.
+	MayVote(state.Operation) bool
+	// LearnerGone is the failure of a joining member that the datastore no longer lists.
+	LearnerGone(remedy string) error
 	// Store is that node's copy of the cluster's data, whatever it is in.
 	Store(Site) Store
 
@@ -136,16 +147,14 @@ type Driver interface {
 	Remove(context.Context, Site) error
 }
 
-// Traits are the ways in which distributions differ in the steps that they need.
-type Traits struct {
-	// Whole means that one program holds all parts, so that an upgrade has one stage for them.
-	Whole bool
-	// Staggered means that its control planes are not to start all at once.
-	Staggered bool
-	// SharedEndpoint means that pods of all nodes reach the API by the endpoint.
-	SharedEndpoint bool
-	// RoleValue is what it gives the label of a control plane.
-	RoleValue string
+// Drivers has one for each distribution.
+type Drivers map[config.Distribution]Driver
+
+// Of returns the driver that a config names.
+func (d Drivers) Of(cfg config.Config) Driver { return d[cmp.Or(cfg.Distribution, config.Kubeadm)] }
+
+// Folders are empty for the parts that a distribution leaves to kubetend.
+type Folders struct {
 	// Runtime is where the containerd within its main process keeps its files, if there is one.
 	Runtime state.Folders
 	// Network is where a pod network of its own keeps its files.

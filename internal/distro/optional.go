@@ -63,3 +63,9 @@ type Encrypter interface {
 	// MayEncrypt reports false if another tool or the operator has made the cluster's choice.
 	MayEncrypt(Site) bool
 }
+
+// Staggerer is a driver whose control planes are not to start all at once.
+type Staggerer interface {
+	// StartsAfter says how many of them go before this one.
+	StartsAfter(Site) int
+}

@@ -18,17 +18,17 @@ func departedCheck(n *node.Node) upkeep.Check {
 	return upkeep.Check{
 		Name: duty.Departed, Every: tick, Grace: grace,
 		Detect: func(context.Context) error {
-			if name := departed(n.State().Cluster.Servers, n.Roster()); name != "" {
+			if name := departed(n.Store.Get().Cluster.Servers, n.Status.Members(n.Store.Get())); name != "" {
 				return failing(duty.CodeDue, name+" has neither a Node nor a vote, and is still in the cluster's record", "run 'kubetend member remove "+name+"'")
 			}
 			return nil
 		},
 		Repair: func(ctx context.Context) (string, error) {
-			name := departed(n.State().Cluster.Servers, n.Roster())
+			name := departed(n.Store.Get().Cluster.Servers, n.Status.Members(n.Store.Get()))
 			if name == "" {
 				return "", upkeep.HeldError("another node has seen to it")
 			}
-			_, err := n.RemoveMember(ctx, name, func(string) {})
+			_, err := n.Admin().RemoveMember(ctx, name)
 			return "removed it", err
 		},
 	}

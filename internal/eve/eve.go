@@ -15,6 +15,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/kubetend/kubetend/internal/addon"
 	"github.com/kubetend/kubetend/internal/base/event"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
@@ -116,7 +117,7 @@ func (s *Source) Prepare() error {
 
 // Keep has the node follow EVE until ctx is done.
 func (s *Source) Keep(ctx context.Context, n *node.Node) {
-	duties := duty.New(n, func() bool { return s.daemon.Status(ctx, false).Ready }, s.warn)
+	duties := duty.New(dutyNode{n}, func() bool { return s.daemon.Status(ctx, false).Ready }, s.warn)
 	defer duties.Close()
 	updates := pubsub.NewPublisher(topic.UpdateStatus{}.Topic())
 	f, g := &follower{Source: s, node: n}, &guest{Source: s, node: n}
@@ -130,7 +131,7 @@ func (s *Source) Keep(ctx context.Context, n *node.Node) {
 	wg.Go(func() {
 		s.repeat(ctx, "breakpoints", func(context.Context) error {
 			err := s.holds.sync()
-			n.PauseAddons(s.holds.addons())
+			n.Addons.Pause(s.holds.addons())
 			return err
 		})
 	})
@@ -138,7 +139,7 @@ func (s *Source) Keep(ctx context.Context, n *node.Node) {
 		duties.OfferConsoles(ctx, duty.ConsoleFile, func(err error) { s.failures.set("console", err) })
 	})
 	host := &inviter{Source: s, node: n}
-	n.Keep(ctx, slices.Concat(s.holds.guard(duties.Checks()), []upkeep.Check{host.check(), departedCheck(n), s.topicsCheck(), s.failures.check()})...)
+	n.Repairs.Keep(ctx, slices.Concat(s.holds.guard(duties.Checks()), []upkeep.Check{host.check(), departedCheck(n), s.topicsCheck(), s.failures.check()})...)
 	wg.Wait()
 
 	// A reset ends the daemon, and removes the state.
@@ -197,4 +198,14 @@ func resetting(st state.State) bool { return st.Operation.Name == string(lifecyc
 
 func failing(code problem.Code, message, remedy string) *problem.Problem {
 	return &problem.Problem{Code: code, Severity: problem.Error, Message: message, Remedy: remedy}
+}
+
+// dutyNode implements [duty.Node].
+type dutyNode struct{ node *node.Node }
+
+func (d dutyNode) State() state.State     { return d.node.Store.Get() }
+func (d dutyNode) Addons() addon.Statuses { return d.node.Addons.Statuses() }
+
+func (d dutyNode) Kubeconfig(ctx context.Context, server string, debugUser bool) ([]byte, error) {
+	return d.node.Admin().Kubeconfig(ctx, server, debugUser)
 }

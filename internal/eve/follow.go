@@ -47,12 +47,12 @@ func (t *timer) lasted(holds bool, span time.Duration) bool {
 }
 
 func (f *follower) step(ctx context.Context) error {
-	st := f.node.State()
+	st := f.node.Store.Get()
 	if f.over = f.over || resetting(st); f.over {
 		return nil
 	}
 	topics := f.feeds.read()
-	addons := f.node.Addons()
+	addons := f.node.Addons.Statuses()
 	waiting, _ := addons.Gate()
 	ready := f.daemon.Status(ctx, false).Ready
 

@@ -38,7 +38,7 @@ type guest struct {
 
 func (g *guest) step(ctx context.Context) error {
 	r, _ := g.current()
-	c, st := r.Cluster, g.node.State()
+	c, st := r.Cluster, g.node.Store.Get()
 	// A new token would start a join afresh, and cut short the founding of the cluster to come back to.
 	wanted := c.ID != "" && !c.Bootstrap && !c.Joined && (c.Token == "" || !c.Holds(st)) &&
 		st.Node.Stage == state.Member && st.Operation.Name != string(lifecycle.DoJoin) && !resetting(st)
@@ -59,7 +59,7 @@ func (g *guest) step(ctx context.Context) error {
 		return p
 	}
 	return g.change(func(r *overlay.Record) {
-		if r.Cluster == c && g.node.State().Operation.Name != string(lifecycle.DoJoin) {
+		if r.Cluster == c && g.node.Store.Get().Operation.Name != string(lifecycle.DoJoin) {
 			r.Cluster.Token = config.Secret(text)
 		}
 	})

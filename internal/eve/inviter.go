@@ -55,7 +55,7 @@ func (i *inviter) detect(ctx context.Context) error {
 	case !invites && err == nil:
 		return failing(duty.CodeDue, "the node still invites others to its cluster", remedy)
 	// A rotation that is still to come would revoke a new token.
-	case !invites || i.node.State().Node.Config.K3s.Token != c.ServerToken || !i.daemon.Status(ctx, false).Ready:
+	case !invites || i.node.Store.Get().Node.Config.K3s.Token != c.ServerToken || !i.daemon.Status(ctx, false).Ready:
 		return nil
 	}
 	if serves, err := i.serves(ctx, c, sealed); serves || err != nil {
@@ -65,14 +65,14 @@ func (i *inviter) detect(ctx context.Context) error {
 }
 
 func (i *inviter) serves(ctx context.Context, c overlay.Cluster, sealed []byte) (bool, error) {
-	st := i.node.State()
+	st := i.node.Store.Get()
 	endpoint := netip.AddrPortFrom(st.Node.Addresses[0], uint16(st.Node.Config.API.Port)).String()
 	t, err := i.opener.open(keyOf(c), sealed)
 	if sound := err == nil && admits(t, st.Cluster, endpoint); !sound || time.Since(i.confirmed) < confirmEvery {
 		return sound, nil
 	}
 	// It may have been revoked, or lost in a restore.
-	issued, err := i.node.Tokens(ctx)
+	issued, err := i.node.Admin().Tokens(ctx)
 	if err != nil || !slices.ContainsFunc(issued, func(known cluster.Issued) bool { return known.ID == t.ID }) {
 		return false, err
 	}
@@ -92,7 +92,7 @@ func (i *inviter) repair(ctx context.Context) (string, error) {
 	if !invites {
 		return "removed the invitation", durable.Remove(invitation.File)
 	}
-	t, err := i.node.CreateToken(ctx, token.ControlPlane, time.Now().Add(invitationLife))
+	t, err := i.node.Admin().CreateToken(ctx, token.ControlPlane, time.Now().Add(invitationLife))
 	if err != nil {
 		return "", err
 	}

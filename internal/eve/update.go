@@ -18,7 +18,7 @@ const kubeVersion = 3
 
 func (s *Source) reportUpdate(p *pubsub.Publisher, n *node.Node) error {
 	r, _ := s.current()
-	if next, known := updateOf(r.Version, n.State(), n.Addons()); known {
+	if next, known := updateOf(r.Version, n.Store.Get(), n.Addons.Statuses()); known {
 		return publishUpdate(p, r.Name, next)
 	}
 	return nil

@@ -17,14 +17,14 @@ const CrashLog = "crash"
 // rejectAfterCrash turns back a change of the config during which the daemon has
 // panicked. It would otherwise be resumed, and panic, at every start.
 func (n *Node) rejectAfterCrash() error {
-	op, path := n.store.Get().Operation, supervisor.LogPath(layout.LogDir, CrashLog)
-	if op.Name != string(lifecycle.DoUpdate) && op.Name != string(lifecycle.DoReconfigure) || op.Undoing || op.Began(stepCommit) {
+	op, path := n.Store.Get().Operation, supervisor.LogPath(layout.LogDir, CrashLog)
+	if op.Name != string(lifecycle.DoUpdate) && op.Name != string(lifecycle.DoReconfigure) || op.Undoing || op.Began(state.StepCommit) {
 		return nil
 	}
 	if info, err := os.Stat(path); err != nil || info.Size() == 0 || info.ModTime().Before(op.Started) || info.ModTime().After(time.Now()) {
 		return nil //nolint:nilerr // Without a log, there has been no crash.
 	}
-	return n.store.Update(func(s *state.State) {
+	return n.Store.Update(func(s *state.State) {
 		s.Operation.Undoing, s.Operation.Cause = true, problem.List{{
 			Code: problem.CodeBug, Severity: problem.Error, Message: "kubetend has crashed while it put the config in force",
 			Remedy: "'kubetend logs " + CrashLog + "' shows where; report that with a support bundle",

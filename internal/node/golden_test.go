@@ -1,4 +1,4 @@
-package node
+package node_test
 
 import (
 	"cmp"
@@ -11,10 +11,16 @@ import (
 
 	gocmp "github.com/google/go-cmp/cmp"
 
-	"github.com/kubetend/kubetend/internal/cluster/upgrade"
+	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/ops"
+	"github.com/kubetend/kubetend/internal/node/repair"
+	"github.com/kubetend/kubetend/internal/node/status"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -39,12 +45,13 @@ func variants(cfg config.Config, hooks string) (list []variant) {
 	hooked := func(op *state.Operation) { op.Target.Config.Hooks.Dirs = []string{hooks} }
 	inCompany := func(op *state.Operation) { op.From.Cluster.Others = true }
 
-	for _, action := range lifecycle.Operations() {
+	for _, def := range ops.All() {
+		action := def.Name
 		if action == lifecycle.DoUpgrade || action == lifecycle.DoRepair {
 			continue
 		}
 		add(action, "", func(*state.Operation) {})
-		if _, runs := action.HookReason(); runs {
+		if def.Hooks != "" {
 			add(action, "with hooks", hooked)
 		}
 	}
@@ -54,17 +61,17 @@ func variants(cfg config.Config, hooks string) (list []variant) {
 	add(lifecycle.DoInit, "with a founder's token", func(op *state.Operation) { op.Target.Config.Join.Token = "any" })
 	add(lifecycle.DoLeave, "in company", inCompany)
 	add(lifecycle.DoReset, "in company", inCompany)
-	for _, repair := range []string{checkFiles, checkHostFit, checkAddress, checkCertificates, checkDatastore, checkBackOff} {
-		add(lifecycle.DoRepair, repair, func(op *state.Operation) { op.Repair = repair })
-		add(lifecycle.DoRepair, repair+" in turn", func(op *state.Operation) { op.Repair, op.InTurn = repair, true })
+	for _, name := range []string{repair.Files, repair.HostFit, repair.Address, repair.Certificates, repair.Datastore, repair.BackOff} {
+		add(lifecycle.DoRepair, name, func(op *state.Operation) { op.Repair = name })
+		add(lifecycle.DoRepair, name+" in turn", func(op *state.Operation) { op.Repair, op.InTurn = name, true })
 	}
-	for _, stage := range upgrade.Stages(cfg.Role.Votes(), driverOf(cfg).Traits().Whole) {
+	for _, stage := range daemon.Drivers().Of(cfg).UpgradeStages(cfg.Role) {
 		for _, v := range []variant{
 			{alter: func(*state.Operation) {}},
 			{when: " with hooks", alter: hooked},
 			{when: " with a snapshot", alter: func(op *state.Operation) { op.OneWay, op.Snapshot = true, true }},
 			{when: " going back", alter: func(op *state.Operation) { op.Back = true }},
-			{when: " resumed", alter: func(op *state.Operation) { op.Begun = []string{op.StepName(stepInstall), op.StepName("prove")} }},
+			{when: " resumed", alter: func(op *state.Operation) { op.Begun = []string{op.StepName(state.StepInstall), op.StepName("prove")} }},
 		} {
 			add(lifecycle.DoUpgrade, string(stage)+v.when, func(op *state.Operation) { op.Stage = stage; v.alter(op) })
 		}
@@ -72,7 +79,7 @@ func variants(cfg config.Config, hooks string) (list []variant) {
 	return list
 }
 
-func nodeWith(t *testing.T, st state.State) *Node {
+func nodeWith(t *testing.T, st state.State) ops.Env {
 	t.Helper()
 	store, err := state.Open(filepath.Join(t.TempDir(), "state.json"))
 	if err == nil {
@@ -82,16 +89,28 @@ func nodeWith(t *testing.T, st state.State) *Node {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &Node{store: store}
+	return envOf(t, store)
 }
 
-func describe(step operation.Step) string {
+func envOf(t *testing.T, store *state.Store) ops.Env {
+	return ops.NewEnv(&member.Deps{Store: store, Drivers: daemon.Drivers(), Status: status.New(nil, nil), Kube: new(kube.Client), Artifacts: artifact.NewStore(t.TempDir())})
+}
+
+func operationOf(env ops.Env, entry state.Operation) (operation.Operation[*ops.Run], error) {
+	def, err := ops.Find(lifecycle.Action(entry.Name))
+	if err != nil {
+		return operation.Operation[*ops.Run]{}, err
+	}
+	return ops.Build(def, ops.NewRun(env, def, entry))
+}
+
+func describe(step operation.Step[*ops.Run]) string {
 	words := []string{step.Name}
 	for _, mark := range []struct {
 		word string
 		set  bool
 	}{
-		{"volatile", step.Volatile}, {"parallel", step.Beside}, {"uninterruptible", step.Unbroken}, {"undo", step.Undo != nil}, {"no-return", step.NoReturn},
+		{"volatile", step.Rerun}, {"parallel", step.Parallel}, {"uninterruptible", step.Uninterruptible}, {"undo", step.Undo != nil}, {"no-return", step.NoReturn},
 	} {
 		if mark.set {
 			words = append(words, mark.word)
@@ -130,14 +149,14 @@ func TestStepsOfEachOperation(t *testing.T) {
 
 func listSteps(t *testing.T, cfg config.Config, hooks string) string {
 	life := state.Life{Node: state.Node{Stage: state.Member, Settings: state.Settings{Config: cfg}}, Cluster: state.Membership{ID: "own"}}
-	nodes := map[bool]*Node{false: nodeWith(t, state.State{Life: life}), true: nodeWith(t, state.State{})}
+	nodes := map[bool]ops.Env{false: nodeWith(t, state.State{Life: life}), true: nodeWith(t, state.State{})}
 	var text strings.Builder
 	// A list that a variant shares with an earlier one is written once.
 	firstWith := map[string]string{}
 	for _, v := range variants(cfg, hooks) {
 		entry := state.Operation{Record: state.Record{Name: string(v.action)}, Target: life.Node.Settings, From: life}
 		v.alter(&entry)
-		op, err := nodes[v.fresh].newWork(entry).operation(v.action)
+		op, err := operationOf(nodes[v.fresh], entry)
 		if err != nil {
 			t.Fatalf("%s: %v", v, err)
 		}

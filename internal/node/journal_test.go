@@ -1,4 +1,4 @@
-package node
+package node_test
 
 import (
 	"cmp"
@@ -19,7 +19,11 @@ import (
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/node/desired"
+	"github.com/kubetend/kubetend/internal/node/ops"
+	"github.com/kubetend/kubetend/internal/node/repair"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -43,20 +47,20 @@ func TestAReleasesOperationIsResumed(t *testing.T) {
 			}
 			text, stored, digests := archive.Files[0].Data, archive.Files[1].Data, archive.Files[2].Data
 			n, input := openStored(t, stored), parseInput(t, string(text))
-			st := n.store.Get()
+			st := n.Store.Get()
 			if got := digestsOf(input, st); got != string(digests) {
 				t.Errorf("the digests are\n%swant\n%s", got, digests)
 			}
-			d := n.desire(input, st)
-			have := n.observe(st, d)
-			action := lifecycle.Classify(lifecycle.Desired{Unknown: !d.known, Move: d.move, Difference: d.difference}, have)
-			if action != lifecycle.Resume || d.objections != nil {
-				t.Errorf("the node would %s, and objects: %v", action, d.objections)
+			d := n.Desired.Weigh(input, st)
+			have := ops.Observe(n, st, d)
+			action := lifecycle.Classify(lifecycle.Desired{Unknown: !d.Known, Move: d.Move, Difference: d.Difference}, have)
+			if action != lifecycle.Resume || d.Objections != nil {
+				t.Errorf("the node would %s, and objects: %v", action, d.Objections)
 			}
 			if changes := config.Diff(st.Operation.Target.Asked, input.Config); changes != nil {
 				t.Errorf("the same file now asks for changes: %+v", changes)
 			}
-			op, err := n.newWork(st.Operation).operation(lifecycle.Action(st.Operation.Name))
+			op, err := operationOf(n, st.Operation)
 			begun := slices.DeleteFunc(op.StepNames(), func(name string) bool { return !slices.Contains(st.Operation.Begun, name) })
 			if err != nil || !slices.Equal(begun, st.Operation.Begun) {
 				t.Errorf("of the steps %v, the operation now has %v: %v", st.Operation.Begun, begun, err)
@@ -66,7 +70,7 @@ func TestAReleasesOperationIsResumed(t *testing.T) {
 }
 
 // openStored also checks that saving the state again would lose and change nothing.
-func openStored(t *testing.T, stored []byte) *Node {
+func openStored(t *testing.T, stored []byte) ops.Env {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "state.json")
 	writeGolden(t, path, stored)
@@ -81,19 +85,19 @@ func openStored(t *testing.T, stored []byte) *Node {
 	if overlaid, err := jsonpatch.MergePatch(again, stored); err != nil || !jsonpatch.Equal(overlaid, again) {
 		t.Errorf("the state does not open whole (%v), but as\n%s", err, again)
 	}
-	return &Node{store: store}
+	return envOf(t, store)
 }
 
-func parseInput(t *testing.T, text string) Input {
+func parseInput(t *testing.T, text string) desired.Input {
 	t.Helper()
-	cfg, err := Loader().Parse("node.yaml", []byte(text), t.TempDir())
+	cfg, err := daemon.Loader().Parse("node.yaml", []byte(text), t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
-	return Input{Config: cfg, FromFile: true}
+	return desired.Input{Config: cfg, FromFile: true}
 }
 
-func digestsOf(input Input, st state.State) string {
+func digestsOf(input desired.Input, st state.State) string {
 	return fmt.Sprintf("file %s\nnode %s\ntarget %s\n", input.Config.Digest(), st.Node.Digest(), st.Operation.Target.Digest())
 }
 
@@ -110,10 +114,11 @@ registries: {docker.io: {mirrors: [{url: "https://mirror.example.com"}]}}
 func addJournals(t *testing.T) {
 	for distribution, build := range map[config.Distribution]string{config.Kubeadm: "", config.K3s: "+k3s1"} {
 		text := fmt.Sprintf(sampleConfig, distribution)
-		for _, action := range lifecycle.Operations() {
+		for _, def := range ops.All() {
+			action := def.Name
 			stages := []state.UpgradeStage{""}
 			if action == lifecycle.DoUpgrade {
-				stages = upgrade.Stages(true, driverOf(distribution.Default()).Traits().Whole)
+				stages = daemon.Drivers()[distribution].UpgradeStages(config.ControlPlane)
 			}
 			for _, stage := range stages {
 				path := filepath.Join(journals, strings.TrimSuffix(fmt.Sprint(distribution, "-", action, "-", stage), "-")+".txtar")
@@ -152,17 +157,17 @@ func halfWay(t *testing.T, text, build string, action lifecycle.Action, stage st
 		text += "join: {token: " + encoded + "}\n"
 	case lifecycle.DoLeave:
 		st.Cluster.Others = true
-		new(Node).intend(&st, Command{}, input)
+		nodeWith(t, st).Desired.Apply(&st, desired.Command{}, input)
 	case lifecycle.DoRestore:
 		st.Restore = state.Operation{Target: st.Node.Settings, Cluster: st.Cluster, Unpacked: "/var/lib/kubetend/restore/sample"}
 		st.Restore.Name = string(action)
 	}
 	input = parseInput(t, text)
 	n := nodeWith(t, st)
-	entry := entryFor(action, st, n.desire(input, st))
+	entry := ops.Begin(action, st, n.Desired.Weigh(input, st))
 	switch action {
 	case lifecycle.DoRepair:
-		entry.Repair = checkCertificates
+		entry.Repair = repair.Certificates
 	case lifecycle.DoRuntime:
 		entry.Runtime = state.Replacement{
 			From: []state.Release{{Component: artifact.Containerd, Version: "v2.1.5", SHA256: "01"}},
@@ -173,9 +178,9 @@ func halfWay(t *testing.T, text, build string, action lifecycle.Action, stage st
 		parts := map[state.UpgradeStage]state.Parts{
 			upgrade.Datastore: {Kubelet: from, ControlPlane: from, Datastore: to}, upgrade.ControlPlane: {Kubelet: from, ControlPlane: to, Datastore: to},
 		}[stage]
-		entry = stageEntry(st, st.Upgrade, upgrade.Move{Stage: stage, Parts: cmp.Or(parts, state.Parts{}.With(to))})
+		entry = ops.StageEntry(st, st.Upgrade, upgrade.Move{Stage: stage, Parts: cmp.Or(parts, state.Parts{}.With(to))})
 	}
-	op, err := n.newWork(entry).operation(action)
+	op, err := operationOf(n, entry)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -186,7 +191,7 @@ func halfWay(t *testing.T, text, build string, action lifecycle.Action, stage st
 	last := max(len(op.Steps)/2, slices.Index(op.StepNames(), entry.StepName("prove")))
 	entry.Begun, entry.Done = op.StepNames()[:last+1], op.StepNames()[:last]
 	st.Operation = entry
-	st = nodeWith(t, st).store.Get()
+	st = nodeWith(t, st).Store.Get()
 	stored, err := json.Marshal(st)
 	if err != nil {
 		t.Fatal(err)

@@ -53,6 +53,23 @@ type Operation struct {
 	Binding bool `json:"binding,omitempty"`
 }
 
+// The steps that code other than their operation's looks for in the journal.
+const (
+	StepEnroll           = "enroll"
+	StepClaimHost        = "claim-host"
+	StepTakeOver         = "take-over"
+	StepCommit           = "commit"
+	StepInstall          = "install-files"
+	StepEndHooks         = "end-hooks"
+	StepSaveCluster      = "save-cluster"
+	StepPromote          = "promote"
+	StepLeaveCluster     = "leave-cluster"
+	StepCheckQuorum      = "check-quorum"
+	StepSwapDatastore    = "swap-datastore"
+	StepStopControlPlane = "stop-control-plane"
+	StepBeginEpoch       = "begin-epoch"
+)
+
 // StepName returns the name that a step has in this operation.
 func (o Operation) StepName(step string) string {
 	if o.Stage == "" {

@@ -54,6 +54,12 @@ type State struct {
 	Operation Operation `json:"operation,omitzero"`
 }
 
+// InCluster reports whether the node is a member that its cluster still has.
+func (s State) InCluster() bool { return s.Node.Stage == Member && s.Cluster.Belongs() }
+
+// Idle reports whether the node is a running member with no operation under way.
+func (s State) Idle() bool { return s.InCluster() && s.Operation.Name == "" && !s.Stopped }
+
 // Origin is a main process as kubetend found it, with its version.
 type Origin struct {
 	Service

@@ -37,8 +37,16 @@ func Disks(cfg config.Config) []string {
 	return disks
 }
 
+// Replicas is the data on the disks that a config gives Longhorn.
+type Replicas struct{}
+
+// SetAsideUnknown moves the replicas that the cluster does not know of into folders of that name, and lists them.
+func (Replicas) SetAsideUnknown(ctx context.Context, api dynamic.Interface, cfg config.Config, name string) ([]string, error) {
+	return SetAsideUnknown(ctx, api, cfg.Name, Disks(cfg), name)
+}
+
 // AsideDirs lists where the replicas of those disks are set aside.
-func AsideDirs(cfg config.Config) []string {
+func (Replicas) AsideDirs(cfg config.Config) []string {
 	dirs := Disks(cfg)
 	for i, disk := range dirs {
 		dirs[i] = filepath.Join(disk, asideDir)

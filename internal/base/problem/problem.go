@@ -5,6 +5,7 @@ package problem
 import (
 	"errors"
 	"slices"
+	"strings"
 )
 
 // Code identifies a kind of problem. Codes are stable: scripts match on them,
@@ -62,4 +63,19 @@ func From(err error, code Code, remedy string) List {
 		return List{*p}
 	}
 	return List{{Code: code, Severity: Error, Message: err.Error(), Remedy: remedy}}
+}
+
+// Quote returns the messages of problems with their evidence, as the evidence of another.
+func Quote(problems List) string {
+	var lines []string
+	for _, p := range problems {
+		lines = append(lines, strings.TrimSpace(p.Message+"\n"+p.Evidence))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Has reports whether an error is a problem with that code.
+func Has(err error, code Code) bool {
+	p, ok := errors.AsType[*Problem](err)
+	return ok && p.Code == code
 }

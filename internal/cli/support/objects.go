@@ -17,7 +17,8 @@ import (
 
 	"github.com/kubetend/kubetend/internal/cli/scrub"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/daemon"
+	"github.com/kubetend/kubetend/internal/node/admin"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 )
 
 func manifestParts(cfg config.Config) (parts []part) {
-	pods := node.StaticPodsOf(cfg)
+	pods := daemon.StaticPodsOf(cfg)
 	for i, path := range slices.Concat(pods.ControlPlane, pods.Own) {
 		if i == maxManifests {
 			return append(parts, failed("manifests", fmt.Errorf("only the first %d are taken", maxManifests)))
@@ -75,7 +76,7 @@ func clusterParts(cfg config.Config) []part {
 // listing is a part with the views of the first page of a list.
 func listing[T any](name string, view func(T) T, list func(context.Context, typedv1.CoreV1Interface) (items []T, more string, err error)) part {
 	return document(name, func(ctx context.Context) ([]T, error) {
-		return fromNode(func(n *node.Node) ([]T, error) {
+		return fromNode(func(n *admin.Admin) ([]T, error) {
 			api, err := n.API(ctx)
 			if err != nil {
 				return nil, err

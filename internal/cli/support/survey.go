@@ -19,8 +19,11 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/backup"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/host/cri"
-	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/backups"
+	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -28,7 +31,7 @@ import (
 type Sources struct {
 	Status func(context.Context) (control.Status, error)
 	Events func(context.Context) ([]event.Event, error)
-	Doctor func(context.Context, node.Input) (problem.List, error)
+	Doctor func(context.Context, desired.Input) (problem.List, error)
 }
 
 // survey is the parts that a host has, and the secrets to keep out of them.
@@ -41,7 +44,7 @@ type survey struct {
 // surveyHost lists all that goes into a bundle, the most telling first.
 func surveyHost(from Sources) *survey {
 	s := &survey{scrubber: scrub.New()}
-	input := node.ReadInput()
+	input := daemon.ReadInput()
 	s.parts = []part{
 		document("status.json", from.Status),
 		document("doctor.json", func(ctx context.Context) (problem.List, error) {
@@ -52,13 +55,13 @@ func surveyHost(from Sources) *survey {
 	}
 	s.addInput(input)
 	st := s.addState()
-	s.readFiles("keys", s.addSecret, node.SecretFiles()...)
+	s.readFiles("keys", s.addSecret, daemon.SecretFiles()...)
 	s.parts = slices.Concat(s.parts, []part{
 		document("certificates.json", func(ctx context.Context) ([]pki.Certificate, error) {
-			return fromNode(func(n *node.Node) ([]pki.Certificate, error) { return n.Certificates(ctx) })
+			return fromNode(func(n *admin.Admin) ([]pki.Certificate, error) { return n.Certificates(ctx) })
 		}),
 		document("backups.json", func(context.Context) (backup.Entries, error) {
-			list, err := node.ShelfOf(st.Node.Config).List()
+			list, err := backups.DirOf(st.Node.Config).List()
 			return append(backup.Entries{}, list...), err
 		}),
 		document("cluster/members.json", members),
@@ -67,8 +70,8 @@ func surveyHost(from Sources) *survey {
 }
 
 // fromNode opens the node for one part, which may outlast the others.
-func fromNode[T any](get func(*node.Node) (T, error)) (none T, _ error) {
-	n, err := node.Open(node.Observer{})
+func fromNode[T any](get func(*admin.Admin) (T, error)) (none T, _ error) {
+	n, err := daemon.OpenAdmin(nil)
 	if err != nil {
 		return none, err
 	}
@@ -77,14 +80,14 @@ func fromNode[T any](get func(*node.Node) (T, error)) (none T, _ error) {
 }
 
 func members(ctx context.Context) (cluster.Roster, error) {
-	roster, err := fromNode(func(n *node.Node) (cluster.Roster, error) { return n.Members(ctx) })
+	roster, err := fromNode(func(n *admin.Admin) (cluster.Roster, error) { return n.Members(ctx) })
 	if err != nil && len(roster.Members) > 0 {
 		err = partialError{err}
 	}
 	return roster, err
 }
 
-func (s *survey) addInput(input node.Input) {
+func (s *survey) addInput(input desired.Input) {
 	const name = "config/files.json"
 	if input.Err == nil {
 		s.addConfig(name, input.Config)

@@ -18,18 +18,6 @@ const (
 	Addons       state.UpgradeStage = "addons" // of the whole cluster
 )
 
-// Stages lists those that a node goes through.
-func Stages(votes, whole bool) []state.UpgradeStage {
-	switch {
-	case whole:
-		return []state.UpgradeStage{Prepare, Whole, Addons}
-	case !votes:
-		return []state.UpgradeStage{Prepare, Kubelet}
-	default:
-		return []state.UpgradeStage{Prepare, Datastore, ControlPlane, Kubelet, Addons}
-	}
-}
-
 // Progress is what other nodes need to know of it.
 func Progress(j state.Upgrade) cluster.Progress {
 	p := cluster.Progress{From: j.From, To: j.To, State: j.Phase, Preparing: j.Phase == state.Upgrading && !j.Ready()}

@@ -5,13 +5,17 @@ package k3s
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/health"
 	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -92,13 +96,36 @@ const proxy distro.Proxy = 6445
 // Driver implements [distro.Driver].
 type Driver struct{}
 
-// Traits implements [distro.Driver].
-func (Driver) Traits() distro.Traits {
-	return distro.Traits{
-		Whole: true, Staggered: true, RoleValue: "true",
+// Folders implements [distro.Driver].
+func (Driver) Folders() distro.Folders {
+	return distro.Folders{
 		Runtime: state.Folders{Root: agentDir + "/containerd", State: runDir + "/containerd"},
 		Network: cri.Network{ConfDir: agentDir + "/etc/cni/net.d", BinDir: pluginDir},
 	}
+}
+
+// UpgradeStages implements [distro.Driver]. One program is every part.
+func (Driver) UpgradeStages(config.Role) []state.UpgradeStage {
+	return []state.UpgradeStage{upgrade.Prepare, upgrade.Whole, upgrade.Addons}
+}
+
+// UsesProxy implements [distro.Driver]. Only an agent's own process does, which a release points elsewhere.
+func (Driver) UsesProxy(config.Config) bool { return false }
+
+// ControlPlaneLabel implements [distro.Driver].
+func (Driver) ControlPlaneLabel() string { return "true" }
+
+// MayVote implements [distro.Driver]. k3s promotes its learners by itself.
+func (d Driver) MayVote(join state.Operation) bool { return join.Began("start-" + d.Main()) }
+
+// LearnerGone implements [distro.Driver]. k3s evicts a learner that is slow, and adds it again.
+func (Driver) LearnerGone(remedy string) error {
+	return health.Failing("the learner has been evicted, and has not joined again", "", remedy)
+}
+
+// StartsAfter implements [distro.Staggerer]. Servers go in the order of their names.
+func (Driver) StartsAfter(site distro.Site) int {
+	return max(0, slices.Index(slices.Sorted(maps.Keys(site.Cluster.Servers)), site.Config.Name))
 }
 
 // Traces implements [distro.Driver].

@@ -20,8 +20,11 @@ import (
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/logfile"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // CodeKubeadm is the problem of a phase that fails.
@@ -61,8 +64,30 @@ func (Driver) Tools(site distro.Site) map[string]string {
 	return map[string]string{"kubeadm": site.Programs.Kubeadm, "kubectl": site.Programs.Kubectl, "kubelet": site.Programs.Kubelet}
 }
 
-// Traits implements [distro.Driver].
-func (Driver) Traits() distro.Traits { return distro.Traits{SharedEndpoint: true} }
+// Folders implements [distro.Driver].
+func (Driver) Folders() distro.Folders { return distro.Folders{} }
+
+// UpgradeStages implements [distro.Driver].
+func (Driver) UpgradeStages(role config.Role) []state.UpgradeStage {
+	if !role.Votes() {
+		return []state.UpgradeStage{upgrade.Prepare, upgrade.Kubelet}
+	}
+	return []state.UpgradeStage{upgrade.Prepare, upgrade.Datastore, upgrade.ControlPlane, upgrade.Kubelet, upgrade.Addons}
+}
+
+// UsesProxy implements [distro.Driver].
+func (Driver) UsesProxy(cfg config.Config) bool { return cfg.API.Endpoint == "" }
+
+// ControlPlaneLabel implements [distro.Driver].
+func (Driver) ControlPlaneLabel() string { return "" }
+
+// MayVote implements [distro.Driver].
+func (Driver) MayVote(join state.Operation) bool { return join.Began(state.StepPromote) }
+
+// LearnerGone implements [distro.Driver]. An etcd that has been removed never comes back.
+func (Driver) LearnerGone(remedy string) error {
+	return health.CrashLoop("etcd", "its member has been removed", "", remedy)
+}
 
 // Flush implements [distro.Driver]. The keys have just proved themselves, so this is the time to copy them.
 func (Driver) Flush(distro.Site) error {

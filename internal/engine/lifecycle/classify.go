@@ -40,10 +40,8 @@ type Desired struct {
 	Restore        bool
 	// Repair means that a check, or the operator, asks for one that takes an operation.
 	Repair bool
-	// Convert means that the node's data has to move to a store that takes more voters.
-	Convert bool
-	// Runtime means that a newer one is at hand, and may take the place of the one in use now.
-	Runtime bool
+	// Due is an operation that a ready node is to begin unasked.
+	Due Action
 	// Upgrade and RollBack mean that a stage of one may begin.
 	Upgrade, RollBack bool
 	// Restart means that the operator has asked for a restart that has not yet
@@ -101,34 +99,12 @@ const (
 	DoWithdraw    Action = "withdraw" // stop serving a cluster that has gone on without the node
 )
 
-// Operations lists the actions that name one.
-func Operations() []Action {
-	return []Action{DoInit, DoJoin, DoStart, DoUpdate, DoReconfigure, DoRestart, DoStop, DoLeave, DoConvert, DoRecover, DoUpgrade, DoRuntime, DoRestore, DoRepair, DoWithdraw, DoAdopt, DoRelease, DoReset}
-}
-
 // Ends reports whether an operation leaves the host without kubetend.
 func (a Action) Ends() bool { return a == DoReset || a == DoRelease }
 
 // OnlyWaits reports whether an operation changes none of the node's files, and can
 // be begun anew. Such a one may be waiting for the very thing that a repair cures.
 func (a Action) OnlyWaits() bool { return a == DoStart || a == DoUpdate || a == DoRestart }
-
-// HookReason returns the reason with which the action runs the hooks, if it
-// runs them.
-func (a Action) HookReason() (Reason, bool) {
-	switch a {
-	case DoRestart:
-		return Operator, true
-	case DoReconfigure:
-		return ConfigChange, true
-	case DoUpgrade:
-		return NewVersion, true
-	case DoJoin, DoLeave, DoConvert, DoRecover, DoRestore:
-		return Transition, true
-	default:
-		return "", false
-	}
-}
 
 // Classify picks the next action. It is asked again after each one, until it
 // says Nothing or Refuse.
@@ -200,11 +176,9 @@ func Classify(want Desired, have Observed) Action {
 		return DoUpdate
 	case !have.Settled:
 		return DoStart
-	case want.Convert:
-		return DoConvert
 	// A new Kubernetes may need it.
-	case want.Runtime:
-		return DoRuntime
+	case want.Due != Nothing:
+		return want.Due
 	case want.Upgrade:
 		return DoUpgrade
 	default:

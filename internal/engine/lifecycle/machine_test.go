@@ -90,7 +90,7 @@ func (w *world) finish(fail bool) {
 		want.Difference = NeedsRestart
 	}
 	action := Classify(want, Observed{Standing: Member})
-	if _, hooks := action.HookReason(); hooks {
+	if action == DoRestart || action == DoReconfigure {
 		w.applied = w.config
 		if w.hooksAllowed--; w.hooksAllowed < 0 {
 			w.t.Fatalf("a %s job for reason %s ran hooks that nobody asked for", run.Job.Verb, run.Job.Reason)

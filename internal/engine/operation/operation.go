@@ -12,49 +12,66 @@ import (
 )
 
 // Operation is a list of steps.
-type Operation struct {
+type Operation[S any] struct {
 	Name  string
-	Steps []Step
+	Steps []Step[S]
+	// Subject is given to each step.
+	Subject S
 	// Transient operations are neither journalled nor undone. They only bring
 	// the node to where its stored state says it is, as the next boot would.
 	Transient bool
 }
 
 // Step is one repeatable piece of an operation.
-type Step struct {
+type Step[S any] struct {
 	Name string
 	// Do may be cut at any instant and is then called again.
-	Do func(ctx context.Context, progress Progress) error
+	Do func(ctx context.Context, subject S) error
 	// Undo must cope with a Do that never ran or did not finish. It is nil for
 	// a step that leaves nothing to take back.
-	Undo func(ctx context.Context) error
+	Undo func(ctx context.Context, subject S) error
 
-	// Volatile marks a step whose effect does not outlast a boot, such as
+	// Rerun marks a step whose effect does not outlast a boot, such as
 	// starting a process. It runs again whenever its operation is resumed.
-	Volatile bool
+	Rerun bool
 	// NoReturn marks the point of no return: once this step has begun, a
 	// failure leaves the operation pending instead of undoing it.
 	NoReturn bool
-	// Unbroken marks a step that does not give way to another request.
-	Unbroken bool
-	// Beside marks a volatile step that may run at the same time as the next.
-	Beside bool
+	// Uninterruptible marks a step that does not give way to another request.
+	Uninterruptible bool
+	// Parallel marks a step that is rerun, and may run at the same time as the next.
+	Parallel bool
 }
 
-// Together lets volatile steps run side by side. None may need another's work.
-func Together(steps ...Step) []Step {
+// Together lets steps that are rerun go side by side. None may need another's work.
+func Together[S any](steps ...Step[S]) []Step[S] {
 	steps = slices.Clone(steps)
 	for i := range len(steps) - 1 {
-		steps[i].Beside = true
+		steps[i].Parallel = true
 	}
 	return steps
 }
 
-// Progress says what a running step is doing or waiting for.
-type Progress func(text string)
+type progressKey struct{}
+
+// WithProgress returns a context whose work tells report what it is doing or waiting for.
+func WithProgress(ctx context.Context, report func(text string)) context.Context {
+	return context.WithValue(ctx, progressKey{}, report)
+}
+
+// Progress returns the function that was given to [WithProgress], or one that does nothing.
+func Progress(ctx context.Context) func(text string) {
+	if report, ok := ctx.Value(progressKey{}).(func(string)); ok {
+		return report
+	}
+	return func(string) {}
+}
+
+// Report says what the work of a context is doing or waiting for.
+func Report(ctx context.Context, text string) { Progress(ctx)(text) }
 
 // StepNames lists the steps in order.
-func (op Operation) StepNames() []string {
+func (op Operation[S]) StepNames() []string {
 	names := make([]string, len(op.Steps))
 	for i, step := range op.Steps {
 		names[i] = step.Name
@@ -62,8 +79,8 @@ func (op Operation) StepNames() []string {
 	return names
 }
 
-func (op Operation) pastReturn(r state.Record) bool {
-	return slices.ContainsFunc(op.Steps, func(s Step) bool { return s.NoReturn && slices.Contains(r.Begun, s.Name) })
+func (op Operation[S]) pastReturn(r state.Record) bool {
+	return slices.ContainsFunc(op.Steps, func(s Step[S]) bool { return s.NoReturn && slices.Contains(r.Begun, s.Name) })
 }
 
 // Journal keeps the record on disk. Its methods return once it is synced.
@@ -97,3 +114,11 @@ func Later(err error) error {
 type laterError struct{ error }
 
 func (e laterError) Unwrap() error { return e.error }
+
+// Final undoes [Later].
+func Final(err error) error {
+	if later, ok := errors.AsType[laterError](err); ok {
+		return Final(later.error)
+	}
+	return err
+}

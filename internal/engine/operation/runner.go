@@ -18,19 +18,19 @@ import (
 const StepFailed problem.Code = "step-failed"
 
 // Runner runs one operation at a time.
-type Runner struct {
+type Runner[S any] struct {
 	Journal     Journal
 	Breakpoints Breakpoints
 	Publish     func(event.Event)
 	// GiveWay is done when another request should have the node. Unlike
-	// cancelling, it lets an unbroken step finish.
+	// cancelling, it lets an uninterruptible step finish.
 	GiveWay context.Context
 }
 
 // Run starts op, or resumes it if record is from an earlier run. It returns
 // nil, ErrInterrupted, an *UndoneError, or a failure that leaves op pending.
-func (r Runner) Run(ctx context.Context, op Operation, record state.Record) error {
-	return r.begin(op, record).report(func(x *run) error {
+func (r Runner[S]) Run(ctx context.Context, op Operation[S], record state.Record) error {
+	return r.begin(op, record).report(func(x *run[S]) error {
 		if x.record.Undoing {
 			return x.undo(ctx)
 		}
@@ -40,7 +40,7 @@ func (r Runner) Run(ctx context.Context, op Operation, record state.Record) erro
 
 // Abandon takes a pending operation out of the journal, undoing it unless it is
 // past its point of no return.
-func (r Runner) Abandon(ctx context.Context, op Operation, record state.Record) error {
+func (r Runner[S]) Abandon(ctx context.Context, op Operation[S], record state.Record) error {
 	x := r.begin(op, record)
 	x.publish(event.Event{Type: event.Notice, Message: "giving up the unfinished " + op.Name + ": something else has been asked for"})
 	if op.pastReturn(x.record) {
@@ -51,19 +51,19 @@ func (r Runner) Abandon(ctx context.Context, op Operation, record state.Record) 
 }
 
 // run is one pass over an operation.
-type run struct {
-	Runner
-	op     Operation
+type run[S any] struct {
+	Runner[S]
+	op     Operation[S]
 	record state.Record
 }
 
-func (r Runner) begin(op Operation, record state.Record) *run {
+func (r Runner[S]) begin(op Operation[S], record state.Record) *run[S] {
 	record.Name = op.Name
 	record.Begun, record.Done = slices.Clone(record.Begun), slices.Clone(record.Done)
-	return &run{Runner: r, op: op, record: record}
+	return &run[S]{Runner: r, op: op, record: record}
 }
 
-func (x *run) report(pass func(*run) error) error {
+func (x *run[S]) report(pass func(*run[S]) error) error {
 	x.publish(event.Event{Type: event.OperationStarted, Steps: x.op.StepNames()})
 	start := time.Now()
 	err := pass(x)
@@ -75,11 +75,11 @@ func (x *run) report(pass func(*run) error) error {
 	return err
 }
 
-func (x *run) forward(ctx context.Context) error {
+func (x *run[S]) forward(ctx context.Context) error {
 	for rest := x.op.Steps; len(rest) > 0; {
 		batch := rest[:x.batchSize(rest)]
 		rest = rest[len(batch):]
-		if first := batch[0]; slices.Contains(x.record.Done, first.Name) && !first.Volatile {
+		if first := batch[0]; slices.Contains(x.record.Done, first.Name) && !first.Rerun {
 			x.publish(event.Event{Type: event.StepSkipped, Step: first.Name})
 			continue
 		}
@@ -103,11 +103,11 @@ func (x *run) forward(ctx context.Context) error {
 	return x.Journal.Finish(nil)
 }
 
-// batchSize says how many of the first steps run side by side. While a
-// breakpoint is set they take turns, so that each point has one meaning.
-func (x *run) batchSize(steps []Step) int {
+// batchSize says how many of the first steps run side by side. If a
+// breakpoint is set they run one at a time, so that each point has one meaning.
+func (x *run[S]) batchSize(steps []Step[S]) int {
 	size := 1
-	for size < len(steps) && steps[size-1].Beside {
+	for size < len(steps) && steps[size-1].Parallel {
 		size++
 	}
 	if size > 1 && x.Breakpoints.inUse() {
@@ -117,11 +117,11 @@ func (x *run) batchSize(steps []Step) int {
 }
 
 // batch runs steps side by side. The first that fails interrupts the others.
-func (x *run) batch(ctx context.Context, steps []Step) error {
+func (x *run[S]) batch(ctx context.Context, steps []Step[S]) error {
 	yielding, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(x.GiveWay, cancel)()
-	if !steps[0].Unbroken {
+	if !steps[0].Uninterruptible {
 		ctx = yielding
 	}
 
@@ -146,7 +146,7 @@ func (x *run) batch(ctx context.Context, steps []Step) error {
 	return nil
 }
 
-func (x *run) doAll(ctx context.Context, steps []Step) error {
+func (x *run[S]) doAll(ctx context.Context, steps []Step[S]) error {
 	if len(steps) == 1 {
 		return x.do(ctx, steps[0])
 	}
@@ -157,12 +157,12 @@ func (x *run) doAll(ctx context.Context, steps []Step) error {
 	return group.Wait()
 }
 
-func (x *run) do(ctx context.Context, step Step) error {
+func (x *run[S]) do(ctx context.Context, step Step[S]) error {
 	x.publish(event.Event{Type: event.StepStarted, Step: step.Name})
 	start := time.Now()
-	err := step.do(ctx, func(text string) {
+	err := step.do(WithProgress(ctx, func(text string) {
 		x.publish(event.Event{Type: event.StepProgress, Step: step.Name, Message: text})
-	})
+	}), x.op.Subject)
 	end := event.Event{Type: event.StepDone, Step: step.Name, Seconds: time.Since(start).Seconds()}
 	if err != nil {
 		// The step beside it has told of the failure.
@@ -179,18 +179,18 @@ func (x *run) do(ctx context.Context, step Step) error {
 }
 
 // do fails the step if it panics, so that a config which leads to a bug is undone like any other.
-func (s Step) do(ctx context.Context, progress Progress) (err error) {
+func (s Step[S]) do(ctx context.Context, subject S) (err error) {
 	defer problem.Recover(&err)
-	return s.Do(ctx, progress)
+	return s.Do(ctx, subject)
 }
 
-func (s Step) undo(ctx context.Context) (err error) {
+func (s Step[S]) undo(ctx context.Context, subject S) (err error) {
 	defer problem.Recover(&err)
-	return s.Undo(ctx)
+	return s.Undo(ctx, subject)
 }
 
 // blame names the step in an error, unless that is nil.
-func (s Step) blame(err error) error {
+func (s Step[S]) blame(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -202,14 +202,14 @@ type stepError struct{ error }
 func (e stepError) Unwrap() error { return e.error }
 
 // pass decides whether a step may begin.
-func (x *run) pass(ctx context.Context, at Point) error {
+func (x *run[S]) pass(ctx context.Context, at Point) error {
 	if ctx.Err() != nil || x.GiveWay.Err() != nil {
 		return ErrInterrupted
 	}
 	return x.hold(ctx, at)
 }
 
-func (x *run) hold(ctx context.Context, at Point) error {
+func (x *run[S]) hold(ctx context.Context, at Point) error {
 	err := x.Breakpoints.hold(ctx, at, func() {
 		x.publish(event.Event{Type: event.Held, Step: at.Step, Message: at.String()})
 	})
@@ -220,7 +220,7 @@ func (x *run) hold(ctx context.Context, at Point) error {
 }
 
 // note adds a step to one of the record's lists.
-func (x *run) note(list *[]string, step Step) error {
+func (x *run[S]) note(list *[]string, step Step[S]) error {
 	if x.op.Transient || slices.Contains(*list, step.Name) {
 		return nil
 	}
@@ -230,7 +230,7 @@ func (x *run) note(list *[]string, step Step) error {
 
 // undo takes back the steps that were begun, last first. It does not give way:
 // whatever comes next needs it finished.
-func (x *run) undo(ctx context.Context) error {
+func (x *run[S]) undo(ctx context.Context) error {
 	if err := x.Journal.Save(x.record); err != nil {
 		return err
 	}
@@ -238,7 +238,7 @@ func (x *run) undo(ctx context.Context) error {
 		if step.Undo == nil || !slices.Contains(x.record.Begun, step.Name) {
 			continue
 		}
-		if err := step.undo(ctx); ctx.Err() != nil {
+		if err := step.undo(ctx, x.op.Subject); ctx.Err() != nil {
 			return ErrInterrupted
 		} else if err != nil {
 			failure := problem.From(fmt.Errorf("undo %s: %w", step.Name, err), StepFailed, "remove the cause; the undo is tried again")
@@ -256,7 +256,7 @@ func (x *run) undo(ctx context.Context) error {
 	return &UndoneError{x.record.Cause}
 }
 
-func (x *run) publish(e event.Event) {
+func (x *run[S]) publish(e event.Event) {
 	e.Operation = x.op.Name
 	x.Publish(e)
 }

@@ -19,9 +19,12 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
+// none is the subject of steps that need none.
+type none = struct{}
+
 // bench is a host whose journal and steps can lose power.
 type bench struct {
-	Runner
+	Runner[none]
 	record *state.Record
 	cause  problem.List
 	calls  []string
@@ -34,7 +37,7 @@ var errPowerCut = errors.New("power cut")
 
 func newBench(t *testing.T) *bench {
 	b := &bench{fail: map[string]error{}, power: -1}
-	b.Runner = Runner{
+	b.Runner = Runner[none]{
 		Journal:     b,
 		Breakpoints: Breakpoints{filepath.Join(t.TempDir(), "breakpoints.json")},
 		Publish:     func(event.Event) {},
@@ -68,14 +71,14 @@ func (b *bench) call(name string) error {
 	return b.fail[name]
 }
 
-func (b *bench) operation(names ...string) Operation {
-	op := Operation{Name: "op"}
+func (b *bench) operation(names ...string) Operation[none] {
+	op := Operation[none]{Name: "op"}
 	for _, name := range names {
-		op.Steps = append(op.Steps, Step{
+		op.Steps = append(op.Steps, Step[none]{
 			Name:     name,
-			Do:       func(context.Context, Progress) error { return b.call(name) },
-			Undo:     func(context.Context) error { return b.call("-" + name) },
-			Volatile: name == "volatile",
+			Do:       func(context.Context, none) error { return b.call(name) },
+			Undo:     func(context.Context, none) error { return b.call("-" + name) },
+			Rerun:    name == "volatile",
 			NoReturn: name == "commit",
 		})
 	}
@@ -83,7 +86,7 @@ func (b *bench) operation(names ...string) Operation {
 }
 
 // boot runs or resumes op.
-func (b *bench) boot(ctx context.Context, op Operation) error {
+func (b *bench) boot(ctx context.Context, op Operation[none]) error {
 	var record state.Record
 	if b.record != nil {
 		record = *b.record
@@ -115,7 +118,7 @@ func TestFailureUndoesLastFirst(t *testing.T) {
 func TestAStepThatPanicsIsUndone(t *testing.T) {
 	b := newBench(t)
 	op := b.operation("a", "b")
-	op.Steps[1].Do = func(context.Context, Progress) error { panic("no address") }
+	op.Steps[1].Do = func(context.Context, none) error { panic("no address") }
 	if err := b.boot(t.Context(), op); err == nil || len(b.cause) != 1 || b.cause[0].Code != problem.CodeBug {
 		t.Errorf("err = %v, cause = %v", err, b.cause)
 	}
@@ -223,8 +226,8 @@ func TestGivingWay(t *testing.T) {
 			var giveWay context.CancelFunc
 			b.GiveWay, giveWay = context.WithCancel(t.Context())
 			op := b.operation("a", "b")
-			op.Steps[0].Unbroken = unbroken
-			op.Steps[0].Do = func(ctx context.Context, _ Progress) error {
+			op.Steps[0].Uninterruptible = unbroken
+			op.Steps[0].Do = func(ctx context.Context, _ none) error {
 				giveWay()
 				synctest.Wait()
 				return ctx.Err()

@@ -15,8 +15,8 @@ func TestStepsRunTogether(t *testing.T) {
 		b, meet := newBench(t), make(chan struct{})
 		op := b.operation("a")
 		op.Steps = append(op.Steps, Together(
-			Step{Name: "send", Volatile: true, Do: func(context.Context, Progress) error { meet <- struct{}{}; return nil }},
-			Step{Name: "receive", Volatile: true, Do: func(context.Context, Progress) error { <-meet; return nil }},
+			Step[none]{Name: "send", Rerun: true, Do: func(context.Context, none) error { meet <- struct{}{}; return nil }},
+			Step[none]{Name: "receive", Rerun: true, Do: func(context.Context, none) error { <-meet; return nil }},
 		)...)
 		op.Steps = append(op.Steps, b.operation("z").Steps...)
 		if err := b.boot(t.Context(), op); err != nil || b.record != nil {
@@ -31,8 +31,8 @@ func TestAFailureEndsTheStepsBesideIt(t *testing.T) {
 		b := newBench(t)
 		op := b.operation("a")
 		op.Steps = append(op.Steps, Together(
-			Step{Name: "slow", Volatile: true, Do: func(ctx context.Context, _ Progress) error { <-ctx.Done(); return Later(b.call("ended")) }},
-			Step{Name: "bad", Volatile: true, Do: func(context.Context, Progress) error { return errors.New("boom") }},
+			Step[none]{Name: "slow", Rerun: true, Do: func(ctx context.Context, _ none) error { <-ctx.Done(); return Later(b.call("ended")) }},
+			Step[none]{Name: "bad", Rerun: true, Do: func(context.Context, none) error { return errors.New("boom") }},
 		)...)
 		b.fail["ended"] = context.Canceled
 		b.Publish = func(e event.Event) {

@@ -78,8 +78,8 @@ type HeldError string
 
 func (e HeldError) Error() string { return string(e) }
 
-// Books keep the ledger, so that no restart refills a budget.
-type Books interface {
+// History keeps the ledger, so that no restart refills a budget.
+type History interface {
 	Ledger() state.Ledger
 	// Enter replaces a check's times. They count even if they could not be stored.
 	Enter(name string, times []time.Time) error
@@ -93,7 +93,7 @@ type Keeper struct {
 	Unwell func() bool
 	// CPUTime is what the process has used.
 	CPUTime func() time.Duration
-	Books   Books
+	History History
 	Publish func(event.Event)
 
 	mu    sync.Mutex
@@ -126,7 +126,7 @@ func (k *Keeper) Problems() (list problem.List) {
 	return list
 }
 
-// Charge enters a repair that no check makes in the books. It reports false, with
+// Charge enters a repair that no check makes in the history. It reports false, with
 // an event, if the default budget is spent.
 func (k *Keeper) Charge(name string) (allowed bool, err error) {
 	spent := k.spent(name, defaultWindow)
@@ -134,7 +134,7 @@ func (k *Keeper) Charge(name string) (allowed bool, err error) {
 		k.Publish(event.Event{Type: event.RepairFailed, Repair: name, Message: spentMessage(name, len(spent), defaultWindow)})
 		return false, nil
 	}
-	return true, k.Books.Enter(name, append(spent, time.Now()))
+	return true, k.History.Enter(name, append(spent, time.Now()))
 }
 
 func spentMessage(name string, repairs int, window time.Duration) string {
@@ -143,7 +143,7 @@ func spentMessage(name string, repairs int, window time.Duration) string {
 
 // spent returns the times of the repairs that count. One in the future is from before the clock was set back.
 func (k *Keeper) spent(name string, window time.Duration) []time.Time {
-	return slices.DeleteFunc(slices.Clone(k.Books.Ledger()[name]), func(t time.Time) bool { return time.Since(t).Abs() >= window })
+	return slices.DeleteFunc(slices.Clone(k.History.Ledger()[name]), func(t time.Time) bool { return time.Since(t).Abs() >= window })
 }
 
 func (k *Keeper) post(name string, found problem.List) {
@@ -255,30 +255,30 @@ func (w *watcher) repair(ctx context.Context, found problem.List) problem.List {
 	return nil
 }
 
-// charged makes the repair, and enters it in the books unless it was held back or cut
+// charged makes the repair, and enters it in the history unless it was held back or cut
 // short. The entry comes first, so that a repair that kills the daemon counts, except
 // after a hold: that can last for days, and each round would write to the disk.
 func (w *watcher) charged(ctx context.Context, spent []time.Time) (string, error) {
 	withThis, ahead := append(slices.Clone(spent), time.Now()), !w.held
-	var errBooks error
+	var errHistory error
 	if ahead {
-		errBooks = w.Books.Enter(w.Name, withThis)
+		errHistory = w.History.Enter(w.Name, withThis)
 	}
 	done, err := w.Repair(ctx)
 	_, w.held = errors.AsType[HeldError](err)
 	switch counts := !w.held && ctx.Err() == nil; {
 	case ahead && !counts:
-		if err := w.Books.Enter(w.Name, spent); err != nil {
+		if err := w.History.Enter(w.Name, spent); err != nil {
 			return "", err
 		}
 	case counts && !ahead:
-		errBooks = w.Books.Enter(w.Name, withThis)
+		errHistory = w.History.Enter(w.Name, withThis)
 	}
 	// A full disk takes no entry, and that does not undo a repair.
 	if err == nil {
 		return done, nil
 	}
-	return "", errors.Join(err, errBooks)
+	return "", errors.Join(err, errHistory)
 }
 
 func verb(err error) string {

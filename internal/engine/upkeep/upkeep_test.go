@@ -45,7 +45,7 @@ func (b *bench) Enter(name string, times []time.Time) error {
 
 func start(t *testing.T, c Check, held error, repair func(*bench) error) *bench {
 	b := &bench{ledger: state.Ledger{}, broken: true, held: held}
-	b.Books, b.Unwell, b.CPUTime = b, func() bool { return false }, free
+	b.History, b.Unwell, b.CPUTime = b, func() bool { return false }, free
 	b.Publish = func(e event.Event) { b.locked(func() { b.events = append(b.events, string(e.Type)+" "+e.Message) }) }
 	b.Permit = func(string) (release func(), err error) {
 		b.locked(func() { err = b.held })
@@ -130,7 +130,7 @@ func TestAHeldRepairSpendsNothing(t *testing.T) {
 func TestChargesStopAtTheBudgetUntilTheHourHasPassed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		told := 0
-		k := &Keeper{Books: &bench{ledger: state.Ledger{}}, Publish: func(event.Event) { told++ }}
+		k := &Keeper{History: &bench{ledger: state.Ledger{}}, Publish: func(event.Event) { told++ }}
 		for i := range defaultBudget + 1 {
 			if allowed, err := k.Charge("it"); err != nil || allowed != (i < defaultBudget) {
 				t.Fatalf("charge %d: %v, %v", i+1, allowed, err)

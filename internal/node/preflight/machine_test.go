@@ -27,7 +27,7 @@ func TestRealHost(t *testing.T) {
 		}
 	}
 	if os.Getenv("KUBETEND_TEST_ISOLATED") == "" {
-		shell(`sh ../host/testdata/isolate.sh "$0" -test.run '^TestRealHost$' -test.timeout 1m`)
+		shell(`sh ../../host/testdata/isolate.sh "$0" -test.run '^TestRealHost$' -test.timeout 1m`)
 		return
 	}
 

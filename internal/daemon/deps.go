@@ -1,0 +1,96 @@
+package daemon
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/addon/longhorn"
+	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/distro/k3s"
+	"github.com/kubetend/kubetend/internal/distro/kubeadm"
+	"github.com/kubetend/kubetend/internal/eve/overlay"
+	"github.com/kubetend/kubetend/internal/host/service"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
+	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/ops"
+	"github.com/kubetend/kubetend/internal/node/status"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// This file puts a node together from the real host, both drivers and the extensions.
+
+// Observer is told what happens on a node. Any function may be nil.
+type Observer struct {
+	Event func(event.Event)
+	// Crash is called when a child exits unasked.
+	Crash func()
+	// Change is called when what is wanted of the node has changed, and the config has not.
+	Change func()
+}
+
+// Drivers returns those of all distributions.
+func Drivers() distro.Drivers {
+	return distro.Drivers{config.Kubeadm: kubeadm.Driver{}, config.K3s: k3s.Driver{}}
+}
+
+// Open reads the node's state. It changes nothing.
+func Open(observer Observer) (*member.Deps, error) {
+	store, err := state.OpenInstalled()
+	if err != nil {
+		return nil, err
+	}
+	board := status.New(observer.Event, observer.Change)
+	deps := &member.Deps{
+		Store: store, Status: board, Drivers: Drivers(), Loader: Loader(), Artifacts: artifact.NewStore(layout.ArtifactDir),
+		Kube:          &kube.Client{OnDelete: func(message string) { board.Publish(event.Event{Type: event.Deleted, Message: message}) }},
+		Volumes:       longhorn.Replicas{},
+		SharedRuntime: state.Folders{Root: overlay.RuntimeRoot, State: overlay.RuntimeState},
+		Children: supervisor.New(supervisor.Options{
+			RunDir: layout.ChildrenDir, LogDir: layout.LogDir, Systemd: service.Systemd(),
+			OnError: func(err error) { board.Warn(err.Error()) },
+			OnExit: func(exit supervisor.Exit) {
+				board.Publish(event.Event{Type: event.ChildExited, Message: fmt.Sprintf("%s exited: %s", exit.Name, exit.Status)})
+				if observer.Crash != nil {
+					observer.Crash()
+				}
+			},
+		}),
+	}
+	deps.Addons = deps.NewAddons()
+	return deps, nil
+}
+
+// OpenAdmin is Open for a command that runs beside any daemon. It has to be closed.
+func OpenAdmin(publish func(event.Event)) (*admin.Admin, error) {
+	deps, err := Open(Observer{Event: publish})
+	if err != nil {
+		return nil, err
+	}
+	return &admin.Admin{Env: ops.NewEnv(deps)}, nil
+}
+
+// SecretFiles lists the files with secrets, other than the config and the state.
+// It has those of all distributions, as the state that names one may be damaged.
+func SecretFiles() []string {
+	return slices.Concat(kubeadm.SecretFiles(), k3s.SecretFiles(), []string{overlay.RecordFile})
+}
+
+// StaticPodsOf lists the manifests on a node with that config.
+func StaticPodsOf(cfg config.Config) distro.StaticPods {
+	return Drivers().Of(cfg).Traces(cfg).StaticPods
+}
+
+// CertificatesOf lists where a node in that state uses certificates.
+func CertificatesOf(st state.State) []pki.Use {
+	if !st.Node.HasCluster() {
+		return nil
+	}
+	return Drivers().Of(st.Node.Config).Certificates(member.SiteOf(st.Life))
+}

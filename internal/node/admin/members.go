@@ -1,0 +1,163 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// Why a member is not removed.
+const (
+	CodeNoSuchMember problem.Code = "no-such-member"
+	CodeMemberAlive  problem.Code = "member-alive"
+)
+
+// Members asks the cluster who is in it. Without an API, a control plane still
+// lists the voters.
+func (a *Admin) Members(ctx context.Context) (cluster.Roster, error) {
+	m, err := a.InCluster(false)
+	if err != nil {
+		return cluster.Roster{}, err
+	}
+	view := cluster.View{Record: cluster.Record{ID: m.Site.Cluster.ID, Servers: m.Site.Cluster.Servers}}
+	api, err := m.AnyAPI(ctx)
+	if err == nil {
+		view, err = cluster.Look(ctx, api)
+	}
+	if !m.HasEtcd() {
+		return cluster.NewRoster(view, nil), err
+	}
+	d := m.Datastore()
+	defer d.Close()
+	s := d.SurveyAll(ctx)
+	if !s.Agreed {
+		err = nil
+	}
+	return cluster.NewRoster(view, &s), err
+}
+
+// RemoveMember takes a dead node out of the cluster, and reports whether it was
+// still in it. A learner that has never started goes by its address.
+func (a *Admin) RemoveMember(ctx context.Context, name string) (changed bool, err error) {
+	m, err := a.InCluster(true)
+	if err != nil {
+		return false, err
+	}
+	d := m.Datastore()
+	defer d.Close()
+	var s etcd.Survey
+	if d.Exists() {
+		if s, err = d.Agreed(ctx); err != nil {
+			return false, err
+		}
+	}
+	_, api, err := a.writer(ctx)
+	if err != nil {
+		return false, err
+	}
+	view, err := cluster.Look(ctx, api)
+	if err != nil {
+		return false, err
+	}
+	node, hasNode := view.Node(name)
+	_, isServer := view.Servers[name]
+	voter, votes := s.Find(func(peer etcd.Member) bool {
+		address, err := url.Parse(peer.PeerURL)
+		return peer.String() == name || err == nil && peer.Name == "" && slices.Contains([]string{name, node.JoinedFrom}, address.Hostname())
+	})
+
+	alive := voter.Up || name == m.Site.Config.Name
+	if votes {
+		err = cluster.CheckRemoval(s.Quorum(), voter)
+	} else if hasNode && !alive {
+		alive, err = cluster.Alive(ctx, api, name, nil, operation.Progress(ctx))
+	}
+	switch {
+	case err != nil:
+		return false, err
+	case alive:
+		return false, &problem.Problem{
+			Code: CodeMemberAlive, Severity: problem.Error,
+			Message: fmt.Sprintf("%s is alive", name), Remedy: "run 'kubetend leave' or 'kubetend reset' on it, or switch it off first",
+		}
+	case !votes && !hasNode && !isServer && view.Turn.Holder != name:
+		if freed, err := m.FreeName(ctx, api, name); freed || err != nil || view.HasRemoved(name) {
+			return freed, err
+		}
+		return false, noSuchMember(name, cluster.NewRoster(view, &s))
+	}
+	return true, m.WithAnyAPI(ctx, member.Briefly, func(api *kube.Connection) error {
+		if votes {
+			s, err := d.Agreed(ctx)
+			if _, listed := s.Member(voter.ID); err == nil && listed {
+				err = d.Remove(ctx, s, voter)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return cluster.Expel(ctx, api, name, node.Instance)
+	})
+}
+
+func noSuchMember(name string, roster cluster.Roster) error {
+	var names []string
+	for _, m := range roster.Members {
+		names = append(names, m.Name)
+	}
+	remedy := "'kubetend member list' shows the members"
+	if nearest := config.Closest(name, names); nearest != "" {
+		remedy = fmt.Sprintf("did you mean %q? %s", nearest, remedy)
+	}
+	return &problem.Problem{Code: CodeNoSuchMember, Severity: problem.Error, Message: fmt.Sprintf("the cluster has no member named %q", name), Remedy: remedy}
+}
+
+// FindCluster lets a token show a member where its control planes are now, and
+// whether they have gone on without it or apart from it. It calls them, so it may be slow.
+func (a *Admin) FindCluster(ctx context.Context, text config.Secret) error {
+	m, errMember := a.InCluster(false)
+	t, err := token.Parse(string(text))
+	if errMember != nil || err != nil || t.Cluster != m.Site.Cluster.ID {
+		return nil //nolint:nilerr // Those are for the join to judge.
+	}
+	api, record, err := member.Contact(ctx, t)
+	if err != nil {
+		return ctx.Err() // The node names a cluster that it cannot reach by itself.
+	}
+	api.Close()
+	membership, votes := m.Site.Cluster, m.Site.Config.Role.Votes()
+	switch verdict, refusal := cluster.JudgeToken(membership, record.Epoch); {
+	case votes && refusal != nil && membership.Belongs():
+		return refusal
+	case votes && verdict != nil && membership.Belongs():
+		return m.Remember(func(membership *state.Membership) { membership.Ousted = verdict })
+	case record.Epoch.ID == membership.Seen.ID && !a.Status.Unwell():
+		return nil
+	}
+	err = m.Remember(func(membership *state.Membership) {
+		// The token outweighs what the node has seen.
+		if record.Epoch.ID != membership.Seen.ID {
+			membership.Left, membership.Seen, membership.Revision = membership.Seen.ID, record.Epoch, 0
+		}
+		cluster.Learn(membership, record)
+	})
+	if err != nil {
+		return err
+	}
+	if verdict := cmp.Or(m.JudgeByAPI(cluster.View{Record: record}), m.AskPeers(ctx)); verdict != nil {
+		return m.Remember(func(membership *state.Membership) { membership.Ousted = verdict })
+	}
+	return m.Driver.Reach(m.Site)
+}

@@ -1,0 +1,112 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/util/cert"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// CreateToken makes a token for this node's cluster.
+func (a *Admin) CreateToken(ctx context.Context, kind token.Kind, expires time.Time) (token.Token, error) {
+	m, _, err := a.writer(ctx)
+	if err != nil {
+		return token.Token{}, err
+	}
+	access := m.Driver.Access(m.Site)
+	authorities, err := cert.CertsFromFile(access.CA)
+	if err != nil {
+		return token.Token{}, err
+	}
+	t := token.Token{
+		Cluster: m.Site.Cluster.ID, CA: authorities[0].Raw, Grant: token.NewGrant(kind, expires),
+		Endpoints: []string{strings.TrimPrefix(access.Server, "https://")},
+	}
+	for _, server := range m.Servers() {
+		t.Endpoints = append(t.Endpoints, server.API)
+	}
+	if own := m.Site.Config.API.Endpoint; own != "" && !slices.Contains(t.Endpoints, own) {
+		t.Endpoints = append(t.Endpoints, own)
+	}
+	// A restore may have begun meanwhile.
+	return t, cmp.Or(m.Issue(ctx, t.Grant), a.CheckNoRestore(ctx))
+}
+
+// conversionTimeout is how long a command waits for a conversion that gets no further.
+const conversionTimeout = 5 * time.Minute
+
+// AwaitGrowth waits until voters can join with a token that CreateToken has
+// returned. It calls waiting once if that is not so yet.
+func (a *Admin) AwaitGrowth(ctx context.Context, t token.Token, waiting func()) error {
+	if t.Kind != token.ControlPlane || a.Current().HasEtcd() {
+		return nil
+	}
+	waiting()
+	failed := false
+	return health.Waiter{Patience: conversionTimeout, Waiting: func(string, problem.List) {}, Hopeless: func(error) bool { return failed }}.Until(ctx, func(context.Context) error {
+		// It is the daemon that changes the file.
+		store, err := state.OpenInstalled()
+		if failed = err != nil; failed {
+			return err
+		}
+		switch st := store.Get(); {
+		case st.Cluster.Replicated && st.Operation.Name != string(lifecycle.DoConvert):
+			return nil
+		case st.Cluster.Declined == t.ID:
+			failed = true
+			return append(problem.List{*health.Failing("the node could not move its data to etcd, and goes on as it was", "", "remove the cause, and make another token")}, st.Setback.Cause...)
+		default:
+			return health.Failing(fmt.Sprintf("the node has not moved its data to etcd (steps done: %d)", len(st.Operation.Done)), problem.Quote(st.Operation.Cause), "see 'kubetend status'")
+		}
+	})
+}
+
+// Tokens lists the cluster's tokens.
+func (a *Admin) Tokens(ctx context.Context) ([]cluster.Issued, error) {
+	_, api, err := a.administrator(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Tokens(ctx, api)
+}
+
+// RevokeToken ends a token, and reports whether there was one.
+func (a *Admin) RevokeToken(ctx context.Context, id string) (bool, error) {
+	_, api, err := a.writer(ctx)
+	if err != nil {
+		return false, err
+	}
+	return cluster.Revoke(ctx, api, id)
+}
+
+// TryToken asks a token's cluster once whether it would refuse it. One that does
+// not answer refuses nothing.
+func TryToken(ctx context.Context, text string) error {
+	t, err := token.Parse(text)
+	switch {
+	case err != nil:
+		return err
+	case t.Kind == token.Founder:
+		return member.CheckUnfounded(ctx, t)
+	}
+	api, _, err := member.Contact(ctx, t)
+	if err == nil {
+		api.Close()
+	}
+	if cluster.Refusal(err) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+package checks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/node/repair"
+)
+
+// This file follows the host's addresses when they change.
+
+// CodeNoRoute is the problem of a host that lacks the address or the route that kubetend would add.
+const CodeNoRoute problem.Code = "own-routes-missing"
+
+// lateLease is how long a link is given to get an address again.
+const lateLease = 5 * time.Minute
+
+func (c *checker) findMissingRoutes(context.Context) error {
+	m := c.Current()
+	network, err := host.ReadNetwork()
+	// An address that has changed is for its own check to name.
+	if err != nil || m.ChooseAddresses() != nil {
+		return err
+	}
+	var message string
+	switch has := slices.ContainsFunc(network.Addresses, func(a host.LinkAddress) bool { return a.StandIn }); {
+	case has && !m.StandIn:
+		message = "a link has the node's address again"
+	case !has && m.StandIn:
+		message = "no link of the host has an address"
+	case !host.Routable(m.Site.Config.Network.ServiceCIDRs[0].Addr().Next()):
+		message = "the host has no route for Services"
+	default:
+		return nil
+	}
+	return &problem.Problem{Code: CodeNoRoute, Severity: problem.Warning, Message: message, Remedy: "bring the host's link up, with an address and a default route"}
+}
+
+func (c *checker) restoreRoutes(context.Context) (string, error) {
+	m := c.Current()
+	if err := m.ChooseAddresses(); err != nil {
+		return "", err
+	}
+	return "set the node's own address and routes to match", m.ReachSelf()
+}
+
+func (c *checker) findNewAddress(context.Context) error {
+	return c.Current().ChooseAddresses()
+}
+
+// followAddress leaves the node where it is unless the new address is clearly its successor.
+func (c *checker) followAddress(ctx context.Context) (string, error) {
+	m, st := c.Current(), c.Store.Get()
+	addresses, _, errPick := m.PickAddresses()
+	network, err := host.ReadNetwork()
+	if errPick != nil || err != nil {
+		return "", upkeep.HeldError("the host has no address to move to")
+	}
+	holder, _ := network.Holder(addresses[0])
+	switch peers := m.Site.PeerAPIs(); {
+	case addresses[0] != st.Node.Addresses[0] && holder.Prefix.IsSingleIP():
+		return "", upkeep.HeldError("an address without a subnet may be a VIP")
+	case holder.Link != st.Fitted.Link && st.Fitted.Link != "lo" && c.Status.UnwellFor() < lateLease:
+		return "", upkeep.HeldError("the new address is on another link, and " + st.Fitted.Link + " may yet get its own back")
+	case st.Cluster.Others && holder.Link != st.Fitted.Link && distro.Listening(ctx, peers) == "":
+		return "", upkeep.HeldError("the new address is on another link, and no control plane answers there")
+	}
+	return fmt.Sprintf("moved the node to %v", addresses), c.Repairs.Ask(ctx, repair.Address)
+}

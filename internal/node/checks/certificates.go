@@ -1,0 +1,57 @@
+package checks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/base/problem"
+)
+
+// The problems of certificates that near their end.
+const (
+	CodeCertificatesDue problem.Code = "certificates-due"
+	CodeAuthorityAging  problem.Code = "ca-expiring"
+)
+
+// due returns the certificates of one kind whose time has come, the first to end first.
+func (c *checker) due(authorities bool) []pki.Certificate {
+	list := slices.DeleteFunc(c.Current().Certificates(), func(each pki.Certificate) bool {
+		return each.Authority != authorities || each.Rotates || each.Due.IsZero() || time.Now().Before(each.Due)
+	})
+	slices.SortStableFunc(list, func(a, b pki.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	return list
+}
+
+func ending(list []pki.Certificate) string {
+	var lines []string
+	for _, c := range list {
+		lines = append(lines, fmt.Sprintf("%s ends at %s", c.Path, c.NotAfter.UTC().Format(time.RFC3339)))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (c *checker) findDueCertificates(context.Context) error {
+	due := c.due(false)
+	if len(due) == 0 {
+		return nil
+	}
+	return &problem.Problem{
+		Code: CodeCertificatesDue, Severity: problem.Warning, Message: "certificates are near their end, first " + due[0].Path,
+		Evidence: ending(due[:1]), Remedy: "kubetend renews them by itself; 'kubetend certs renew' does so at once",
+	}
+}
+
+func (c *checker) findAgingAuthorities(context.Context) error {
+	due := c.due(true)
+	if len(due) == 0 {
+		return nil
+	}
+	return &problem.Problem{
+		Code: CodeAuthorityAging, Severity: problem.Warning, Message: "a CA of the cluster is near its end, and nothing renews it", Evidence: ending(due),
+		Remedy: "sign a longer certificate with the same key and subject, put it on every node, and run 'kubetend certs renew' on each",
+	}
+}

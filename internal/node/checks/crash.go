@@ -1,0 +1,146 @@
+package checks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubetend/kubetend/internal/base/logfile"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
+)
+
+// CodeCrashed is the problem of a component that has failed after it had been working.
+const CodeCrashed problem.Code = "component-crashed"
+
+// crashWatch spares the control plane the back-off that kubelet applies to any
+// pod, which grows with each crash. A container with which the node has never
+// been ready is left to it, so that its death stays on record for the probes.
+type crashWatch struct {
+	*checker
+	byPod map[string]*run
+	asked time.Time
+}
+
+// run is a container that has been seen running.
+type run struct {
+	cri.Container
+	pid int
+	// crash is set once it has exited, if that was one.
+	crash *problem.Problem
+}
+
+// ended costs one system call, so that it can be asked several times a second.
+func (r *run) ended() bool { return unix.Kill(r.pid, 0) != nil }
+
+func (c *crashWatch) find(ctx context.Context) error {
+	m := c.Current()
+	pods := m.Driver.ControlPlanePods(m.Site)
+	if pods == nil || !m.Site.Config.Role.Votes() {
+		return nil
+	}
+	if c.outdated(len(pods)) {
+		client, err := c.Dial(c.Store.Get().Node.Runtime)
+		if err != nil {
+			return err
+		}
+		c.follow(ctx, client, pods)
+	}
+	var found problem.List
+	for _, pod := range slices.Sorted(maps.Keys(c.byPod)) {
+		if crash := c.byPod[pod].crash; crash != nil {
+			found = append(found, *crash)
+		}
+	}
+	if found == nil {
+		return nil
+	}
+	return found
+}
+
+// rest sleeps while every process runs. To be woken four times a second would
+// be a quarter of what an idle daemon costs.
+func (c *crashWatch) rest(ctx context.Context) {
+	var pids []int
+	for _, r := range c.byPod {
+		if r.Running {
+			pids = append(pids, r.pid)
+		}
+	}
+	if m := c.Current(); !m.Site.Config.Role.Votes() || len(pids) == len(m.Driver.ControlPlanePods(m.Site)) {
+		supervisor.AwaitAny(ctx, pids)
+	}
+}
+
+// outdated reports whether the runtime has to be asked: at once if a process
+// has just ended, and every second while one is missing.
+func (c *crashWatch) outdated(pods int) bool {
+	missing := len(c.byPod) < pods
+	for _, r := range c.byPod {
+		if r.Running && r.ended() {
+			return true
+		}
+		missing = missing || !r.Running
+	}
+	return missing && time.Since(c.asked) > time.Second
+}
+
+// follow finds the newest container of each pod. What the runtime does not tell is asked again.
+func (c *crashWatch) follow(ctx context.Context, client *cri.Client, pods []string) {
+	containers, err := client.Containers(ctx, metav1.NamespaceSystem)
+	if c.asked = time.Now(); err != nil {
+		return // what is known stays, or a crash while the runtime restarts would go unseen
+	}
+	before := c.byPod
+	c.byPod = map[string]*run{}
+	for _, pod := range pods {
+		at := slices.IndexFunc(containers, func(c cri.Container) bool { return c.PodName == pod })
+		switch r := before[pod]; {
+		case at < 0:
+		case r != nil && r.ID == containers[at].ID:
+			if r.Running && containers[at].Exited {
+				r.crash = c.judge(ctx, client, r)
+			}
+			r.Container, c.byPod[pod] = containers[at], r
+		case containers[at].Running:
+			if pid, err := client.PID(ctx, containers[at].ID); err == nil {
+				c.byPod[pod] = &run{Container: containers[at], pid: pid}
+			}
+		}
+	}
+}
+
+func (c *crashWatch) judge(ctx context.Context, client *cri.Client, r *run) *problem.Problem {
+	lastWell := c.Status.LastWell()
+	death, err := client.Death(ctx, r.ID)
+	// With status 0 it was told to end, as by kubelet when its manifest has changed.
+	// One that cannot be looked up has been removed.
+	if err != nil || death.ExitCode == 0 || r.Created.After(lastWell) {
+		return nil //nolint:nilerr // See above.
+	}
+	return &problem.Problem{
+		Code: CodeCrashed, Severity: problem.Error, Message: fmt.Sprintf("%s has exited (exit status %d)", r.Name, death.ExitCode),
+		Evidence: logfile.Excerpt(death.Output + "\n" + death.Message), Remedy: "kubelet starts it again; 'kubetend logs " + r.Name + "' has its log",
+	}
+}
+
+func (c *crashWatch) clear(ctx context.Context) (string, error) {
+	client, err := c.Dial(c.Store.Get().Node.Runtime)
+	if err != nil {
+		return "", err
+	}
+	for pod, r := range c.byPod {
+		if r.crash != nil {
+			err = errors.Join(err, client.Bury(ctx, r.Container))
+			delete(c.byPod, pod)
+		}
+	}
+	return "saw to it that kubelet starts it at once", err
+}

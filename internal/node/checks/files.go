@@ -1,0 +1,44 @@
+package checks
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// CodeFilesDamaged is the problem of generated files that are gone or cannot be trusted.
+const CodeFilesDamaged problem.Code = "files-damaged"
+
+func (c *checker) findDamagedState(context.Context) error {
+	if paths := c.Store.Damaged(); paths != nil {
+		return &problem.Problem{
+			Code: state.CodeDamaged, Severity: problem.Warning, Message: "kubetend's state is gone or damaged in " + strings.Join(paths, " and "),
+			Remedy: "make room on that disk; the node goes by the state that it has in memory or in the other file",
+		}
+	}
+	return nil
+}
+
+func (c *checker) rewriteState(context.Context) (string, error) {
+	aside := layout.Aside(time.Now(), "state")
+	return "wrote it again", errors.Join(distro.SetAside(c.Store.Damaged(), aside), c.Store.Update(func(*state.State) {}))
+}
+
+func (c *checker) findDamagedFiles(context.Context) error {
+	m := c.Current()
+	// What cannot be rendered again is for a start, or the datastore's check, to name.
+	damaged, _ := m.Driver.Damaged(m.Site, true)
+	if damaged == nil {
+		return nil
+	}
+	return &problem.Problem{
+		Code: CodeFilesDamaged, Severity: problem.Error, Message: "files are missing or cannot be trusted: " + strings.Join(damaged, ", "),
+		Remedy: "kubetend replaces them by itself; if that has failed, do as the evidence says",
+	}
+}

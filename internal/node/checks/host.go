@@ -1,0 +1,87 @@
+package checks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/status"
+)
+
+// The problems of a host that has changed under its node.
+const (
+	CodeHostChanged  problem.Code = "host-changed"
+	CodeDiskFull     problem.Code = "disk-full"
+	CodeIdlePolicies problem.Code = "network-policy-unenforced"
+)
+
+// fullDisk is less than etcd needs for its next log file.
+const fullDisk = 64 << 20
+
+func (c *checker) findMisfit(ctx context.Context) error {
+	was := c.Store.Get().Fitted
+	m, err := c.Inspected(ctx)
+	if err != nil || was.ResolvConf == "" {
+		return err
+	}
+	// A runtime that is down is for its probe to name, and one that cannot work for the next check.
+	if m.FollowRuntime(ctx) != nil {
+		return nil //nolint:nilerr // See above.
+	}
+	var changes []string
+	if now := m.Site.Facts.CgroupDriver; now != was.CgroupDriver {
+		changes = append(changes, fmt.Sprintf("the cgroup driver is %s, and kubelet has %s", now, was.CgroupDriver))
+	}
+	// A lease that is late or flaps does no harm until CoreDNS has to start.
+	if now := m.Site.Facts.ResolvConf; now != was.ResolvConf && (now != host.NoResolver || c.Status.UnwellFor() > 20*time.Second) {
+		changes = append(changes, fmt.Sprintf("pods need the name servers in %s, and have those in %s", now, was.ResolvConf))
+	}
+	if changes == nil {
+		return nil
+	}
+	return &problem.Problem{Code: CodeHostChanged, Severity: problem.Error, Message: strings.Join(changes, "; "), Remedy: "kubetend adapts the node by itself; or change the host back"}
+}
+
+func (c *checker) findUnusableRuntime(ctx context.Context) error {
+	m, err := c.Inspected(ctx)
+	if err != nil {
+		return err
+	}
+	if p, ok := errors.AsType[*problem.Problem](m.FollowRuntime(ctx)); ok && p.Code == member.CodeCgroupDriver {
+		return p
+	}
+	return nil
+}
+
+// recheckHost keeps the findings of the last preflight up to date.
+func (c *checker) recheckHost(ctx context.Context) error {
+	m, err := c.Inspected(ctx)
+	if err == nil && !c.Status.Unwell() {
+		found := m.Check(ctx, member.Preflight{Prepared: true})
+		// The check of the address knows better.
+		c.Status.Note(status.AboutHost, slices.DeleteFunc(found, func(p problem.Problem) bool { return p.Code == host.CodeAddress }))
+	}
+	return err
+}
+
+func (c *checker) findFullDisk(context.Context) error {
+	m := c.Current()
+	for _, path := range []string{layout.StateDir, layout.LogDir, filepath.Dir(layout.StateCopy), m.Driver.Store(m.Site).Folder()} {
+		if disk, err := host.DiskOf(path); err != nil || disk.Free >= fullDisk {
+			continue
+		}
+		return &problem.Problem{
+			Code: CodeDiskFull, Severity: problem.Error, Message: "the disk for " + path + " is full", Evidence: fmt.Sprintf("Less than %d MiB are free.", fullDisk>>20),
+			Remedy: "free some space; 'du -xhd2 /var' shows what uses it, and 'kubetend aside list' the old data that only you may delete",
+		}
+	}
+	return nil
+}

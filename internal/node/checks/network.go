@@ -1,0 +1,55 @@
+package checks
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/node/member"
+)
+
+func (c *checker) findLostRules(context.Context) error { return podnet.Check(c.Started.Network()) }
+
+func (c *checker) restoreRules(ctx context.Context) (string, error) {
+	if err := podnet.Ensure(c.Started.Network()); err != nil || podnet.HasProxyTable() {
+		return "added them again", err
+	}
+	// kube-proxy would notice only at its next full sync, which may be an hour away.
+	client, err := c.Dial(c.Store.Get().Node.Runtime)
+	if err != nil {
+		return "", err
+	}
+	return "added them again, and restarted kube-proxy for its own", client.RemoveSystemPods(ctx, kube.KubeProxy+"-")
+}
+
+func (c *checker) findDroppedPods(ctx context.Context) error {
+	return podnet.CheckAdmitted(ctx, member.ForwardedPods(c.Store.Get().Node.Config))
+}
+
+func (c *checker) admitPods(ctx context.Context) (string, error) {
+	return "admitted the pods' networks at the end of that chain", podnet.Admit(ctx, member.ForwardedPods(c.Store.Get().Node.Config))
+}
+
+func (c *checker) findIdlePolicies(ctx context.Context) error {
+	m := c.Current()
+	if cfg := m.Site.Config; cfg.Network.CNI != config.CNIBridge || !cfg.Role.Votes() || c.Status.Unwell() {
+		return nil
+	}
+	api, err := m.API()
+	if err != nil {
+		return err
+	}
+	list, err := api.NetworkingV1().NetworkPolicies(metav1.NamespaceAll).List(ctx, metav1.ListOptions{Limit: 1})
+	// An API that is down is for its probe to name.
+	if err != nil || len(list.Items) == 0 {
+		return nil //nolint:nilerr // See above.
+	}
+	return &problem.Problem{
+		Code: CodeIdlePolicies, Severity: problem.Warning, Message: "the cluster has NetworkPolicies, and the bridge network enforces none",
+		Evidence: "One is " + list.Items[0].Namespace + "/" + list.Items[0].Name + ".", Remedy: "run a controller that does, such as kube-network-policies, or delete them",
+	}
+}

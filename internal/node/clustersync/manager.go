@@ -1,0 +1,162 @@
+package clustersync
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/replacement"
+	"github.com/kubetend/kubetend/internal/node/status"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// manager gives the controllers of one node what has been seen of its cluster.
+type manager struct {
+	*member.Deps
+	replacement *replacement.Planner
+	site        distro.Site
+	mirror      *cluster.Mirror
+	running     sync.WaitGroup
+
+	mu    sync.Mutex
+	sight sight
+	// Each of these is closed and replaced at a change: of the view or the leader, and of anything.
+	viewed, surveyed chan struct{}
+	failures         map[string]error
+}
+
+func newManager(s *Sync, site distro.Site) *manager {
+	m := &manager{
+		Deps: s.Deps, replacement: s.Replacement, site: site, mirror: s.mirror,
+		viewed: make(chan struct{}), surveyed: make(chan struct{}), failures: map[string]error{},
+	}
+	m.sight.view, m.sight.unseen = m.mirror.View()
+	return m
+}
+
+func (m *manager) connect() kube.Connect {
+	return m.Kube.Connector(m.Drivers.Of(m.site.Config).Access(m.site))
+}
+
+func (m *manager) start(ctx context.Context) {
+	m.running.Go(func() { m.mirror.Run(ctx, m.connect()) })
+	m.running.Go(func() { m.followMirror(ctx) })
+	m.running.Go(func() { m.run(ctx, m.controllers()) })
+	m.running.Go(func() { m.replacement.KeepFetching(ctx, m.site.Config) })
+	if m.site.Config.Role.Votes() {
+		m.running.Go(func() { watchForSplit(ctx, m.Deps) })
+		m.running.Go(func() { m.Addons.Run(ctx, m.connect()) })
+	}
+}
+
+func (m *manager) followMirror(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.mirror.Changed:
+		}
+		view, unseen := m.mirror.View()
+		m.see(true, func(s *sight) { s.view, s.unseen = view, unseen })
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(min(time.Duration(len(view.Nodes))*restPerNode, calmRound)):
+		}
+	}
+}
+
+// see changes what the controllers know. It wakes those that need a quorum, or all.
+func (m *manager) see(wakeAll bool, change func(*sight)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change(&m.sight)
+	close(m.surveyed)
+	m.surveyed = make(chan struct{})
+	if wakeAll {
+		close(m.viewed)
+		m.viewed = make(chan struct{})
+	}
+}
+
+// look returns what has been seen, and a channel that is closed when the controller should look again.
+func (m *manager) look(c controller) (sight, <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if c.needsQuorum {
+		return m.sight, m.surveyed
+	}
+	return m.sight, m.viewed
+}
+
+// run returns once ctx is done and each controller has ended.
+func (m *manager) run(ctx context.Context, controllers []controller) {
+	var loops sync.WaitGroup
+	for _, c := range controllers {
+		if !c.votersOnly || m.site.Config.Role.Votes() {
+			loops.Go(func() { m.loop(ctx, c) })
+		}
+	}
+	loops.Wait()
+}
+
+func (m *manager) loop(ctx context.Context, c controller) {
+	defer m.report(c, nil)
+	self := m.For(m.site)
+	for {
+		seen, changed := m.look(c)
+		again, err := m.reconcile(ctx, c, round{Member: self, state: m.Store.Get(), sight: seen})
+		if ctx.Err() != nil {
+			return
+		}
+		if m.report(c, err); err != nil {
+			again = cmp.Or(again, calmRound)
+		}
+		var due <-chan time.Time
+		if again > 0 {
+			due = time.After(again)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-due:
+		}
+	}
+}
+
+func (m *manager) reconcile(ctx context.Context, c controller, r round) (again time.Duration, err error) {
+	if r.state.Cluster.Instance != m.site.Cluster.Instance || !r.state.Cluster.Belongs() {
+		return 0, nil
+	}
+	if r.Site.Cluster = r.state.Cluster; !c.needsQuorum {
+		return c.reconcile(ctx, r)
+	}
+	// Without a quorum nothing can be done, and the view may be old.
+	if r.unseen != nil || r.state.Node.Stage != state.Member || r.HasEtcd() && r.Site.Cluster.Others && (r.survey == nil || !r.survey.Agreed) {
+		return 0, nil
+	}
+	if r.api, err = r.API(); err != nil {
+		return 0, err
+	}
+	return c.reconcile(ctx, r)
+}
+
+func (m *manager) report(c controller, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.failures[c.name] = err
+	var all error
+	for _, name := range slices.Sorted(maps.Keys(m.failures)) {
+		all = errors.Join(all, m.failures[name])
+	}
+	m.Status.NoteError(status.AboutDuties, all)
+}

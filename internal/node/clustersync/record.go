@@ -1,0 +1,66 @@
+package clustersync
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/addon"
+	"github.com/kubetend/kubetend/internal/addon/catalog"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// followRecord keeps the node's copy of the record, its routes and its add-ons in line with the cluster.
+func (m *manager) followRecord(_ context.Context, r round) (time.Duration, error) {
+	if errors.Is(r.unseen, cluster.ErrNoView) {
+		return 0, nil
+	} else if r.unseen != nil {
+		return 0, r.unseen
+	}
+	err := r.Absorb(r.view)
+	informAddons(r)
+	if was, now := r.state.Cluster, r.Site.Cluster; r.state.Node.Stage == state.Member && (!now.Shared.Equal(was.Shared) || now.MustGrow() && !was.MustGrow()) {
+		r.Status.RequestJob()
+	}
+	// The other controllers go by what has just been stored.
+	if r.Site.Cluster.Others != r.state.Cluster.Others {
+		m.see(true, func(*sight) {})
+	}
+	return r.inCompany(), err
+}
+
+// informAddons tells their keeper of a view. A lone node leads without a Lease.
+func informAddons(r round) {
+	cfg := r.Site.Config
+	c := addon.Cluster{
+		Facts:   catalog.Facts{PodCIDRs: cfg.Network.PodCIDRs, APIPort: cfg.API.Port},
+		Servers: slices.Sorted(maps.Keys(r.view.Servers)), TurnHolder: r.view.Turn.Holder,
+		Elected: r.leads || !r.Site.Cluster.Others,
+	}
+	for _, n := range r.view.Nodes {
+		if n.Role == config.TieBreaker {
+			c.TieBreakers = append(c.TieBreakers, n.Name)
+		} else {
+			c.Hosts = append(c.Hosts, n.Name)
+		}
+	}
+	r.Addons.Observe(c)
+}
+
+// keepAnchor puts back the address at which pods reach the host's proxy.
+func keepAnchor(_ context.Context, r round) (time.Duration, error) {
+	anchor := r.state.Node.Config.Proxy.Anchor
+	if !anchor.IsValid() {
+		return 0, nil
+	}
+	// While an operation is under way, it is the one that knows which is wanted.
+	if r.state.Operation.Name != "" {
+		return calmRound, nil
+	}
+	return calmRound, host.SetAnchor(anchor)
+}

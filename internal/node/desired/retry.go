@@ -1,0 +1,60 @@
+package desired
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// How long a request that could not begin is put off.
+const (
+	idleRetry = 5 * time.Second
+	// busyRetry is for a node that has a cluster to run meanwhile, or is about to reboot.
+	busyRetry = time.Minute
+)
+
+// NoteFailure is the watchdog: it decides what follows a join or a leave that has
+// failed and been undone.
+func NoteFailure(s *state.State, op state.Operation, cause problem.List) {
+	b := s.Setback
+	if b.Wish != op.Target.Wish {
+		b = state.Setback{Wish: op.Target.Wish}
+	}
+	b.Cause, b.Until = cause, time.Time{}
+	dog, hadCluster := op.Target.Config.Join.Watchdog, op.From.Node.HasCluster()
+	// A command that fails must not take effect later, by surprise. A host with no
+	// cluster keeps it, or it would found one.
+	revocable := hadCluster && s.Intent.Serial == b.Wish
+	switch begun := slices.Contains(op.Done, state.StepEnroll); {
+	case cluster.Refusal(cause), op.Name == string(lifecycle.DoLeave), !begun && revocable:
+		b.GaveUp = true
+	case !begun && hadCluster:
+		b.Until = time.Now().Add(busyRetry)
+	case !begun:
+		b.Until = time.Now().Add(idleRetry)
+	case b.Attempts+1 < dog.Attempts:
+		b.Attempts++
+	case dog.Reboot && !b.Rebooted:
+		b.Attempts, b.Rebooted, b.Until = 0, true, time.Now().Add(busyRetry)
+	default:
+		b.GaveUp = true
+		b.Cause = append(problem.List{{
+			Code: CodeJoinFailed, Severity: problem.Error,
+			Message: fmt.Sprintf("the join has been given up (attempts: %d)", dog.Attempts),
+			Remedy:  "remove the cause, then try again with 'kubetend up'",
+		}}, cause...)
+	}
+	if b.GaveUp && revocable {
+		b.Wish = ""
+		before := s.Intent.Before
+		if s.Intent = (state.Intent{}); before != nil {
+			s.Intent = *before
+		}
+	}
+	s.Setback = b
+}

@@ -1,0 +1,90 @@
+package member
+
+import (
+	"context"
+	"errors"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// This file finds out whether the cluster still has the node.
+
+// AskPeers says why the node no longer belongs. Silence is no reason.
+func (m *Member) AskPeers(ctx context.Context) *problem.Problem {
+	if m.HasEtcd() {
+		d := m.Datastore()
+		defer d.Close()
+		return cluster.JudgeByDatastore(m.Site.Cluster, d.Survey(ctx, d.URLs[1:]))
+	}
+	return m.AskAnyAPI(ctx)
+}
+
+// AskAnyAPI is AskPeers for the API alone.
+func (m *Member) AskAnyAPI(ctx context.Context) *problem.Problem {
+	if api, err := m.AnyAPI(ctx); err == nil {
+		verdict, _ := m.AskAPI(ctx, api)
+		return verdict
+	}
+	return nil
+}
+
+// AskAPI is AskPeers for one API server.
+func (m *Member) AskAPI(ctx context.Context, api *kube.Connection) (*problem.Problem, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*PeerTimeout)
+	defer cancel()
+	record, errRecord := cluster.Read(ctx, api)
+	node, _, errNode := cluster.GetNode(ctx, api, m.Site.Config.Name)
+	if err := errors.Join(errRecord, errNode); err != nil {
+		return nil, err
+	}
+	return m.JudgeByAPI(cluster.View{Record: record, Nodes: []cluster.Node{node}}), nil
+}
+
+// JudgeByAPI says why the node no longer belongs, if the view shows that.
+func (m *Member) JudgeByAPI(view cluster.View) *problem.Problem {
+	return cluster.JudgeByAPI(m.Site.Cluster, m.Site.Config.Name, m.Site.Config.Role.Votes(), view)
+}
+
+// NoteRemoval records a verdict against the node, and returns it as an error.
+func (m *Member) NoteRemoval(verdict *problem.Problem) error {
+	if verdict == nil {
+		return nil
+	}
+	if err := m.Remember(func(membership *state.Membership) { membership.Ousted = verdict }); err != nil {
+		return err
+	}
+	return operation.Later(verdict)
+}
+
+// CheckNoRestore refuses a write that a restore is about to drop.
+func (d *Deps) CheckNoRestore(ctx context.Context) error {
+	// It is the daemon that changes the file.
+	store, err := state.OpenInstalled()
+	if err != nil {
+		return err
+	}
+	st, m := store.Get(), d.Current()
+	if st.Restore.Name != "" || st.Operation.Name == string(lifecycle.DoRecover) || st.Cluster.Instance != m.Site.Cluster.Instance {
+		return &problem.Problem{
+			Code: cluster.CodeRecovering, Severity: problem.Error, Message: "this node is replacing the cluster's data, which would undo that",
+			Remedy: "run it again once 'kubetend wait' has returned",
+		}
+	}
+	if !m.HasEtcd() {
+		return nil
+	}
+	data := m.Datastore()
+	defer data.Close()
+	switch s := data.Survey(ctx, data.URLs[:1]); {
+	case s.Epoch > st.Cluster.Epoch:
+		return cluster.Recovered(s)
+	case s.Recovery.Blocks(m.Site.Config.Name):
+		return cluster.Recovering(s.Recovery)
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/node/status"
+)
+
+// CodeNotGranted is the problem of labels and taints that a worker may not give itself.
+const CodeNotGranted problem.Code = "metadata-not-granted"
+
+// The labels by which the catalogue's add-ons choose their nodes.
+const (
+	workloadsLabel = "kubetend.io/workloads"
+	sriovLabel     = "kubetend.io/sriov"
+)
+
+// SetMetadata gives the Node the config's labels, annotations and taints, as far as this node may.
+func (m *Member) SetMetadata(ctx context.Context, api *kube.Connection) error {
+	want, name := m.Metadata(), m.Site.Config.Name
+	if m.Site.Config.Role.Votes() {
+		return errors.Join(kube.TolerateInDNS(ctx, api, want.Taints), kube.SetMetadata(ctx, api, name, want))
+	}
+	left, err := kube.SetAsKubelet(ctx, api, name, want)
+	if err != nil {
+		return err
+	}
+	m.Status.Note(status.AboutMetadata, nil)
+	if left != nil {
+		m.Status.Note(status.AboutMetadata, problem.List{{
+			Code: CodeNotGranted, Message: "the config has labels or taints that a worker may not give itself",
+			Evidence: strings.Join(left, "\n"), Remedy: "run those commands as an administrator",
+		}})
+	}
+	return nil
+}
+
+// Metadata leaves out kubeadm's control-plane taint, so that the node takes workloads.
+func (m *Member) Metadata() kube.Metadata {
+	cfg := m.Site.Config
+	meta := kube.Metadata{Labels: map[string]string{}, Annotations: cfg.Annotations}
+	maps.Copy(meta.Labels, cfg.Labels)
+	meta.Labels[cluster.InstanceLabel] = m.Site.Cluster.Instance
+	if cfg.Role.Votes() {
+		meta.Labels[cluster.RolePrefix+string(cfg.Role)] = ""
+		meta.Labels[cluster.RolePrefix+string(config.ControlPlane)] = m.Driver.ControlPlaneLabel()
+	}
+	if cfg.Role != config.TieBreaker {
+		meta.Labels[workloadsLabel] = "true"
+	}
+	if host.HasSRIOV() {
+		meta.Labels[sriovLabel] = "true"
+	}
+	for _, t := range cfg.Taints {
+		meta.Taints = append(meta.Taints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
+	}
+	return meta
+}

@@ -1,0 +1,88 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// CodeCgroupDriver is the problem of a runtime that needs systemd on a host without it.
+const CodeCgroupDriver problem.Code = "cgroup-driver"
+
+// runtimes has a client for each runtime that has been dialled.
+type runtimes struct {
+	mu      sync.Mutex
+	clients map[state.Runtime]*cri.Client
+}
+
+func (r *runtimes) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, client := range r.clients {
+		client.Close()
+	}
+}
+
+// Dial returns a client that stays open for as long as the node does.
+func (d *Deps) Dial(runtime state.Runtime) (*cri.Client, error) {
+	r := &d.runtimes
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if client := r.clients[runtime]; client != nil {
+		return client, nil
+	}
+	client, err := cri.Dial(cri.Runtime(runtime))
+	if err != nil {
+		return nil, err
+	}
+	if r.clients == nil {
+		r.clients = map[state.Runtime]*cri.Client{}
+	}
+	r.clients[runtime] = client
+	return client, nil
+}
+
+// ChooseRuntime keeps to the runtime that was chosen when the host was claimed.
+func (m *Member) ChooseRuntime(ctx context.Context) (err error) {
+	if node := m.Store.Get().Node; node.Stage != state.Untouched {
+		m.Runtime = cri.Runtime(node.Runtime)
+	} else if m.Site.Config.EVE.Enabled && m.Site.Config.Runtime.Endpoint == "" {
+		m.Runtime = cri.Share(m.SharedRuntime)
+	} else if m.Site.Config.Runtime.IsEmbedded() {
+		m.Runtime = cri.Embed(m.Driver.Folders().Runtime)
+	} else if m.Runtime, err = cri.Choose(ctx, m.Site.Config.Runtime); err != nil {
+		return err
+	}
+	m.Site.RuntimeEndpoint = m.Runtime.Endpoint
+	m.CRI, err = m.Dial(state.Runtime(m.Runtime))
+	return err
+}
+
+// FollowRuntime gives kubelet the cgroup driver of a runtime that kubetend does not configure.
+func (m *Member) FollowRuntime(ctx context.Context) error {
+	if m.Runtime.Managed || m.Runtime.Embedded() {
+		return nil
+	}
+	driver, err := m.CRI.CgroupDriver(ctx)
+	if driver == "systemd" && !m.Site.Facts.Systemd {
+		return &problem.Problem{
+			Code: CodeCgroupDriver, Severity: problem.Error,
+			Message: fmt.Sprintf("the host's %s leaves cgroups to systemd, which does not run", m.Runtime.Kind),
+			Remedy:  "set SystemdCgroup = false for containerd, or cgroup_manager = \"cgroupfs\" for CRI-O, and restart it",
+		}
+	}
+	m.Site.Facts.CgroupDriver = cmp.Or(driver, m.Site.Facts.CgroupDriver)
+	return err
+}
+
+// SplitTag takes an image's name apart.
+func SplitTag(image string) (repository, tag string) {
+	i := strings.LastIndex(image, ":")
+	return image[:max(i, 0)], image[i+1:]
+}

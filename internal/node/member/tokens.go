@@ -1,0 +1,62 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/token"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+)
+
+// Contact reaches a token's cluster. A token that was made before its cluster is
+// unknown there until the first node has stored it.
+func Contact(ctx context.Context, t token.Token) (*kube.Connection, cluster.Record, error) {
+	api, record, err := cluster.Contact(ctx, t)
+	if p, ok := errors.AsType[*problem.Problem](err); ok && t.Early && p.Code == cluster.CodeTokenRejected {
+		err = &problem.Problem{
+			Code: cluster.CodeUnreachable, Severity: problem.Error,
+			Message: fmt.Sprintf("the cluster does not know the %s yet, or it has been revoked", t),
+			Remedy:  "see 'kubetend status' and 'kubetend token list' on the first node",
+		}
+	}
+	return api, record, err
+}
+
+// CheckUnfounded keeps a first node that has been reinstalled from founding its
+// cluster a second time.
+func CheckUnfounded(ctx context.Context, t token.Token) error {
+	if found, _ := cluster.Recognise(ctx, t, t.Endpoints); found != nil {
+		return &problem.Problem{
+			Code: cluster.CodeTokenRejected, Severity: problem.Error,
+			Message: "the token founds a cluster, and that cluster answers at " + found[0] + " already",
+			Remedy:  "join it with a token from 'kubetend token create --role control-plane'",
+		}
+	}
+	return cluster.CheckExpiry(t)
+}
+
+// Issue stores a token in the cluster.
+func (m *Member) Issue(ctx context.Context, grant token.Grant) error {
+	keys, err := m.Driver.Keys()
+	if err != nil {
+		return err
+	}
+	return m.WithAnyAPI(ctx, Briefly, func(api *kube.Connection) error {
+		if err := cluster.Issue(ctx, api, grant, keys); err != nil {
+			return err
+		}
+		return m.askToGrow(ctx, api, grant)
+	})
+}
+
+// askToGrow has the daemon convert a store that takes no voters.
+func (m *Member) askToGrow(ctx context.Context, api *kube.Connection, grant token.Grant) error {
+	if grant.Kind != token.ControlPlane || m.HasEtcd() {
+		return nil
+	}
+	_, err := cluster.Update(ctx, api, func(r *cluster.Record) error { r.Grow = grant.ID; return nil })
+	return err
+}

@@ -1,0 +1,65 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// keptRejections bounds the configs that are remembered as not working.
+const keptRejections = 4
+
+// Journal implements [operation.Journal]. With each record it saves what the steps have noted in the entry.
+type Journal struct {
+	Definition Definition
+	Run        *Run
+}
+
+// Save implements [operation.Journal].
+func (j Journal) Save(record state.Record) error {
+	j.Run.Entry.Record = record
+	return saveEntry(j.Run)
+}
+
+func saveEntry(r *Run) error {
+	return r.Store.Update(func(s *state.State) { s.Operation = r.Entry })
+}
+
+// Finish implements [operation.Journal].
+func (j Journal) Finish(cause problem.List) error {
+	r := j.Run
+	if j.Definition.Name.Ends() {
+		return errors.Join(r.Store.Delete(), durable.RemoveIfEmpty(layout.StateDir))
+	}
+	if cause != nil {
+		r.Desired.ForgetBundle(r.Entry.Bundle)
+	}
+	err := r.Store.Update(func(s *state.State) {
+		s.Operation, s.Reapply = state.Operation{}, s.Reapply && cause == nil
+		if j.Definition.Finish != nil {
+			j.Definition.Finish(r, s, cause)
+		}
+	})
+	if err != nil || r.Entry.Unpacked == "" {
+		return err
+	}
+	return os.RemoveAll(r.Entry.Unpacked)
+}
+
+func reject(s *state.State, digest string, cause problem.List) {
+	s.Rejected = slices.Concat(s.Rejected[max(0, len(s.Rejected)+1-keptRejections):], []state.Rejection{{Digest: digest, Cause: cause}})
+}
+
+// Report is the usual AfterUndo. The job goes on if there is a node to bring up as it was.
+func Report(_ context.Context, r *Run, u Undone) (problem.List, error) {
+	if r.Store.Get().Node.Stage != state.Member {
+		return nil, u.Cause
+	}
+	return u.Cause, nil
+}

@@ -1,0 +1,98 @@
+package ops
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// This file takes a join back.
+
+// unregisterNode takes the Node back out. A cluster that cannot be reached must
+// not keep the host from going back to what it was.
+func unregisterNode(ctx context.Context, r *Run) error {
+	now := current(r)
+	if err := stopMain(ctx, now); err != nil {
+		return err
+	}
+	name, instance := now.Site.Config.Name, now.Site.Cluster.Instance
+	err := now.Member.WithAnyAPI(ctx, member.Briefly, func(api *kube.Connection) error {
+		// A Node that it has taken over is the operator's.
+		if created, err := cluster.CreatedBy(ctx, api, name, instance); !created {
+			return err
+		}
+		if now.Site.Config.Role.Votes() {
+			return cluster.Expel(ctx, api, name, instance)
+		}
+		return askToLeave(ctx, now, api)
+	})
+	return leftBehind(ctx, now, err)
+}
+
+// dropMember undoes addLearner and promote.
+func dropMember(ctx context.Context, r *Run) error {
+	r.Sync.Stop()
+	now, err := lastGood(ctx, r, r.Options)
+	if err != nil {
+		return err
+	}
+	// As one of two voters, it has to be up to agree to its own removal.
+	mayVote := r.Driver.MayVote(r.Entry)
+	// One whose files do not let it start has no vote to give, or has given it up.
+	if damaged, unfit := now.Driver.Damaged(*now.Site, true); mayVote && unfit == nil {
+		if err := startRuntime(ctx, now); err != nil {
+			return err
+		}
+		if err := startMended(ctx, now, damaged); err != nil {
+			return err
+		}
+	}
+	if err = removeOwnMember(ctx, now); mayVote && !forced(r) {
+		return err
+	}
+	return leftBehind(ctx, now, err)
+}
+
+// exitCluster undoes enterCluster and what has run since.
+func exitCluster(ctx context.Context, r *Run) error {
+	r.Sync.Stop()
+	if r.Store.Get().Cluster.Instance != r.Entry.Cluster.Instance {
+		return nil
+	}
+	now, err := lastGood(ctx, r, r.Options)
+	if err != nil {
+		return err
+	}
+	if err := do(ctx, now, stopMain, startRuntime, removePods); err != nil {
+		return err
+	}
+	if err := retireFiles(ctx, now, asideDir(r)); err != nil {
+		return err
+	}
+	return r.Store.Update(func(s *state.State) {
+		s.Node.Stage, s.Cluster = state.Claimed, state.Membership{}
+		if r.Entry.From.Node.HasCluster() {
+			s.Life = r.Entry.From
+		}
+	})
+}
+
+func unsaveCluster(ctx context.Context, r *Run) error {
+	if !r.Entry.PuttingBack {
+		// A file that is half moved cannot be told from one that is half back.
+		if !slices.Contains(r.Entry.Done, state.StepSaveCluster) {
+			if err := saveCluster(ctx, r); err != nil {
+				return err
+			}
+		}
+		r.Entry.PuttingBack = true
+		if err := saveEntry(r); err != nil {
+			return err
+		}
+	}
+	return putBack(r, state.Saved{Life: r.Entry.From, Dir: savedDir(r)})
+}

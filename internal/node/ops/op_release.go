@@ -1,0 +1,124 @@
+package ops
+
+import (
+	"context"
+	"net"
+	"strconv"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/announce"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/host/service"
+	"github.com/kubetend/kubetend/internal/node/desired"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// CodeUnreleasable is the problem of a node that would not go on working without kubetend.
+const CodeUnreleasable problem.Code = "cannot-release"
+
+// releaseOp hands the node to the host's init, with its pods running.
+func releaseOp() Definition {
+	return Definition{
+		Name:   lifecycle.DoRelease,
+		Permit: func(_ context.Context, r *Run) error { return checkRelease(r.Member, true) },
+		Steps: func(*Run) steps {
+			return steps{
+				{Name: "leave-programs", Do: leavePrograms},
+				{Name: "unmark-node", Do: unmarkNode, NoReturn: true},
+				{Name: "stop-children", Do: endChildren, Rerun: true},
+				{Name: "leave-settings", Do: leaveSettings},
+				{Name: "start-services", Do: startServices, Rerun: true},
+				{Name: "remove-kubetend", Do: removeOwnFiles},
+			}
+		},
+	}
+}
+
+// CheckRelease returns why a release would be refused. One that has begun is not.
+func CheckRelease(deps *member.Deps) error {
+	if deps.Store.Get().Operation.Name == string(lifecycle.DoRelease) {
+		return nil
+	}
+	return checkRelease(deps.Current(), false)
+}
+
+// checkRelease refuses before anything changes. A lone node that uses the proxy passes unless it is final.
+func checkRelease(m *member.Member, final bool) error {
+	st := m.Store.Get()
+	refuse := func(why, remedy string) error {
+		return &problem.Problem{Code: CodeUnreleasable, Severity: problem.Error, Message: "the node cannot be released: " + why, Remedy: remedy}
+	}
+	switch cfg := st.Node.Config; {
+	case st.Node.Stage != state.Member || !st.Cluster.Belongs():
+		return refuse("it is in no cluster", "'kubetend reset' removes kubetend, and leaves another tool's node alone")
+	case st.Stopped:
+		return refuse("it is stopped", "run 'kubetend start' first")
+	case !st.Upgrade.Phase.Final():
+		return refuse("it is in the middle of an upgrade", "let that finish, or run 'kubetend rollback'")
+	case cfg.EVE.Enabled:
+		return refuse("EVE has no other service for it", "use 'kubetend reset'")
+	case st.Cluster.Others && cfg.Network.CNI == config.CNIBridge:
+		return refuse("only kubetend keeps the routes between the nodes of the bridge network", "take the other nodes out first")
+	case m.Driver.UsesProxy(cfg) && (final || st.Cluster.Others):
+		return refuse("its clients reach the API by kubetend's proxy", "set api.endpoint to a VIP or a control plane's address, in a control plane's config")
+	}
+	return nil
+}
+
+// WithRealEndpoint returns the input by which a lone node's clients leave the proxy.
+func WithRealEndpoint(input desired.Input, m *member.Member) desired.Input {
+	st := m.Store.Get()
+	if !m.Driver.UsesProxy(st.Node.Config) {
+		return input
+	}
+	input = desired.Input{Config: st.Node.Asked, FromFile: st.Node.FromFile}
+	input.Config.API.Endpoint = member.SiteOf(st.Life).LocalAPI()
+	return input
+}
+
+// unmarkNode goes on without an API, as a node that is unwell may be released too.
+func unmarkNode(ctx context.Context, r *Run) error {
+	r.Sync.Stop()
+	api, err := r.Member.AnyAPI(ctx)
+	if err == nil {
+		err = announce.Target{API: api, Name: r.Site.Config.Name, Instance: r.Site.Cluster.Instance}.Unmark(ctx)
+	}
+	if err != nil && ctx.Err() == nil {
+		r.Status.Warn("the Node keeps kubetend's label and condition: " + err.Error())
+	}
+	return ctx.Err()
+}
+
+func startServices(ctx context.Context, r *Run) error {
+	for _, stored := range r.Entry.Services {
+		s := service.Stock(stored)
+		if err := s.Enable(ctx); err != nil {
+			return err
+		}
+		if err := s.Start(ctx); err != nil {
+			return err
+		}
+		if !service.Systemd() {
+			r.Status.Notice("have the host's init run this at boot, in the place of kubetend: " + s.CommandLine())
+		}
+	}
+	main, _, err := r.Driver.Processes(*r.Site)
+	if err != nil || len(main.Ports) == 0 {
+		return err
+	}
+	port := strconv.Itoa(main.Ports[0])
+	return r.Member.Until(ctx, r.Member.StallTimeout, func(ctx context.Context) error {
+		// kubelet exits if its runtime is not up yet, and only systemd would start it again.
+		if err := service.Stock(r.Entry.Services[len(r.Entry.Services)-1]).Start(ctx); err != nil {
+			return err
+		}
+		if distro.Listening(ctx, []string{net.JoinHostPort(r.Site.Addresses[0].String(), port), "127.0.0.1:" + port}) == "" {
+			return health.Failing(main.Name+" does not listen on port "+port, "", "see its unit's journal, or without systemd /var/log/"+main.Name+".log")
+		}
+		return nil
+	})
+}

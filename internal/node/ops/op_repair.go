@@ -1,0 +1,85 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/repair"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// repairOp is a repair that takes an operation. It only puts the node's files right and stops
+// what has to restart; the start that follows does the rest. It has no undo and never stays
+// pending, as that would hold up all other repairs: what it leaves half done, its check finds again.
+func repairOp() Definition {
+	return Definition{
+		Name: lifecycle.DoRepair, AllowsRepairs: true, NeedsStart: true,
+		Setup: func(r *Run) {
+			r.Site.Renew, r.Member.MayMove = r.Entry.Repair == repair.Certificates, r.Entry.Repair == repair.Address
+		},
+		Steps: func(r *Run) steps {
+			return judged(func(_ context.Context, _ *Run, err error) error { return operation.Final(err) }, repairSteps(r))
+		},
+	}
+}
+
+func repairSteps(r *Run) steps {
+	replace := steps{{Name: "replace-files", Do: replaceDamaged, Rerun: true}}
+	lock := when(votes(r) && r.Entry.InTurn, lockStep(lockNow))
+	switch r.Entry.Repair {
+	case repair.Files:
+		return slices.Concat(prepare(), lock, replace, stopStep(r))
+	case repair.Certificates:
+		return slices.Concat(prepare(), renderStep(), lock, stopStep(r), installStep(nil))
+	case repair.HostFit:
+		return slices.Concat(prepare(), renderStep(), lock, stopStep(r), installStep(nil), runtimeSteps(r), launch(r), steps{{Name: "restart-dns", Do: restartDNS}})
+	case repair.Address:
+		// What has lost its address is down already. After a power cut, the address may be yet another.
+		return slices.Concat(prepare(), replace, renderStep(), stopStep(r),
+			steps{{Name: state.StepInstall, Do: installFiles, Rerun: true}, {Name: "note-address", Do: noteAddress}})
+	case repair.Datastore:
+		return slices.Concat(prepare(), runtimeSteps(r), steps{{Name: "ask-peers", Do: checkReplaceable}}, renderStep(), lock, stopStep(r),
+			steps{{Name: state.StepStopControlPlane, Do: stopControlPlane}, {Name: "set-aside-member", Do: setAsideMember}, {Name: "add-learner", Do: addLearner}},
+			launch(r), steps{{Name: state.StepPromote, Do: promote}})
+	default:
+		return stopStep(r)
+	}
+}
+
+func checkReplaceable(ctx context.Context, r *Run) error { return r.Member.CheckReplaceable(ctx) }
+
+// lockNow does not wait for a holder, as no other repair is made meanwhile.
+func lockNow(ctx context.Context, r *Run) error {
+	bounded, cancel := context.WithTimeout(ctx, 3*member.PeerTimeout)
+	defer cancel()
+	err := lockForRestart(bounded, r)
+	if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+		return &problem.Problem{Code: cluster.CodeTurnHeld, Severity: problem.Error, Message: "the turn is not to be had now", Remedy: "see 'kubetend member list'"}
+	}
+	return err
+}
+
+// restartDNS is needed as a pod gets its resolv.conf once.
+func restartDNS(ctx context.Context, r *Run) error {
+	return r.Member.CRI.RemoveSystemPods(ctx, kube.CoreDNS+"-")
+}
+
+func noteAddress(_ context.Context, r *Run) error {
+	return r.Store.Update(func(s *state.State) { s.Node.Addresses = r.Site.Addresses })
+}
+
+func setAsideMember(_ context.Context, r *Run) error {
+	if err := r.Member.Remember(func(m *state.Membership) { m.Member, m.Learner = 0, true }); err != nil {
+		return err
+	}
+	r.Status.Notice("the member's old data is kept in " + asideDir(r))
+	return distro.SetAside([]string{r.Driver.Datastore(*r.Site).MemberDir()}, asideDir(r))
+}

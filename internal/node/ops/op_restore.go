@@ -1,0 +1,112 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/node/desired"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// announcementLasts is ample for a restore from its announcement to its new epoch.
+const announcementLasts = 15 * time.Minute
+
+// restoreOp makes the host the only control plane of a backup's cluster.
+func restoreOp() Definition {
+	return Definition{
+		Name: lifecycle.DoRestore, Hooks: lifecycle.Transition, Options: Options{Restarts: true, Share: shareAll}, BeginsEpoch: true,
+		Begin: func(entry *state.Operation, st state.State, _ desired.Config) {
+			st.Restore.Started, st.Restore.From = entry.Started, st.Life
+			*entry = st.Restore
+		},
+		Setup: enterNewCluster,
+		Steps: func(r *Run) steps {
+			hadCluster := r.Entry.From.Node.HasCluster()
+			list := slices.Concat(
+				prepare(), renderStep(), rebuildStep("rebuild-datastore"),
+				when(hadCluster,
+					steps{{Name: "announce-restore", Do: announceRestore, Undo: withdrawAnnouncement, Rerun: true}},
+					keepRuntimeStep(keepRuntime), backUpStep(r.Entry.From.Node.Settings), noReturn(true, stopStep(r)), r.hooks, removePodsStep(),
+					steps{{Name: state.StepSaveCluster, Do: saveCluster}}),
+				when(!hadCluster, claimStep()),
+				runtimeSteps(r),
+				steps{{Name: "enter-cluster", Do: enterCluster, NoReturn: true}, {Name: state.StepSwapDatastore, Do: useRebuilt}},
+				installStep(nil), goOnAlone(r),
+				steps{{Name: "reset-record", Do: resetRecord}},
+				settle(r), commitStep(commit), readyStep(),
+			)
+			if r.Entry.Binding {
+				// Undone, it would leave the host to found an empty cluster.
+				return retryOnFailure(list)
+			}
+			return list
+		},
+		Outdated: func(r *Run, _ desired.Config, _ bool) bool { return r.Entry.Unpacked != r.Store.Get().Restore.Unpacked },
+		Finish: func(r *Run, s *state.State, _ problem.List) {
+			// A later request may have taken its place.
+			if s.Restore.Unpacked == r.Entry.Unpacked {
+				s.Restore = state.Operation{}
+			}
+		},
+	}
+}
+
+// announceRestore refuses a restore if another can be seen, and lets the others see this one.
+func announceRestore(ctx context.Context, r *Run) error {
+	now := current(r)
+	if !now.Member.HasEtcd() || now.Site.Cluster.ID != r.Entry.Cluster.ID || now.Member.Servers() == nil || r.Entry.Began("stop-"+r.Driver.Main()) {
+		return nil
+	}
+	d := now.Member.Datastore()
+	defer d.Close()
+	s, name := d.SurveyAll(ctx), now.Site.Config.Name
+	if s.Epoch > now.Site.Cluster.Epoch || s.Agreed && !cluster.SharesEpoch(now.Site.Cluster, s) {
+		return cluster.Recovered(s)
+	}
+	standing := s.Recovery
+	if s.Agreed {
+		var err error
+		if standing, err = d.Announce(ctx, s, etcd.Recovery{Node: name, Until: time.Now().Add(announcementLasts).UTC()}); err != nil {
+			return err
+		}
+	}
+	if standing.Blocks(name) {
+		return cluster.Recovering(standing)
+	}
+	return nil
+}
+
+// withdrawAnnouncement leaves one to run out that it cannot reach.
+func withdrawAnnouncement(ctx context.Context, r *Run) error {
+	if now := current(r); now.Member.HasEtcd() {
+		d := now.Member.Datastore()
+		defer d.Close()
+		if s := d.SurveyAll(ctx); s.Recovery.Node == now.Site.Config.Name {
+			_, _ = d.Announce(ctx, s, etcd.Recovery{Node: s.Recovery.Node})
+		}
+	}
+	return ctx.Err()
+}
+
+// resetRecord drops what was under way in the cluster when the backup was made.
+func resetRecord(ctx context.Context, r *Run) error {
+	if err := r.Store.Update(func(s *state.State) { s.Rewound = true }); err != nil {
+		return err
+	}
+	return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
+		_, err := cluster.Update(ctx, api, func(record *cluster.Record) error {
+			record.Turn, record.Target, record.Grow, record.Addons = cluster.Turn{}, cluster.Target{}, "", r.Site.Config.Version
+			return nil
+		})
+		// The backup may be another node's.
+		_, errName := r.Member.FreeName(ctx, api, r.Site.Config.Name)
+		return errors.Join(err, errName)
+	})
+}

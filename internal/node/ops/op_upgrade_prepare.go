@@ -1,0 +1,137 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/cluster/etcd"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file find, before anything is stopped, what would make an upgrade fail.
+
+// DNSTrial is the name by which preflight.waive skips that trial.
+const DNSTrial = "dns-trial"
+
+func checkUpgrade(ctx context.Context, r *Run) error {
+	if err := checkRuntimeFits(ctx, r); err != nil {
+		return err
+	}
+	if upgrader, looksAhead := r.Driver.(distro.Upgrader); looksAhead {
+		if err := upgrader.CheckUpgrade(ctx, *r.Site); err != nil {
+			return err
+		}
+	}
+	// kubeadm may change the Corefile in the hops between.
+	cfg := r.Site.Config
+	if r.Member.Images.DNS == "" || cfg.Role != config.ControlPlane || hopsAway(r) > 1 || slices.Contains(cfg.Preflight.Waive, DNSTrial) {
+		return nil
+	}
+	return tryDNS(ctx, r)
+}
+
+// checkRuntimeFits refuses a containerd that cannot tell kubelet its cgroup driver, once kubelet insists on that.
+func checkRuntimeFits(ctx context.Context, r *Run) error {
+	if r.Member.Runtime.Kind != config.Containerd || r.Member.Runtime.Embedded() || release.MinorsAhead(r.Site.Config.Version, "v1.38") < 0 {
+		return nil
+	}
+	running, err := r.Member.CRI.Version(ctx)
+	if err != nil || !release.Older(running, "v2.0.0") {
+		return err
+	}
+	return &problem.Problem{
+		Code: cri.CodeUnsupported, Severity: problem.Error,
+		Message: fmt.Sprintf("Kubernetes %s does not run on containerd %s", r.Site.Config.Version, running), Remedy: "install containerd " + release.Minor(release.Containerd) + " first",
+	}
+}
+
+// tryDNS shows that the cluster can run a Job, and that the new CoreDNS takes its Corefile.
+func tryDNS(ctx context.Context, r *Run) error {
+	var trial *kube.DNSTrial
+	err := r.Member.WithAPI(ctx, func(api *kube.Connection) (err error) {
+		trial, err = kube.StartDNSTrial(ctx, api, r.Site.Config.Name, r.Member.Images.DNS)
+		return err
+	})
+	if trial != nil {
+		waiter, done := r.Member.Waiter(ctx, 2*member.Briefly)
+		defer done()
+		_, err = waiter.For(ctx, []health.Probe{{Name: DNSTrial, Check: trial.Check}})
+		err = errors.Join(err, trial.End(context.WithoutCancel(ctx)))
+	}
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	return append(problem.List{{
+		Code: upgrade.CodeSettings, Severity: problem.Error, Message: "a trial of the new CoreDNS has failed",
+		Remedy: "remove the cause, or add " + DNSTrial + " to preflight.waive",
+	}}, problem.From(err, upgrade.CodeSettings, "")...)
+}
+
+// notePrepared also fetches the image that the datastore may need on its way, and a newer runtime.
+func notePrepared(ctx context.Context, r *Run) error {
+	repository, tag := member.SplitTag(r.Member.Images.Datastore)
+	if r.Member.HasEtcd() && repository != "" {
+		d := r.Member.Datastore()
+		defer d.Close()
+		s, err := d.Agreed(ctx)
+		own, _ := d.Own(s, r.Site.Cluster)
+		if bridge := bridgeFor(r, own.Version, tag); err == nil && bridge != "" {
+			err = fetchBridge(ctx, r, tag, repository+":"+bridge)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// Status tells of a failure, which need not keep Kubernetes back.
+	if r.Site.Programs.Images == "" {
+		_ = r.Replacement.Download(ctx, r.Site.Config)
+	}
+	return r.Store.Update(func(s *state.State) {
+		if r.Entry.Journey != "" && s.Upgrade.Serial == r.Entry.Journey {
+			s.Upgrade.NotePrepared(r.Site.Config.Version, tag)
+		}
+	})
+}
+
+// hopsAway says how many minor versions the one that is being prepared is ahead of the node.
+func hopsAway(r *Run) int {
+	return release.MinorsAhead(r.Site.Config.Version, r.Store.Get().Node.Config.Version)
+}
+
+// bridgeFor cannot know which etcd the hops between will leave, and then takes the bridge for needed.
+func bridgeFor(r *Run, running, tag string) string {
+	if hopsAway(r) <= 1 {
+		return etcd.Bridge(running, tag)
+	}
+	if bridge := release.EtcdBridgeFor(r.Site.Config.Version); etcd.Crosses(running, tag) && release.Older(running, bridge) {
+		return bridge
+	}
+	return ""
+}
+
+func fetchBridge(ctx context.Context, r *Run, tag, image string) error {
+	want := cri.Images{Required: []string{image}, Progress: operation.Progress(ctx)}
+	if set := r.Site.Programs; set.Bridge == image {
+		want.Archive, want.Archived = set.Images, want.Required
+	}
+	if err := r.Member.CRI.EnsureImages(ctx, want); err != nil {
+		return &problem.Problem{
+			Code: cri.CodeImagePull, Severity: problem.Error, Evidence: err.Error(),
+			Message: fmt.Sprintf("etcd can be upgraded to %s only by way of %s, which is not to be had", tag, image),
+			Remedy:  "make the bundle with 'kubetend bundle create --image " + image + "', or let the node reach the registry",
+		}
+	}
+	return nil
+}

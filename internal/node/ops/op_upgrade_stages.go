@@ -1,0 +1,187 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/release"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/backup"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/cluster/upgrade"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file change the node in an upgrade, and take that back.
+
+// drainTimeout is long, as giving up halts a rollout until someone comes.
+const drainTimeout = 15 * time.Minute
+
+// lockForStage looks at the cluster again once it has the turn, as the last
+// holder may have failed. A rollback waits for the turn, but not for an API.
+func lockForStage(ctx context.Context, r *Run) error {
+	now := current(r)
+	if !now.Site.Cluster.Others {
+		return nil
+	}
+	lock := tryLock
+	if r.Entry.Back {
+		lock = lockToGoBack
+	}
+	if err := lock(ctx, r); err != nil {
+		return err
+	}
+	s := now.Member.Situation(ctx)
+	if move := upgrade.Next(r.Store.Get().Upgrade, s); move.Stage != r.Entry.Stage || !r.Entry.Back && s.View.Turn.Holder != s.Name {
+		return putOff(cmp.Or(move.Obstacle, &problem.Problem{Message: "the cluster has changed"}))
+	}
+	// Its backup may be from the start of a long wait.
+	return r.Store.Update(func(st *state.State) {
+		if upgrade.Unmoved(st.Upgrade, s) {
+			st.Upgrade.Backup = ""
+		}
+	})
+}
+
+// lockToGoBack waits for the lock, but not for an API.
+func lockToGoBack(ctx context.Context, r *Run) error {
+	now := r.Current()
+	return operation.Later(now.Until(ctx, 0, func(ctx context.Context) error {
+		if api, err := now.AnyAPI(ctx); err == nil && r.Children.Status(r.Driver.Main()).Running {
+			return askForLock(ctx, r, api)
+		}
+		return nil
+	}))
+}
+
+// BackUpForUpgrade makes the backup of an attempt, unless that has one.
+func BackUpForUpgrade(ctx context.Context, e Env) error {
+	if !e.Store.Get().Upgrade.LacksBackup() {
+		return nil
+	}
+	made, err := e.Backups.Create(ctx, backup.Before(string(lifecycle.DoUpgrade)))
+	if err != nil {
+		return err
+	}
+	return e.Store.Update(func(s *state.State) {
+		s.Upgrade.Backup, s.Upgrade.BackupDue = cmp.Or(s.Upgrade.Backup, made.Name), false
+	})
+}
+
+// swapFiles leaves kubelet running, as one that starts calls every pod unready for a while.
+func swapFiles(ctx context.Context, r *Run) error {
+	if swapper, swaps := r.Member.Files.(distro.Swapper); swaps {
+		return swapper.Swap(ctx, *r.Site, r.Member.Running())
+	}
+	return installFiles(ctx, r)
+}
+
+// drainForUpgrade leaves the pods of a node that is the only one to take any.
+func drainForUpgrade(ctx context.Context, r *Run) error {
+	drain := &cluster.Drain{Returning: true, Notice: r.Status.Notice}
+	return r.Member.Until(ctx, drainTimeout, func(ctx context.Context) error {
+		if !r.Site.Cluster.Others {
+			return nil
+		}
+		api, err := r.Member.AnyAPI(ctx)
+		if err != nil && r.Entry.Back {
+			return nil
+		}
+		var view cluster.View
+		if err == nil {
+			view, err = cluster.Look(ctx, api)
+		}
+		if err != nil || !slices.ContainsFunc(view.Hosts(), func(name string) bool { return name != r.Site.Config.Name }) {
+			return err
+		}
+		// Without the turn, a worker's request would be taken for that of a leave.
+		if !r.Site.Config.Role.Votes() && view.Turn.Holder != r.Site.Config.Name {
+			return nil
+		}
+		return evict(ctx, r, api, drain)
+	})
+}
+
+// restoreDatastore puts back the old program, and on a lone node the data from just before.
+func restoreDatastore(ctx context.Context, r *Run) error {
+	if r.Entry.Snapshot {
+		old, err := lastGood(ctx, r, Options{})
+		if err != nil {
+			return err
+		}
+		if err := do(ctx, old, stopMain, startRuntime, stopControlPlane, useRebuilt); err != nil {
+			return err
+		}
+		r.Status.Notice("the datastore is back as it was before its upgrade; what the new one left is kept in " + asideDir(old))
+		if err := old.Member.Remember(func(m *state.Membership) { m.Member = 0 }); err != nil {
+			return err
+		}
+	}
+	return restoreFiles(ctx, r)
+}
+
+// clearForKubelet ends the control plane ahead of a kubelet of another minor
+// version, which would not know those pods for its own, and start them twice.
+func clearForKubelet(ctx context.Context, r *Run) error {
+	if release.MinorsAhead(r.Site.Config.Version, r.Store.Get().Node.Config.Version) == 0 {
+		return nil
+	}
+	return stopControlPlane(ctx, r)
+}
+
+func restoreKubelet(ctx context.Context, r *Run) error {
+	if err := restoreFiles(ctx, r); err != nil || !r.Entry.Began("start-"+r.Driver.Main()) || !r.Site.Config.Role.Votes() {
+		return err
+	}
+	if err := r.Member.ChooseRuntime(ctx); err != nil {
+		return err
+	}
+	return clearForKubelet(ctx, r)
+}
+
+func upgradeAddons(ctx context.Context, r *Run) error {
+	return r.Member.WithAPI(ctx, func(api *kube.Connection) error { return r.Driver.PublishAddons(ctx, *r.Site, api) })
+}
+
+func commitStage(ctx context.Context, r *Run) error {
+	switch r.Entry.Stage {
+	case upgrade.Addons:
+		return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
+			_, err := cluster.Update(ctx, api, func(record *cluster.Record) error {
+				record.Addons = r.Site.Config.Version
+				encryptAfterUpgrade(r, record)
+				return nil
+			})
+			return err
+		})
+	case upgrade.Datastore, upgrade.Whole:
+		if bridge := r.Site.Apart.Bridge; bridge != "" {
+			r.Status.Notice("etcd runs " + bridge + ", which it has to on its way")
+		}
+		if err := dropRebuilt(ctx, r); err != nil {
+			return err
+		}
+	}
+	return r.Store.Update(func(s *state.State) {
+		recordNode(r, s, state.Member)
+		s.Upgrade.Windowed = false
+	})
+}
+
+// encryptAfterUpgrade has a cluster from before that default follow it. Each control plane then changes in its turn.
+func encryptAfterUpgrade(r *Run, record *cluster.Record) {
+	encrypter, can := r.Driver.(distro.Encrypter)
+	if recordEncryption(r, record); can && !record.StaysClear && len(r.Store.Get().Upgrade.Onward) == 0 && encrypter.MayEncrypt(*r.Site) {
+		record.Shared = maps.Collect(maps.All(record.Shared))
+		record.Shared[config.KeyEncryptAtRest] = json.RawMessage("true")
+	}
+}

@@ -1,0 +1,130 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file get the programs and images of each release that the node runs.
+
+// toolDir receives links to the distribution's programs.
+const toolDir = "/usr/local/bin"
+
+func fetchArtifacts(ctx context.Context, r *Run) (err error) {
+	cfg := r.Site.Config
+	transport := cfg.Transport()
+	defer transport.CloseIdleConnections()
+	request := func(version string) artifact.Request {
+		return artifact.Request{
+			Version: version, Bundle: r.Member.BundlePath(version), Mirror: cfg.Artifacts.Mirror, Transport: transport, Progress: operation.Progress(ctx),
+		}
+	}
+	own := request(cfg.Version)
+	own.Fresh = r.Store.Get().Node.Stage == state.Untouched
+	own.Runtime, own.CNI = runtimeNeeds(r, own.Fresh)
+	// File names recur in each release, and the digests are of the one that the config names.
+	if asked := r.Entry.Target.Asked.Version; asked == "" || asked == cfg.Version {
+		own.Digests = cfg.Artifacts.Digests
+	}
+	if r.Site.Programs, err = r.Artifacts.Ensure(ctx, own); err != nil {
+		return err
+	}
+	// A member takes a newer runtime from a bundle of any Kubernetes version. The medium may be gone when this is resumed.
+	if r.Entry.Bundle != "" && r.Entry.Stage == "" && !r.Entry.Did("fetch-artifacts") && r.Store.Get().Node.Stage == state.Member {
+		if err := r.Artifacts.ExtractRuntime(ctx, artifact.Request{Bundle: r.Entry.Bundle, Progress: operation.Progress(ctx)}); err != nil {
+			return err
+		}
+	}
+	r.Site.Others = map[string]artifact.Set{}
+	for _, version := range []string{r.Site.Apart.ControlPlane, r.Site.Apart.Datastore} {
+		if version != "" {
+			if r.Site.Others[version], err = r.Artifacts.Ensure(ctx, request(version)); err != nil {
+				return err
+			}
+		}
+	}
+	r.Member.Images, err = r.Driver.Images(ctx, *r.Site)
+	return err
+}
+
+// runtimeNeeds gives a new node kubetend's programs even if the host has its own, which
+// are often years behind. Data that another containerd has written stays with that one.
+func runtimeNeeds(r *Run, isNew bool) (runtime, plugins artifact.Need) {
+	if r.Member.Runtime.NeedsPrograms() {
+		runtime = artifact.Required
+	} else if isNew && r.Member.Runtime.Managed && r.Member.Runtime.OwnsData {
+		runtime = artifact.Preferred
+	}
+	switch _, hostHasPlugins := podnet.Plugins(); {
+	case r.Site.Config.Network.CNI.BringsPlugins():
+	case !hostHasPlugins:
+		plugins = artifact.Required
+	case isNew && !r.Site.Config.EVE.Enabled:
+		plugins = artifact.Preferred
+	}
+	return runtime, plugins
+}
+
+func loadImages(ctx context.Context, r *Run) error { return importImages(ctx, r, r.Started.SetImages) }
+
+func importImages(ctx context.Context, r *Run, note func(cri.Images)) error {
+	if err := r.Started.Loading().Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer r.Started.Loading().Release(1)
+	for _, set := range r.Site.Others {
+		if err := r.Member.CRI.EnsureImages(ctx, cri.Images{Archive: set.Images, Archived: set.ImageNames, Progress: operation.Progress(ctx)}); err != nil {
+			return err
+		}
+	}
+	images := cri.Images{Required: r.Member.Images.Required, Archive: r.Site.Programs.Images, Archived: r.Site.Programs.ImageNames}
+	note(images)
+	images.Progress = operation.Progress(ctx)
+	return r.Member.CRI.EnsureImages(ctx, images)
+}
+
+// loadForLater leaves what the running node needs as it is.
+func loadForLater(ctx context.Context, r *Run) error {
+	return importImages(ctx, r, func(cri.Images) {})
+}
+
+func installTools(ctx context.Context, r *Run) error {
+	for name, tool := range r.Driver.Tools(*r.Site) {
+		link := filepath.Join(toolDir, name)
+		_, hostHasIt := host.Program(name)
+		if _, err := os.Lstat(link); ownLink(r, link) || !hostHasIt && errors.Is(err, os.ErrNotExist) {
+			// The links are a convenience, and /usr may be read-only.
+			if err := durable.Symlink(tool, link); err != nil {
+				r.Status.Warn(err.Error())
+			}
+		}
+	}
+	if r.Site.Config.Network.CNI.BringsPlugins() {
+		return nil
+	}
+	plugins, _ := podnet.Plugins()
+	if err := podnet.InstallPlugins(cmp.Or(r.Site.Programs.CNIDir, plugins)); err != nil || r.Member.Runtime.Managed || r.Member.Runtime.Embedded() {
+		return err
+	}
+	// A runtime that is down is for the next step to name.
+	searched, _, _ := r.Member.CRI.CNIDirs(ctx)
+	return podnet.LinkPlugins(searched)
+}
+
+func ownLink(r *Run, path string) bool {
+	target, err := os.Readlink(path)
+	return err == nil && (strings.HasPrefix(target, layout.ArtifactDir+"/") || target == r.Driver.Tools(*r.Site)[filepath.Base(path)])
+}

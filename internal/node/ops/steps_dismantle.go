@@ -1,0 +1,179 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/kubetend/kubetend/internal/base/durable"
+	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/host/service"
+	"github.com/kubetend/kubetend/internal/node/backups"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file take a node apart. Each goes by the node's stage, so
+// that nothing is removed from a host on which kubetend did not get that far.
+
+func dismantle() steps {
+	return steps{{Name: "set-aside-data", Do: setAsideData}, {Name: "remove-files", Do: removeFiles}}
+}
+
+// removePods keeps the images of a host that stays a node.
+func removePods(ctx context.Context, r *Run) error {
+	return removePodsAnd(ctx, r, !r.Store.Get().Node.HasCluster())
+}
+
+func removePodsAnd(ctx context.Context, r *Run, images bool) error {
+	node := r.Store.Get().Node
+	if node.Stage == state.Untouched {
+		return nil
+	}
+	if node.Runtime.Embedded() {
+		return cri.Runtime(node.Runtime).EndContainers()
+	}
+	client, err := r.Dial(node.Runtime)
+	if err != nil {
+		return err
+	}
+	if err := client.Healthy(ctx); err != nil {
+		// What is left of a runtime of ours is ended when it is removed.
+		if !node.Runtime.Managed {
+			r.Status.Warn("pods and images are left in the host's runtime, which does not answer: " + err.Error())
+		}
+		return nil
+	}
+	if node.HasCluster() {
+		if err := client.RemovePods(ctx); err != nil {
+			return err
+		}
+	}
+	if node.Runtime.OwnsData || !images {
+		return nil
+	}
+	return client.Unpin(ctx)
+}
+
+// endChildren leaves the pods running.
+func endChildren(ctx context.Context, r *Run) error {
+	r.Sync.Stop()
+	for _, child := range r.Children.All() {
+		if err := r.Children.Stop(ctx, child.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func stopChildren(ctx context.Context, r *Run) error {
+	if err := endChildren(ctx, r); err != nil {
+		return err
+	}
+	// This ends any container that is left, so that none writes to what is set aside next.
+	return cri.Runtime(r.Store.Get().Node.Runtime).Remove()
+}
+
+func setAsideData(_ context.Context, r *Run) error {
+	if !r.Site.Founded {
+		return nil
+	}
+	// The last good config may be from before such a folder was refused.
+	if shelf := backups.DirOf(r.Site.Config); config.Perishes(string(shelf)) != "" {
+		backups, _ := shelf.List() // One that cannot be read has none to save.
+		for _, e := range backups {
+			if err := host.MoveAside(shelf.Path(e.Name), filepath.Join(layout.BackupDir, e.Name)); err != nil {
+				return err
+			}
+		}
+	}
+	// An operation that was cut may have left a copy, of either kind.
+	other := *r.Site
+	other.Cluster.Replicated = true
+	if err := errors.Join(r.Driver.Store(*r.Site).DropRebuilt(), r.Driver.Store(other).DropRebuilt()); err != nil {
+		return err
+	}
+	return setAside(r, "the cluster's data and keys are kept in ")
+}
+
+func removeFiles(ctx context.Context, r *Run) error {
+	if !r.Site.Founded {
+		return nil
+	}
+	forgetCluster(r)
+	return errors.Join(r.Driver.Remove(ctx, *r.Site), podnet.SetAsideAddons(r.Driver.Folders().Network.ConfDir, asideDir(r)), podnet.Remove())
+}
+
+func removeNetworkAndTools(_ context.Context, r *Run) error {
+	if r.Store.Get().Node.Stage == state.Untouched {
+		return nil
+	}
+	links, err := filepath.Glob(filepath.Join(toolDir, "*"))
+	errs := []error{err, podnet.Remove()}
+	for _, link := range links {
+		if ownLink(r, link) {
+			errs = append(errs, durable.Remove(link))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// removeOwnFiles leaves the state file, which goes with the journal in it, and
+// the service until last: it is what finishes a reset or a release that was cut.
+func removeOwnFiles(ctx context.Context, r *Run) error {
+	entries, err := os.ReadDir(layout.StateDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	errs := []error{host.RemoveTree(layout.LogDir)}
+	for _, entry := range entries {
+		// The folder may be a file system of its own.
+		if path := filepath.Join(layout.StateDir, entry.Name()); path != layout.StateFile && entry.Name() != "lost+found" {
+			errs = append(errs, host.RemoveTree(path))
+		}
+	}
+	if err := errors.Join(append(errs, durable.SyncFS(layout.StateDir))...); err != nil {
+		return err
+	}
+	return service.Uninstall(ctx)
+}
+
+// retireFiles removes the node's files, once those that matter are safe in dir.
+func retireFiles(ctx context.Context, r *Run, dir string) error {
+	if err := r.Driver.SetAside(*r.Site, dir); err != nil {
+		return err
+	}
+	return removeFiles(ctx, r)
+}
+
+// savedDir is where a join keeps the cluster that the node had.
+func savedDir(r *Run) string { return asideDir(r) + "-saved" }
+
+// saveCluster retires the node's own cluster: its data, keys and kubeconfigs together.
+func saveCluster(ctx context.Context, r *Run) error {
+	r.Sync.Stop()
+	if err := retireFiles(ctx, current(r), savedDir(r)); err != nil {
+		return err
+	}
+	r.Status.Notice("the cluster that this node had is kept in " + savedDir(r))
+	return nil
+}
+
+func putBack(r *Run, saved state.Saved) error {
+	if err := r.Driver.PutBack(member.SiteOf(saved.Life), saved.Dir); err != nil {
+		return err
+	}
+	return host.RemoveEmptyTree(saved.Dir)
+}
+
+// forgetCluster drops what is known of a cluster that the node is no longer in.
+func forgetCluster(r *Run) {
+	r.Status.ForgetCluster()
+	r.Started.SetNetwork(podnet.Network{})
+}

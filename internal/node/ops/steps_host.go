@@ -1,0 +1,83 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/host/clock"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/status"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file make the host ready for a node, and take that back.
+
+func prepareHost(ctx context.Context, r *Run) (err error) {
+	if r.Site.Config.Host.AdvanceClock {
+		if moved, err := clock.Host().Advance(); err != nil {
+			return err
+		} else if moved {
+			r.Status.Notice("the clock had gone back, and is set to the last time seen")
+		}
+	}
+	if err := host.Prepare(ctx, r.Site.Config); err != nil {
+		return err
+	}
+	r.prepared = true
+	r.Site.Facts, err = host.Inspect()
+	return err
+}
+
+func preflight(ctx context.Context, r *Run) error { return checkHost(ctx, r, member.Preflight{}) }
+
+func checkHost(ctx context.Context, r *Run, allow member.Preflight) error {
+	m := r.Member
+	// The checks name an address that cannot be chosen.
+	if m.ChooseAddresses() == nil {
+		if err := m.ReachSelf(); err != nil {
+			return err
+		}
+	}
+	allow.Prepared, allow.Images = true, true
+	found := m.Check(ctx, allow)
+	if found.Blocking() {
+		// An address that comes late after a boot is not the config's fault.
+		if r.Store.Get().Node.HasCluster() && !m.MovesAddress() && slices.ContainsFunc(found, func(p problem.Problem) bool { return p.Code == host.CodeAddress }) {
+			return operation.Later(found)
+		}
+		return found
+	}
+	r.Status.Note(status.AboutHost, found)
+	// A waiver cannot stand in for an address or a runtime.
+	if r.Site.Addresses == nil {
+		return m.ChooseAddresses()
+	}
+	return m.ChooseRuntime(ctx)
+}
+
+// claimHost records the choices made, ahead of anything that reset must remove.
+func claimHost(_ context.Context, r *Run) error {
+	return r.Store.Update(func(s *state.State) {
+		recordNode(r, s, cmp.Or(s.Node.Stage, state.Claimed))
+		// A first start is no restart.
+		s.HooksOwed = false
+	})
+}
+
+func recordNode(r *Run, s *state.State, stage state.Stage) {
+	s.Node = state.Node{Stage: stage, Settings: r.Entry.Target, Addresses: r.Site.Addresses, Runtime: state.Runtime(r.Member.Runtime), Since: cmp.Or(s.Node.Since, r.Entry.Started)}
+	// If they were lost, the host's older containerd must not get the data.
+	s.Node.Runtime.OwnPrograms = r.Member.Runtime.OwnPrograms || r.Site.Programs.ContainerdDir != ""
+}
+
+// releaseHost undoes claimHost and the steps between it and the founding.
+func releaseHost(ctx context.Context, r *Run) error {
+	if err := do(ctx, r, removePods, stopChildren, removeNetworkAndTools); err != nil {
+		return err
+	}
+	return r.Store.Update(func(s *state.State) { s.Life = state.Life{} })
+}

@@ -1,0 +1,95 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/node/member"
+)
+
+// The steps in this file take the cluster's disruption lock. Those of settle give it back.
+
+// lockForRestart waits until this control plane may go down. What is down already needs no lock.
+func lockForRestart(ctx context.Context, r *Run) error {
+	if r.Member.Servers() == nil || !r.Children.Status(r.Driver.Main()).Running {
+		return nil
+	}
+	// The node still has its old settings.
+	now := r.Current()
+	d := now.Datastore()
+	defer d.Close()
+	reached := time.Now()
+	return r.Member.Until(ctx, r.Member.StallTimeout, func(ctx context.Context) error {
+		api, err := now.AnyAPI(ctx)
+		if err != nil && time.Since(reached) > 2*member.Briefly {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		reached = time.Now()
+		s := d.SurveyAll(ctx)
+		if own, _ := d.Own(s, now.Site.Cluster); own.Up && s.Quorum().Tolerates() == 0 && len(s.Quorum().Down) > 0 {
+			return &problem.Problem{
+				Code: cluster.CodeVoterDown, Severity: problem.Error,
+				Message: "restarting this control plane would break the quorum: " + s.Quorum().String(),
+				Remedy:  "bring back those that are down, or take them out with 'kubetend member remove'",
+			}
+		}
+		return askForLock(ctx, r, api)
+	})
+}
+
+// tryLock puts the operation off if it cannot ask. The caller has to look whether it has got the lock.
+func tryLock(ctx context.Context, r *Run) error {
+	err := r.Current().WithAnyAPI(ctx, member.Briefly, func(api *kube.Connection) error {
+		if err := askForLock(ctx, r, api); !problem.Has(err, cluster.CodeTurnHeld) {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return putOff(err)
+	}
+	return nil
+}
+
+// askForLock fails until the node has the lock, for which the operation's name is the purpose.
+func askForLock(ctx context.Context, r *Run, api *kube.Connection) error {
+	lock := cluster.Turn{Holder: r.Site.Config.Name, For: r.Entry.Name}
+	if r.Site.Config.Role.Votes() {
+		_, err := cluster.Update(ctx, api, func(record *cluster.Record) error { return record.TakeTurn(lock) })
+		return err
+	}
+	if err := cluster.AskForLock(ctx, api, lock); err != nil {
+		return err
+	}
+	record, err := cluster.Read(ctx, api)
+	if err != nil || record.Turn.Holder == "" {
+		return cmp.Or(err, unanswered())
+	}
+	return record.TakeTurn(lock)
+}
+
+func unanswered() error {
+	return health.Failing("no control plane has answered this node's request", "", "see 'kubetend status' on the control planes")
+}
+
+// codePutOff ends a stage that may not begin after all. A controller brings it back.
+const codePutOff problem.Code = "upgrade-put-off"
+
+func putOff(reason error) error {
+	return &problem.Problem{Code: codePutOff, Severity: problem.Error, Message: "put off: " + reason.Error()}
+}
+
+// unlessPutOff is the AfterUndo of an operation that comes back by itself when it has been put off.
+func unlessPutOff(ctx context.Context, r *Run, u Undone) (problem.List, error) {
+	if u.Cause[0].Code == codePutOff {
+		return nil, nil
+	}
+	return Report(ctx, r, u)
+}

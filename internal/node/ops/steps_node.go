@@ -1,0 +1,165 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/repair"
+	"github.com/kubetend/kubetend/internal/node/status"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file give the node its place among the others.
+
+// checkMembership asks the peers that can be reached whether the node still
+// belongs, before it serves anything. A controller goes on asking.
+func checkMembership(ctx context.Context, r *Run) error {
+	if r.Store.Get().Node.Stage == state.Member && r.Member.Servers() != nil && !r.Children.Status(r.Driver.Main()).Running {
+		if err := r.Member.NoteRemoval(r.Member.AskPeers(ctx)); err != nil {
+			return err
+		}
+		registerAgain(ctx, r)
+	}
+	r.Sync.Start(*r.Site)
+	return nil
+}
+
+// registerAgain is for a worker whose Node has been deleted, where its certificate counts only with that.
+func registerAgain(ctx context.Context, r *Run) {
+	if _, keeps := r.Driver.(distro.NameKeeper); !keeps || r.Site.Config.Role.Votes() {
+		return
+	}
+	// A cluster that does not answer is for the wait to name.
+	if api, err := r.Member.AnyAPI(ctx); err == nil {
+		if _, found, err := cluster.GetNode(ctx, api, r.Site.Config.Name); err == nil && !found {
+			r.Status.NoteError(status.AboutMetadata, claimNode(ctx, r, api))
+		}
+	}
+}
+
+func claimNode(ctx context.Context, r *Run, api *kube.Connection) error {
+	var machine unix.Sysinfo_t
+	if err := unix.Sysinfo(&machine); err != nil {
+		return fmt.Errorf("read the size of the memory: %w", err)
+	}
+	cfg := r.Site.Config
+	claimant := cluster.Claimant{
+		Name: cfg.Name, Instance: r.Site.Cluster.Instance, Addresses: r.Site.Addresses,
+		Metadata: r.Member.Metadata(), Cordoned: cfg.Role == config.TieBreaker,
+		Capacity: corev1.ResourceList{
+			corev1.ResourcePods:   resource.MustParse("110"),
+			corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
+			corev1.ResourceMemory: *resource.NewQuantity(int64(machine.Totalram)*int64(machine.Unit), resource.BinarySI),
+		},
+	}
+	if !cfg.Role.Votes() {
+		claimant.Metadata = claimant.Metadata.ForKubelet()
+	}
+	return cluster.Claim(ctx, api, claimant, operation.Progress(ctx))
+}
+
+func configureNode(ctx context.Context, r *Run) error {
+	var verdict *problem.Problem
+	belongs := r.Member.APIProbe("membership", func(ctx context.Context, api *kube.Connection) (err error) {
+		verdict, err = r.Member.AskAPI(ctx, api)
+		return err
+	})
+	if err := r.Member.Wait(ctx, append(r.Member.Serving(), belongs)); err != nil || verdict != nil {
+		return errors.Join(err, r.Member.NoteRemoval(verdict))
+	}
+	registered := r.Member.NodeProbe(func(*corev1.Node) error { return nil })
+	if err := r.Member.Wait(ctx, append(r.Member.Serving(), registered)); err != nil {
+		return err
+	}
+	name := r.Site.Config.Name
+	return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
+		// An upgrade, or a leave that was undone, has left a request and a cordon.
+		cordon := cluster.Uncordon
+		if r.Site.Config.Role == config.TieBreaker {
+			cordon = cluster.Cordon
+		}
+		// The next node must hear of a failed upgrade before it gets the turn.
+		if err := errors.Join(r.Member.SetMetadata(ctx, api), cluster.Tell(ctx, api, name, r.Status.Progress(r.Store.Get())), cordon(ctx, api, name)); err != nil {
+			return err
+		}
+		return cluster.Ask(ctx, api, name, cluster.NoRequest)
+	})
+}
+
+func podNetwork(ctx context.Context, r *Run) error {
+	// Pods start as soon as they have a network, so the routes come first.
+	err := r.Member.WithAPI(ctx, func(api *kube.Connection) error {
+		view, err := cluster.Look(ctx, api)
+		if err != nil {
+			return err
+		}
+		return r.Member.Absorb(view)
+	})
+	cfg := r.Site.Config
+	// Its check tells of a failure.
+	if r.Repairs.Allow(repair.ForwardRules) == nil {
+		_ = podnet.Admit(ctx, member.ForwardedPods(cfg))
+	}
+	if err != nil || cfg.Network.CNI != config.CNIBridge {
+		return err
+	}
+	network := podnet.Network{ClusterCIDRs: cfg.Network.PodCIDRs, Address: r.Site.Addresses[0]}
+	allotted := r.Member.NodeProbe(func(node *corev1.Node) error {
+		network.NodeCIDRs = nil
+		for _, text := range node.Spec.PodCIDRs {
+			cidr, err := netip.ParsePrefix(text)
+			if err != nil {
+				return fmt.Errorf("read the Node's pod network: %w", err)
+			}
+			network.NodeCIDRs = append(network.NodeCIDRs, cidr)
+		}
+		if network.NodeCIDRs == nil {
+			return health.Failing("the Node has not been given a pod CIDR", "", "see 'kubetend logs kube-controller-manager'")
+		}
+		return nil
+	})
+	if err := r.Member.Wait(ctx, append(r.Member.Components(), allotted)); err != nil {
+		return err
+	}
+	r.Started.SetNetwork(network)
+	return podnet.Ensure(network)
+}
+
+// setAsideReplicas finds the volumes' data that a cluster from an earlier time
+// does not know of. Longhorn would count it as used space for ever.
+func setAsideReplicas(ctx context.Context, r *Run) error {
+	if !r.Store.Get().Rewound {
+		return nil
+	}
+	err := r.Member.WithAPI(ctx, func(api *kube.Connection) error {
+		moved, err := r.Volumes.SetAsideUnknown(ctx, api.Objects, r.Site.Config, filepath.Base(asideDir(r)))
+		if moved != nil {
+			r.Status.Warn(fmt.Sprintf("the cluster does not know of %d of Longhorn's replicas on this node; they are kept in %s", len(moved), strings.Join(moved, ", ")))
+		}
+		return err
+	})
+	if err != nil {
+		// It is tried again at the next start, and is no reason to keep the node down.
+		r.Status.Warn("Longhorn's replicas have not been compared with the cluster: " + err.Error())
+		return ctx.Err()
+	}
+	return r.Store.Update(func(s *state.State) { s.Rewound = false })
+}

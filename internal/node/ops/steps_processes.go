@@ -1,0 +1,224 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
+	"github.com/kubetend/kubetend/internal/host/supervisor"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// The steps in this file start and stop processes.
+
+func startRuntime(ctx context.Context, r *Run) error {
+	if err := podnet.Scrub(); err != nil {
+		return err
+	}
+	switch {
+	case r.Member.Runtime.Embedded() && r.Children.Status(r.Driver.Main()).Running:
+		return nil
+	case r.Member.Runtime.Embedded():
+		return r.Member.Runtime.Scrub()
+	case r.Member.Runtime.Managed:
+		if err := superviseRuntime(ctx, r); err != nil {
+			return err
+		}
+	}
+	if err := r.Member.Wait(ctx, []health.Probe{r.Member.RuntimeProbe()}); err != nil {
+		return err
+	}
+	removeFuturePods(ctx, r)
+	return nil
+}
+
+// removeFuturePods only warns: a pod that stays must not keep the others from starting.
+func removeFuturePods(ctx context.Context, r *Run) {
+	removed, err := r.Member.CRI.RemoveFuturePods(ctx, time.Now())
+	if removed > 0 {
+		r.Status.Notice(fmt.Sprintf("removed %d dead pods that were dated later than the clock", removed))
+	}
+	if err != nil && ctx.Err() == nil {
+		r.Status.Warn(err.Error())
+	}
+}
+
+// loadIntoEmbedded has to wait for the main process, and is done before that has pods to run.
+func loadIntoEmbedded(ctx context.Context, r *Run) error {
+	main := health.Probe{Name: r.Driver.Main(), Check: func(context.Context) error { return distro.ChildUp(r.Children.Status(r.Driver.Main())) }}
+	if err := r.Member.Wait(ctx, []health.Probe{main, r.Member.RuntimeProbe()}); err != nil {
+		return err
+	}
+	removeFuturePods(ctx, r)
+	return loadImages(ctx, r)
+}
+
+func runtimeSetup(ctx context.Context, r *Run) (cri.Setup, error) {
+	direct := []string{r.Site.Config.Name}
+	for _, address := range r.Site.Addresses {
+		direct = append(direct, address.String())
+	}
+	settings := cri.Settings{
+		Config: r.Site.Config, Facts: r.Site.Facts, ProgramDirs: r.Site.Programs.RuntimeDirs(),
+		SandboxImage: r.Member.Images.Sandbox, Direct: direct,
+	}
+	if r.Site.Config.Network.CNI.BringsPlugins() {
+		settings.Network = r.Driver.Folders().Network
+	}
+	return r.Member.Runtime.Setup(ctx, settings)
+}
+
+func superviseRuntime(ctx context.Context, r *Run) error {
+	setup, err := runtimeSetup(ctx, r)
+	if err != nil {
+		return err
+	}
+	// Stopping comes before writing: if that is cut, the files still differ.
+	if r.Restarts && !setup.Installed() {
+		if err := r.Children.Stop(ctx, setup.Spec.Name); err != nil {
+			return err
+		}
+	}
+	runtime := r.Member.Runtime
+	setup.Spec.Clear = func() error { return errors.Join(setup.Install(), runtime.Scrub()) }
+	return r.Children.Start(ctx, setup.Spec)
+}
+
+// How long each rank waits for a control plane that stays down, and after one has come up.
+const (
+	staggerLimit = 25 * time.Second
+	staggerGap   = 5 * time.Second
+)
+
+// stagger lets the control planes of a cluster that was all down start in the order of their names.
+func stagger(ctx context.Context, r *Run) error {
+	var rank int
+	if staggerer, staggers := r.Driver.(distro.Staggerer); staggers && r.Staggers {
+		rank = staggerer.StartsAfter(*r.Site)
+	}
+	peers := r.Site.PeerAPIs()
+	if rank <= 0 || r.MainRuns() || distro.Listening(ctx, peers) != "" {
+		return nil
+	}
+	longest := time.Duration(rank) * staggerLimit
+	due := time.Now().Add(longest)
+	return r.Member.Until(ctx, longest+staggerLimit, func(ctx context.Context) error {
+		if soon := time.Now().Add(time.Duration(rank-1) * staggerGap); soon.Before(due) && distro.Listening(ctx, peers) != "" {
+			due = soon
+		}
+		if time.Now().Before(due) {
+			return health.Failing(fmt.Sprintf("%d control planes go first", rank), "", "this one starts by "+due.Format(time.TimeOnly))
+		}
+		return nil
+	})
+}
+
+func startMain(ctx context.Context, r *Run) error {
+	main, err := startHelpers(ctx, r)
+	if err != nil {
+		return err
+	}
+	// A kubelet that starts would run the new pods beside the old, which hold their ports.
+	if !r.Children.Status(main.Name).Running {
+		outdated, err := r.Driver.OutdatedPods(ctx, *r.Site, r.Member.Running())
+		if outdated != nil {
+			err = r.Member.CRI.EndPods(ctx, outdated)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return r.Children.Start(ctx, clearKubeletState(r, main))
+}
+
+func startHelpers(ctx context.Context, r *Run) (main supervisor.Spec, err error) {
+	if err := r.Member.Reach(); err != nil {
+		return main, err
+	}
+	main, helpers, err := r.Driver.Processes(*r.Site)
+	// It may be left from another role.
+	if !slices.ContainsFunc(helpers, func(s supervisor.Spec) bool { return s.Name == distro.ProxyName }) {
+		err = errors.Join(err, r.Children.Stop(ctx, distro.ProxyName))
+	}
+	for _, helper := range helpers {
+		err = errors.Join(err, r.Children.Start(ctx, helper))
+	}
+	return main, err
+}
+
+func stopMain(ctx context.Context, r *Run) error {
+	return r.Children.Stop(ctx, r.Driver.Main())
+}
+
+func stopControlPlane(ctx context.Context, r *Run) error {
+	r.Sync.Stop()
+	// Removing a pod kills it, and etcd would lose what it has not yet committed.
+	if pods := r.Driver.ControlPlanePods(*r.Site); pods != nil {
+		return r.Member.CRI.EndPods(ctx, pods)
+	}
+	return nil
+}
+
+// keepRuntime keeps up what pods and hooks depend on while the main process is stopped.
+func keepRuntime(ctx context.Context, r *Run) error {
+	if !r.Store.Get().Node.HasCluster() {
+		return nil
+	}
+	// The host keeps the new settings that the operation has given it.
+	kept := current(r)
+	kept.prepared = r.prepared
+	if err := inspect(ctx, kept); err != nil {
+		return err
+	}
+	_, err := startHelpers(ctx, kept)
+	return errors.Join(err, startRuntime(ctx, kept))
+}
+
+// keepRuntimeForHooks is for an operation that replaces the files next. The old settings then no longer hold.
+func keepRuntimeForHooks(ctx context.Context, r *Run) error {
+	if r.Entry.Did(state.StepEndHooks) {
+		return nil
+	}
+	return keepRuntime(ctx, r)
+}
+
+// bringUp starts as much of the node as will start, and after the named step only its runtime.
+// It is for nodes in trouble, so it has to do without preflight.
+func bringUp(ctx context.Context, r *Run, until string) error {
+	if err := errors.Join(inspect(ctx, r), ctx.Err()); err != nil {
+		return operation.Later(err)
+	}
+	if err := startRuntime(ctx, r); err != nil {
+		return operation.Later(err)
+	}
+	if st := r.Store.Get(); r.Entry.Did(until) || st.Stopped || st.HooksOwed || !st.Cluster.Belongs() {
+		return nil
+	}
+	damaged, unfit := r.Driver.Damaged(*r.Site, true)
+	if unfit != nil {
+		r.Status.Warn(unfit.Error())
+		return nil
+	}
+	return startMended(ctx, r, damaged)
+}
+
+// startMended first replaces what a power cut has left of the files, if it can.
+func startMended(ctx context.Context, r *Run, damaged []string) error {
+	if damaged != nil {
+		now, err := lastGood(ctx, r, Options{OnlyWaits: true})
+		if err == nil {
+			err = verifyFiles(ctx, now)
+		}
+		if err != nil {
+			r.Status.Warn(err.Error())
+		}
+	}
+	return startMain(ctx, r)
+}

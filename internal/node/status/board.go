@@ -1,0 +1,139 @@
+// Package status is where the parts of a node post what they find, and where status reads it.
+package status
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/base/event"
+	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/state"
+)
+
+// CodeDutyFailed is the problem of something that a controller could not do.
+const CodeDutyFailed problem.Code = "cluster-duty-failed"
+
+// Topic is what a note is about. A new note replaces the last of its topic.
+type Topic int
+
+// The topics, in the order in which they are shown. From AboutQuorum on they are about one cluster.
+const (
+	AboutConfig Topic = iota
+	AboutHost
+	AboutBackups
+	AboutCopies
+	AboutQuorum
+	AboutSplit
+	AboutVersion
+	AboutMetadata
+	AboutRoutes
+	AboutDuties
+	topics
+)
+
+// longWait is how long a step waits before status shows the reason as a problem.
+const longWait = 10 * time.Second
+
+// Board may be used by several goroutines at once.
+type Board struct {
+	// Publish records an event.
+	Publish func(event.Event)
+	// RequestJob says that what is wanted of the node has changed, although the config has not. It does not wait.
+	RequestJob func()
+
+	health healthRecord
+
+	mu           sync.Mutex
+	notes        [topics]problem.List
+	members      *cluster.Roster
+	membersOf    string // the instance whose cluster they are in
+	waiting      problem.List
+	waitingSince time.Time
+	obstacle     *problem.Problem // what an upgrade waits for
+}
+
+// New returns the board of a node that is not known to be ready. Either function may be nil.
+func New(publish func(event.Event), requestJob func()) *Board {
+	b := &Board{Publish: func(event.Event) {}, RequestJob: func() {}}
+	if publish != nil {
+		b.Publish = publish
+	}
+	if requestJob != nil {
+		b.RequestJob = requestJob
+	}
+	b.health.unwellSince = time.Now()
+	return b
+}
+
+func (b *Board) locked(do func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	do()
+}
+
+// Warn publishes a warning.
+func (b *Board) Warn(message string) { b.Publish(event.Event{Type: event.Warning, Message: message}) }
+
+// Notice publishes what an operator may want to know.
+func (b *Board) Notice(message string) { b.Publish(event.Event{Type: event.Notice, Message: message}) }
+
+// Note replaces the problems of a topic.
+func (b *Board) Note(about Topic, problems problem.List) {
+	b.locked(func() { b.notes[about] = problems })
+}
+
+// NoteError is Note for the result of work that is tried again by itself.
+func (b *Board) NoteError(about Topic, err error) {
+	var problems problem.List
+	if err != nil {
+		problems = problem.From(err, CodeDutyFailed, "kubetend keeps trying")
+	}
+	b.Note(about, problems)
+}
+
+// Noted reports whether a topic has problems.
+func (b *Board) Noted(about Topic) (has bool) {
+	b.locked(func() { has = b.notes[about] != nil })
+	return has
+}
+
+// Notes lists the problems of all topics.
+func (b *Board) Notes() (list problem.List) {
+	b.locked(func() { list = slices.Concat(b.notes[:]...) })
+	return list
+}
+
+// ForgetCluster drops the notes about a cluster that the node is no longer in.
+func (b *Board) ForgetCluster() { b.locked(func() { clear(b.notes[AboutQuorum:]) }) }
+
+// SetWaiting says what a step has been waiting for since a time. Nil ends the wait.
+func (b *Board) SetWaiting(problems problem.List, since time.Time) {
+	b.locked(func() { b.waiting, b.waitingSince = problems, since })
+}
+
+// Waiting lists what a step has long been waiting for.
+func (b *Board) Waiting() problem.List {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if time.Since(b.waitingSince) > longWait {
+		return b.waiting
+	}
+	return nil
+}
+
+// SetMembers posts the cluster as one instance of the node sees it.
+func (b *Board) SetMembers(instance string, members cluster.Roster) {
+	b.locked(func() { b.members, b.membersOf, b.notes[AboutQuorum] = &members, instance, members.Problems() })
+}
+
+// Members returns the cluster of a node in that state as it was last seen, or nil.
+func (b *Board) Members(st state.State) *cluster.Roster {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !st.InCluster() || b.membersOf != st.Cluster.Instance {
+		return nil
+	}
+	return b.members
+}

@@ -1,0 +1,98 @@
+package status
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/kubetend/kubetend/internal/engine/health"
+)
+
+// healthRecord is what the probes have found.
+type healthRecord struct {
+	probing sync.Mutex     // probes keep state between runs
+	probes  []health.Probe // nil unless this daemon has brought the node up
+
+	mu          sync.Mutex
+	broughtUp   bool
+	unwellSince time.Time
+	lastWell    time.Time
+	mended      time.Time
+}
+
+// Probe checks every component now. It returns nil unless this daemon has brought the node up.
+func (b *Board) Probe(ctx context.Context) health.Report {
+	h := &b.health
+	h.probing.Lock()
+	defer h.probing.Unlock()
+	if h.probes == nil {
+		return nil
+	}
+	began := time.Now()
+	report := health.Run(ctx, h.probes)
+	if ctx.Err() == nil {
+		h.note(report.Healthy(), began)
+	}
+	return report
+}
+
+// SetProbes is given those of a node that has just become ready, or nil when an operation begins.
+func (b *Board) SetProbes(probes []health.Probe) {
+	h := &b.health
+	h.probing.Lock()
+	defer h.probing.Unlock()
+	h.probes = probes
+	h.note(probes != nil, time.Now())
+}
+
+// note needs the lock of the probes.
+func (h *healthRecord) note(well bool, at time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.broughtUp = h.probes != nil; well {
+		h.unwellSince, h.mended, h.lastWell = time.Time{}, time.Time{}, at
+	} else if h.unwellSince.IsZero() {
+		h.unwellSince = time.Now()
+	}
+}
+
+// BroughtUp reports whether the last operation has left the node ready.
+func (b *Board) BroughtUp() bool {
+	b.health.mu.Lock()
+	defer b.health.mu.Unlock()
+	return b.health.broughtUp
+}
+
+// UnwellFor returns how long the node has not been known to be ready.
+func (b *Board) UnwellFor() time.Duration {
+	b.health.mu.Lock()
+	defer b.health.mu.Unlock()
+	if b.health.unwellSince.IsZero() {
+		return 0
+	}
+	return max(time.Since(b.health.unwellSince), time.Nanosecond)
+}
+
+// Unwell reports whether the node is not known to be ready.
+func (b *Board) Unwell() bool { return b.UnwellFor() > 0 }
+
+// LastWell returns when the last probes began that all passed.
+func (b *Board) LastWell() time.Time {
+	b.health.mu.Lock()
+	defer b.health.mu.Unlock()
+	return b.health.lastWell
+}
+
+// NoteMended records that the node's files have just been replaced.
+func (b *Board) NoteMended() {
+	b.health.mu.Lock()
+	defer b.health.mu.Unlock()
+	b.health.mended = time.Now()
+}
+
+// Mended returns when that was, unless the node has been ready since.
+func (b *Board) Mended() time.Time {
+	b.health.mu.Lock()
+	defer b.health.mu.Unlock()
+	return b.health.mended
+}
