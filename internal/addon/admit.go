@@ -180,8 +180,8 @@ func (p *pass) admitUpgrade(ctx context.Context, o outcome, next *plan) []manife
 		wait("for the other add-ons' records")
 	case len(others) > 0:
 		wait("for that of " + others[0])
-	case p.cluster.TurnHolder != "":
-		wait("until " + p.cluster.TurnHolder + " has ended its turn")
+	case p.cluster.LockHolder != "":
+		wait("until " + p.cluster.LockHolder + " has released the disruption lock")
 	case held == nil:
 		u.State = UpgradeRunning
 	}

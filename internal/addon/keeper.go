@@ -51,8 +51,8 @@ type Cluster struct {
 	Servers []string
 	// Elected makes this node the one that applies.
 	Elected bool
-	// TurnHolder is the node that is upgrading or restarting, if any.
-	TurnHolder string
+	// LockHolder is the node that is upgrading or restarting, if any.
+	LockHolder string
 }
 
 func (k *Keeper) change(do func()) {

@@ -67,8 +67,8 @@ func (a *app) backupListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		shelf := backups.DirOf(cfg)
-		local, errLocal := shelf.List()
+		dir := backups.DirOf(cfg)
+		local, errLocal := dir.List()
 		var remote backup.Entries
 		bucket, errRemote := backup.OpenBucket(cfg)
 		if errRemote == nil && bucket != nil {
@@ -79,7 +79,7 @@ func (a *app) backupListCommand() *cobra.Command {
 		for _, e := range local.Merge(remote) {
 			listed := listedBackup{Entry: e, InBucket: remote.Has(e.Name)}
 			if local.Has(e.Name) {
-				listed.Path = shelf.Path(e.Name)
+				listed.Path = dir.Path(e.Name)
 			}
 			list = append(list, listed)
 		}

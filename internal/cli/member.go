@@ -82,7 +82,7 @@ func datastoreText(m cluster.Member) string {
 	return m.Datastore
 }
 
-func safetyText(r cluster.Roster) string {
+func safetyText(r cluster.MemberStatus) string {
 	return fmt.Sprintf("%d of %d voters up; %d can fail", r.VotersUp, r.Voters, r.Tolerates)
 }
 

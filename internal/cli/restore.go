@@ -50,7 +50,7 @@ func (s *backupSource) identities() ([]age.Identity, error) {
 	return identities, nil
 }
 
-// use looks for the backup as a file, then on the shelf, then in the bucket.
+// use looks for the backup as a file, then on the dir, then in the bucket.
 func (s *backupSource) use(ctx context.Context, read func(io.Reader, []age.Identity) error) error {
 	identities, err := s.identities()
 	if err != nil {

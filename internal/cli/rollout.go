@@ -99,7 +99,7 @@ func nodeProgress(n cluster.Node, target cluster.Target) string {
 // rolledOut reports whether nothing more will happen. The add-ons come last, once all nodes have moved.
 func rolledOut(v cluster.View) bool {
 	some := func(fits func(cluster.Node) bool) bool { return slices.ContainsFunc(v.Nodes, fits) }
-	if v.Turn.Holder != "" || some(func(n cluster.Node) bool { return n.Upgrade.Followed != v.Target.Serial || !n.Upgrade.State.Final() }) {
+	if v.Lock.Holder != "" || some(func(n cluster.Node) bool { return n.Upgrade.Followed != v.Target.Serial || !n.Upgrade.State.Final() }) {
 		return false
 	}
 	return v.Addons == v.Target.Version || some(func(n cluster.Node) bool { return n.Version != v.Target.Version || n.Upgrade.State.Abortive() })

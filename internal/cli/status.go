@@ -139,8 +139,8 @@ func writeMembership(w io.Writer, s control.Status) {
 		if len(r.Members) > 1 {
 			fmt.Fprintf(w, "Members:\t%s; %d of %d other nodes ready\n", strings.Join(voters, ", "), ready, workers)
 		}
-		if r.Turn.Holder != "" {
-			fmt.Fprintf(w, "Turn:\t%s, for its %s\n", r.Turn.Holder, r.Turn.For)
+		if r.Lock.Holder != "" {
+			fmt.Fprintf(w, "Lock:\t%s, for its %s\n", r.Lock.Holder, r.Lock.For)
 		}
 	}
 	if s.Intent != "" {

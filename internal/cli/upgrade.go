@@ -113,7 +113,7 @@ func (f *follower) vetUpgrade(ctx context.Context, request control.Request) erro
 	}}, status.Problems...)
 }
 
-// finishUpgrade follows an upgrade through its waits for the turn. It does not
+// finishUpgrade follows an upgrade through its waits for the disruption lock. It does not
 // wait for other nodes to be upgraded, as a script may do that next.
 func (f *follower) finishUpgrade(ctx context.Context, result control.Result) error {
 	if f.noWait || result.Problems != nil {

@@ -27,7 +27,7 @@ import (
 // crowded has more of everything than a screen holds, and what is wrong comes last.
 func crowded() control.Status {
 	const amount = 500
-	s := control.Status{State: lifecycle.Degraded, Name: "edge-01", Cluster: &cluster.Roster{}}
+	s := control.Status{State: lifecycle.Degraded, Name: "edge-01", Cluster: &cluster.MemberStatus{}}
 	for i := range amount {
 		s.Components = append(s.Components, control.Component{Name: fmt.Sprint("probe-", i), Healthy: i < amount-1})
 		s.Cluster.Members = append(s.Cluster.Members, cluster.Member{Name: fmt.Sprint("node-", i), Ready: i < amount-1})

@@ -46,12 +46,12 @@ func TestRemovingTheFirstMemberMustKeepAMajority(t *testing.T) {
 	}
 }
 
-func TestRosterSaysHowSafeTheClusterIs(t *testing.T) {
+func TestMemberStatusSaysHowSafeTheClusterIs(t *testing.T) {
 	for members, want := range map[string]string{
 		"U": "0", "UL": "0", "UUU": "1", "UUUU": "1", "UUUUU": "2",
 		"UU": "0 two-voters", "UUD": "0 voter-down", "UUUUD": "1 voter-down", "UDD": "0 quorum-lost",
 	} {
-		r := NewRoster(View{}, new(survey(members)))
+		r := NewMemberStatus(View{}, new(survey(members)))
 		got := fmt.Sprint(r.Tolerates)
 		for _, p := range r.Problems() {
 			got += " " + string(p.Code)
@@ -102,14 +102,14 @@ func TestSkew(t *testing.T) {
 func TestTheRecordKeepsWhatANewerReleaseHasAdded(t *testing.T) {
 	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{ResourceVersion: "7"}, Data: map[string]string{"format": "1", "id": `"a"`, "novel": "[1]"}}
 	r, err := decodeRecord(stored)
-	if err := errors.Join(err, r.TakeTurn(Turn{Holder: "n1"}), r.encode(stored)); err != nil || stored.Data["novel"] != "[1]" {
+	if err := errors.Join(err, r.TakeLock(Lock{Holder: "n1"}), r.encode(stored)); err != nil || stored.Data["novel"] != "[1]" {
 		t.Fatalf("stored %q, %v", stored.Data, err)
 	}
-	if r, _ = decodeRecord(stored); codeOf(r.TakeTurn(Turn{Holder: "n2"})) != CodeTurnHeld {
-		t.Error("a second node got the turn")
+	if r, _ = decodeRecord(stored); codeOf(r.TakeLock(Lock{Holder: "n2"})) != CodeLockHeld {
+		t.Error("a second node got the disruption lock")
 	}
-	if r.Strike("n1", "life"); r.TakeTurn(Turn{Holder: "n2"}) != nil {
-		t.Error("a removed node keeps the turn")
+	if r.Strike("n1", "life"); r.TakeLock(Lock{Holder: "n2"}) != nil {
+		t.Error("a removed node keeps the disruption lock")
 	}
 	stored.Data["format"] = "2"
 	if _, err := decodeRecord(stored); codeOf(err) != CodeRecord {

@@ -42,7 +42,7 @@ func Contact(ctx context.Context, t token.Token) (*kube.Connection, Record, erro
 	proven, refusal := Recognise(ctx, t, t.Endpoints)
 	var failures error
 	for _, endpoint := range proven {
-		api, record, err := readPatiently(ctx, t, endpoint)
+		api, record, err := readWithRetry(ctx, t, endpoint)
 		switch {
 		case err == nil || Refusal(err):
 			return api, record, err
@@ -57,9 +57,9 @@ func Contact(ctx context.Context, t token.Token) (*kube.Connection, Record, erro
 	return nil, Record{}, refusal
 }
 
-// readPatiently believes a rejection only once it has lasted. An API server
+// readWithRetry believes a rejection only once it has lasted. An API server
 // that has just started serves before its cache of tokens is filled.
-func readPatiently(ctx context.Context, t token.Token, endpoint string) (*kube.Connection, Record, error) {
+func readWithRetry(ctx context.Context, t token.Token, endpoint string) (*kube.Connection, Record, error) {
 	settled := time.After(rejectionLasts)
 	for {
 		api, record, err := read(ctx, t, endpoint)

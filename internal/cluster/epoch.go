@@ -62,7 +62,7 @@ func JudgeSplit(m state.Membership, own, rival etcd.Survey) (_ *problem.Problem,
 		strings.Join(names, ", "), rival.Epoch, cmp.Or(rival.EpochID, "the first"), m.Epoch, m.EpochID)
 	lead := cmp.Or(rival.Epoch-m.Epoch, rival.Quorum().Voters-own.Quorum().Voters, strings.Compare(m.EpochID, rival.EpochID))
 	if own.Agreed && lead > 0 {
-		return ousted(CodeSplit, message), true
+		return removed(CodeSplit, message), true
 	}
 	return failure(CodeSplit, message, "Both take writes.", "unless the other side stops by itself, run 'kubetend up --join TOKEN' there with a token from here"), false
 }
@@ -78,7 +78,7 @@ func JudgeToken(m state.Membership, rival state.Epoch) (verdict, refusal *proble
 		return nil, failure(CodeSplit, fmt.Sprintf("the cluster is split: the token leads to its epoch %d, and this node has gone on to epoch %d", rival.Number, m.Epoch), "",
 			"join those nodes with a token from here; to give up this side instead, run 'kubetend reset' first")
 	}
-	return ousted(CodeSplit, fmt.Sprintf("the cluster is split, and this node has been told to join its epoch %d (%s)", rival.Number, rival.ID)), nil
+	return removed(CodeSplit, fmt.Sprintf("the cluster is split, and this node has been told to join its epoch %d (%s)", rival.Number, rival.ID)), nil
 }
 
 // Recovering refuses work while a node restores or recovers the cluster.

@@ -90,13 +90,13 @@ func (w *Requests) Serve(ctx context.Context, api kube.API, v View) error {
 			errs = append(errs, Expel(ctx, api, n.Name, n.Instance))
 		case votes || n.Role.Votes():
 			// A control plane sees to its own affairs.
-		case n.Request == RequestTurn && v.Turn.Holder == "", n.Request == NoRequest && v.Turn.Holder == n.Name:
-			errs = append(errs, passTurn(ctx, api, n.Name))
+		case n.Request == RequestLock && v.Lock.Holder == "", n.Request == NoRequest && v.Lock.Holder == n.Name:
+			errs = append(errs, passLock(ctx, api, n.Name))
 		case n.Request == RequestLeave:
 			errs = append(errs, Expel(ctx, api, n.Name, n.Instance))
 		case n.Request == RequestDrain && n.Cordoned && n.Answer != Drained:
-			// A worker that leaves takes no turn.
-			w.drains[n.Name] = cmp.Or(begun[n.Name], &Drain{Returning: v.Turn.Holder == n.Name, Notice: w.Notice})
+			// A worker that leaves takes no lock.
+			w.drains[n.Name] = cmp.Or(begun[n.Name], &Drain{Returning: v.Lock.Holder == n.Name, Notice: w.Notice})
 			err := w.drains[n.Name].Step(ctx, api, n)
 			if blocked, ok := errors.AsType[*problem.Problem](err); ok {
 				err = answer(ctx, api, n, blocked.Message)
@@ -109,15 +109,15 @@ func (w *Requests) Serve(ctx context.Context, api kube.API, v View) error {
 	return errors.Join(errs...)
 }
 
-// passTurn gives a worker the turn or takes it back. It reads the request after
-// the record, so that a view that lags cannot end a turn which is in use.
-func passTurn(ctx context.Context, api kube.API, name string) error {
+// passLock gives a worker the disruption lock or takes it back. It reads the request after
+// the record, so that a view that lags cannot release a lock which is in use.
+func passLock(ctx context.Context, api kube.API, name string) error {
 	_, err := Update(ctx, api, func(r *Record) error {
 		n, _, err := GetNode(ctx, api, name)
 		if err == nil && n.Request == NoRequest {
-			r.EndTurn(name)
-		} else if n.Request == RequestTurn && r.Turn.Holder == "" {
-			r.Turn = Turn{Holder: name, For: cmp.Or(n.Purpose, "upgrade")}
+			r.ReleaseLock(name)
+		} else if n.Request == RequestLock && r.Lock.Holder == "" {
+			r.Lock = Lock{Holder: name, For: cmp.Or(n.Purpose, "upgrade")}
 		}
 		return err
 	})

@@ -41,9 +41,9 @@ func Learn(m *state.Membership, r Record) bool {
 func JudgeByAPI(m state.Membership, name string, votes bool, v View) *problem.Problem {
 	switch n, _ := v.Node(name); {
 	case v.struck(name, m.Instance):
-		return ousted(CodeRemoved, "this node has been removed from its cluster")
+		return removed(CodeRemoved, "this node has been removed from its cluster")
 	case !votes && n.Instance != "" && n.Instance != m.Instance:
-		return ousted(CodeRemoved, "another host has taken this node's place in its cluster")
+		return removed(CodeRemoved, "another host has taken this node's place in its cluster")
 	}
 	return nil
 }
@@ -53,7 +53,7 @@ func JudgeByDatastore(m state.Membership, s etcd.Survey) *problem.Problem {
 	_, listed := s.Member(m.Member)
 	switch {
 	case s.Epoch > m.Epoch:
-		return ousted(CodeSuperseded, fmt.Sprintf("the cluster has gone on without this node: it is in epoch %d, and this node in %d", s.Epoch, m.Epoch))
+		return removed(CodeSuperseded, fmt.Sprintf("the cluster has gone on without this node: it is in epoch %d, and this node in %d", s.Epoch, m.Epoch))
 	case s.Agreed && SharesEpoch(m, s) && m.Member != 0 && !m.Learner && !listed:
 		return Expelled()
 	}
@@ -62,16 +62,16 @@ func JudgeByDatastore(m state.Membership, s etcd.Survey) *problem.Problem {
 
 // Expelled is the verdict on a node whose member the datastore no longer has.
 func Expelled() *problem.Problem {
-	return ousted(CodeRemoved, "this node has been removed from its cluster's datastore")
+	return removed(CodeRemoved, "this node has been removed from its cluster's datastore")
 }
 
 // Outvoted is the verdict on a node that has given up its copy of the data to go
 // on alone, and finds that the others have a quorum after all.
 func Outvoted() *problem.Problem {
-	return ousted(CodeSuperseded, "the other voters came back before this node's recovery was done, and have gone on without it")
+	return removed(CodeSuperseded, "the other voters came back before this node's recovery was done, and have gone on without it")
 }
 
-func ousted(code problem.Code, message string) *problem.Problem {
+func removed(code problem.Code, message string) *problem.Problem {
 	return failure(code, message, "It has stopped serving. Its data is untouched.",
 		"join it again with 'kubetend up --join TOKEN', or let it stand alone with 'kubetend leave'")
 }

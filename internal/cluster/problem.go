@@ -25,7 +25,7 @@ const (
 // What may pass.
 const (
 	CodeUnreachable problem.Code = "cluster-unreachable"
-	CodeTurnHeld    problem.Code = "turn-held"
+	CodeLockHeld    problem.Code = "turn-held"
 	CodeDraining    problem.Code = "drain-blocked"
 	CodeNoQuorum    problem.Code = "quorum-lost"
 	CodeVoterDown   problem.Code = "voter-down"

@@ -48,7 +48,7 @@ type Record struct {
 	Target   Target              `json:"target"`
 	Shared   config.Shared       `json:"shared"`
 	Servers  state.Servers       `json:"servers"`
-	Turn     Turn                `json:"turn"`
+	Lock     Lock                `json:"turn"`
 	// Grow names the last token that has asked a store which takes no voters to move to etcd.
 	Grow string `json:"grow,omitempty"`
 	// Epoch is the last recovery, and Former has the datastore URLs of the voters from before it.
@@ -66,30 +66,30 @@ type Record struct {
 	Revision uint64 `json:"-"`
 }
 
-// Turn is the right to disrupt the cluster. It never expires: a holder that has
+// Lock is the right to disrupt the cluster. It never expires: a holder that has
 // died may have left its work half done.
-type Turn struct {
+type Lock struct {
 	Holder string `json:"holder,omitempty"`
 	For    string `json:"for,omitempty"`
 }
 
-// TakeTurn gives the turn to a node, or says who has it.
-func (r *Record) TakeTurn(turn Turn) error {
-	if r.Turn.Holder != "" && r.Turn.Holder != turn.Holder {
+// TakeLock gives the disruption lock to a node, or says who has it.
+func (r *Record) TakeLock(lock Lock) error {
+	if r.Lock.Holder != "" && r.Lock.Holder != lock.Holder {
 		return &problem.Problem{
-			Code: CodeTurnHeld, Severity: problem.Error,
-			Message: fmt.Sprintf("%s has the turn, for its %s", r.Turn.Holder, r.Turn.For),
-			Remedy:  fmt.Sprintf("let it finish; if it is gone for good, run 'kubetend member remove %s'", r.Turn.Holder),
+			Code: CodeLockHeld, Severity: problem.Error,
+			Message: fmt.Sprintf("%s holds the disruption lock, for its %s", r.Lock.Holder, r.Lock.For),
+			Remedy:  fmt.Sprintf("let it finish; if it is gone for good, run 'kubetend member remove %s'", r.Lock.Holder),
 		}
 	}
-	r.Turn = turn
+	r.Lock = lock
 	return nil
 }
 
-// EndTurn frees the turn if the node has it.
-func (r *Record) EndTurn(name string) {
-	if r.Turn.Holder == name {
-		r.Turn = Turn{}
+// ReleaseLock frees the disruption lock if the node has it.
+func (r *Record) ReleaseLock(name string) {
+	if r.Lock.Holder == name {
+		r.Lock = Lock{}
 	}
 }
 
@@ -98,7 +98,7 @@ func (r *Record) Strike(name, instance string) {
 	delete(r.Servers, name)
 	delete(r.Releases, name)
 	r.settleVersions()
-	r.EndTurn(name)
+	r.ReleaseLock(name)
 	// No Node has this for its instance.
 	if instance = cmp.Or(instance, "?"); !r.struck(name, instance) {
 		r.Removed = append(r.Removed[max(0, len(r.Removed)+1-keptRemovals):], name+"/"+instance)

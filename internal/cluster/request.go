@@ -16,8 +16,8 @@ type Request string
 // The requests.
 const (
 	NoRequest Request = ""
-	// RequestTurn asks for the turn, which the worker keeps while it asks for anything.
-	RequestTurn  Request = "turn"
+	// RequestLock asks for the disruption lock, which the worker keeps while it asks for anything.
+	RequestLock  Request = "turn"
 	RequestDrain Request = "drain"
 	RequestLeave Request = "leave"
 )
@@ -32,8 +32,8 @@ func Ask(ctx context.Context, api kube.API, name string, request Request) error 
 }
 
 // AskForLock is Ask for the disruption lock, and says what that is for.
-func AskForLock(ctx context.Context, api kube.API, lock Turn) error {
-	return ask(ctx, api, lock.Holder, RequestTurn, lock.For)
+func AskForLock(ctx context.Context, api kube.API, lock Lock) error {
+	return ask(ctx, api, lock.Holder, RequestLock, lock.For)
 }
 
 const purposeAnnotation = "kubetend.io/request-purpose"

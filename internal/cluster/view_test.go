@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// BenchmarkRoster is the way from a list of Nodes to what status shows of them.
-func BenchmarkRoster(b *testing.B) {
+// BenchmarkMemberStatus is the way from a list of Nodes to what status shows of them.
+func BenchmarkMemberStatus(b *testing.B) {
 	for _, count := range []int{100, 1000} {
 		var nodes []any
 		for i := range count {
@@ -24,7 +24,7 @@ func BenchmarkRoster(b *testing.B) {
 					b.Fatal(err)
 				}
 				// An empty record is refused, but the Nodes come with that.
-				if view, _ := m.View(); len(NewRoster(view, nil).Members) != count {
+				if view, _ := m.View(); len(NewMemberStatus(view, nil).Members) != count {
 					b.Fatal(len(view.Nodes))
 				}
 			}

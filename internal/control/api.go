@@ -39,7 +39,7 @@ type Status struct {
 	// Upgrade is the node's last, if it has had one.
 	Upgrade cluster.Progress `json:"upgrade,omitzero"`
 	// Cluster is absent until the daemon has seen it.
-	Cluster *cluster.Roster `json:"cluster,omitempty"`
+	Cluster *cluster.MemberStatus `json:"cluster,omitempty"`
 	// Intent is the command that overrides the config's join: "join" or "leave".
 	Intent string `json:"intent,omitempty"`
 	// Saved is when the cluster was saved that a leave would bring back.

@@ -92,5 +92,5 @@ func CertificatesOf(st state.State) []pki.Use {
 	if !st.Node.HasCluster() {
 		return nil
 	}
-	return Drivers().Of(st.Node.Config).Certificates(member.SiteOf(st.Life))
+	return Drivers().Of(st.Node.Config).Certificates(member.NodeOf(st.Life))
 }

@@ -20,13 +20,13 @@ type exposure struct {
 	endpoints *metrics.Server
 	tally     *metrics.Tally
 	announcer *announce.Announcer
-	// stirred has a value waiting after an event.
-	stirred chan struct{}
+	// woken has a value waiting after an event.
+	woken chan struct{}
 }
 
 func newExposure(d *daemon) *exposure {
 	tally := metrics.NewTally(checks.RepairNames())
-	return &exposure{endpoints: metrics.NewServer(d, tally), tally: tally, announcer: announce.New(), stirred: make(chan struct{}, 1)}
+	return &exposure{endpoints: metrics.NewServer(d, tally), tally: tally, announcer: announce.New(), woken: make(chan struct{}, 1)}
 }
 
 // follow is called by the loop and the jobs, so it waits for nothing.
@@ -36,7 +36,7 @@ func (x *exposure) follow(e event.Event) {
 	}
 	x.tally.Count(e)
 	select {
-	case x.stirred <- struct{}{}:
+	case x.woken <- struct{}{}:
 	default:
 	}
 }
@@ -54,7 +54,7 @@ func (d *daemon) expose(ctx context.Context) {
 		status := d.Status(ctx, false)
 		d.shown.announcer.Observe(status.State, status.Problems)
 		select {
-		case <-d.shown.stirred:
+		case <-d.shown.woken:
 		case <-tick.C:
 		case <-ctx.Done():
 		}
@@ -114,5 +114,5 @@ func (d *daemon) self() (announce.Target, error) {
 	}
 	m := d.node.Current()
 	api, err := m.API()
-	return announce.Target{API: api, Name: m.Site.Config.Name, Instance: m.Site.Cluster.Instance}, err
+	return announce.Target{API: api, Name: m.Node.Config.Name, Instance: m.Node.Cluster.Instance}, err
 }

@@ -140,7 +140,7 @@ func Describe(st state.State) control.Status {
 		cfg = st.Operation.Target.Config
 	}
 	s := control.Status{Name: cfg.Name, Version: cfg.Version, Role: string(cfg.Role), Distribution: string(cfg.Distribution)}
-	s.ControlPlane, s.Upgrade = st.Node.Apart.ControlPlane, status.ProgressOf(st)
+	s.ControlPlane, s.Upgrade = st.Node.ComponentVersions.ControlPlane, status.ProgressOf(st)
 	if s.Saved = st.Saved.Time; st.Intent.Token != "" {
 		s.Intent = string(lifecycle.DoJoin)
 	} else if st.Intent.Serial != "" {

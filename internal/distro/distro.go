@@ -21,8 +21,8 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// Site is one node as a driver sees it.
-type Site struct {
+// Node is one node as a driver sees it.
+type Node struct {
 	// Config has its name and version filled in.
 	Config config.Config
 	// Addresses holds the node's address, and on a dual-stack node a second one.
@@ -31,11 +31,11 @@ type Site struct {
 	Facts host.Facts
 	// Programs is empty until they have been fetched.
 	Programs artifact.Set
-	// Apart has the parts that come from another release than the config's, and
+	// ComponentVersions has the parts that come from another release than the config's, and
 	// Others the programs of those releases.
-	Apart           state.Parts
-	Others          map[string]artifact.Set
-	RuntimeEndpoint string
+	ComponentVersions state.Parts
+	Others            map[string]artifact.Set
+	RuntimeEndpoint   string
 	// Founded means that the cluster files on this host are kubetend's own, and
 	// not leftovers.
 	Founded bool
@@ -47,14 +47,14 @@ type Site struct {
 }
 
 // Parts returns the releases of all parts.
-func (s Site) Parts() state.Parts { return s.Apart.With(s.Config.Version) }
+func (s Node) Parts() state.Parts { return s.ComponentVersions.With(s.Config.Version) }
 
-// As returns the site as it would be with one of its releases throughout.
-func (s Site) As(version string) Site {
+// As returns the node as it would be with one of its releases throughout.
+func (s Node) As(version string) Node {
 	if version != s.Config.Version {
 		s.Config.Version, s.Programs = version, s.Others[version]
 	}
-	s.Apart = state.Parts{}
+	s.ComponentVersions = state.Parts{}
 	return s
 }
 
@@ -64,7 +64,7 @@ type Keys map[string][]byte
 // Driver drives one distribution. Each method that changes something can be cut
 // and called again.
 type Driver interface {
-	Steward
+	Adopter
 
 	// Folders says where the parts that it brings itself keep their files.
 	Folders() Folders
@@ -77,74 +77,74 @@ type Driver interface {
 	// Traces lists the files that show a cluster to be on this host.
 	Traces(config.Config) Traces
 	// Ports lists the ports that the node needs and does not hold already.
-	Ports(context.Context, Site, Running) []Port
+	Ports(context.Context, Node, Running) []Port
 	// PeerPorts lists the TCP ports that other nodes have to reach.
-	PeerPorts(Site) []int
+	PeerPorts(Node) []int
 	// Images lists the images that the node needs. Without programs it lists
 	// those that follow from the config alone.
-	Images(context.Context, Site) (Images, error)
+	Images(context.Context, Node) (Images, error)
 	// Tools lists the programs that are expected on PATH, by their names there.
-	Tools(Site) map[string]string
+	Tools(Node) map[string]string
 
 	// Keys returns what another control plane needs to be one of this cluster.
 	Keys() (Keys, error)
 	// Enroll gets a new node's credentials with its token. A founder has no API.
-	Enroll(context.Context, Site, token.Token, *kube.Connection) (Keys, error)
+	Enroll(context.Context, Node, token.Token, *kube.Connection) (Keys, error)
 	// Datastore describes the member of a node that votes, if its data is in etcd.
-	Datastore(Site) etcd.Access
+	Datastore(Node) etcd.Access
 	// MayVote reports whether the member of a join that has come so far may have been given its vote.
 	MayVote(state.Operation) bool
 	// LearnerGone is the failure of a joining member that the datastore no longer lists.
 	LearnerGone(remedy string) error
 	// Store is that node's copy of the cluster's data, whatever it is in.
-	Store(Site) Store
+	Store(Node) Store
 
 	// Validate fails if the distribution would not take the settings.
-	Validate(context.Context, Site) error
+	Validate(context.Context, Node) error
 	// Render prepares the distribution's files without touching those in use.
-	Render(context.Context, Site) (Files, error)
+	Render(context.Context, Node) (Files, error)
 	// Damaged lists the files in use that are missing or cannot be trusted. It
 	// fails if rendering them again would not be safe.
-	Damaged(site Site, member bool) ([]string, error)
+	Damaged(node Node, member bool) ([]string, error)
 	// CheckData is the cheap part of Damaged that fails if a member's data is gone.
-	CheckData(site Site, member bool) error
+	CheckData(node Node, member bool) error
 
 	// Certificates lists all that the node uses.
-	Certificates(Site) []pki.Use
+	Certificates(Node) []pki.Use
 
 	// Main names the process that restart and stop act on.
 	Main() string
 	// Processes returns the main process and those that must run before it.
-	Processes(Site) (main supervisor.Spec, helpers []supervisor.Spec, err error)
+	Processes(Node) (main supervisor.Spec, helpers []supervisor.Spec, err error)
 	// Reach tells the node's own clients where the cluster's API servers are.
-	Reach(Site) error
+	Reach(Node) error
 	// ControlPlanePods names the pods in kube-system that use the datastore.
-	ControlPlanePods(Site) []string
+	ControlPlanePods(Node) []string
 	// OutdatedPods names those of them that have to end before the main process starts.
-	OutdatedPods(context.Context, Site, Running) ([]string, error)
+	OutdatedPods(context.Context, Node, Running) ([]string, error)
 	// Deaths has the last words of the control plane's components that have failed and are not back.
-	Deaths(context.Context, Site, Running) (map[string]string, error)
+	Deaths(context.Context, Node, Running) (map[string]string, error)
 	// Access says how to reach the API: as its administrator on a node that votes,
 	// and as the kubelet on a worker.
-	Access(Site) kube.Access
+	Access(Node) kube.Access
 	// Probes returns the components' probes in two groups: those that pass once
 	// the API is serving, among them one named API, and the rest.
-	Probes(Site, Running) (serving, rest []health.Probe)
+	Probes(Node, Running) (serving, rest []health.Probe)
 	// Flush makes durable what the main process has written by itself. It is called once the API serves.
-	Flush(Site) error
+	Flush(Node) error
 	// Publish brings what the cluster stores about itself in line with the
 	// config. It needs the API, and does nothing if that is so already.
-	Publish(context.Context, Site, *kube.Connection) error
+	Publish(context.Context, Node, *kube.Connection) error
 	// PublishAddons is Publish for kube-proxy and CoreDNS.
-	PublishAddons(context.Context, Site, *kube.Connection) error
+	PublishAddons(context.Context, Node, *kube.Connection) error
 
 	// SetAside moves a cluster's data and credentials into dir.
-	SetAside(site Site, dir string) error
+	SetAside(node Node, dir string) error
 	// PutBack undoes SetAside. It leaves what is in place already.
-	PutBack(site Site, dir string) error
+	PutBack(node Node, dir string) error
 	// Remove deletes all else that the distribution made. Its processes and
 	// pods must be gone.
-	Remove(context.Context, Site) error
+	Remove(context.Context, Node) error
 }
 
 // Drivers has one for each distribution.
@@ -232,8 +232,8 @@ type Images struct {
 // Files are rendered files that are not yet in use.
 type Files interface {
 	// Install puts them in place durably, and keeps those that need no change.
-	// The site may have gained its place in the datastore since the rendering.
-	Install(Site) error
+	// The node may have gained its place in the datastore since the rendering.
+	Install(Node) error
 }
 
 // Running lets a driver look at what runs.

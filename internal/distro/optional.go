@@ -10,10 +10,10 @@ import (
 // This file has what only some drivers do.
 
 // Converter is a driver whose first node keeps its data in a store that takes no
-// other voter. The site's Cluster.Replicated says that it has moved to etcd.
+// other voter. The node's Cluster.Replicated says that it has moved to etcd.
 type Converter interface {
 	// Convert fills etcd from the stopped store, which it leaves as it is.
-	Convert(ctx context.Context, site Site, aside string) error
+	Convert(ctx context.Context, node Node, aside string) error
 	// UndoConversion moves etcd's data below aside, and FinishConversion the old store.
 	UndoConversion(aside string) error
 	FinishConversion(aside string) error
@@ -23,8 +23,8 @@ type Converter interface {
 type Rotator interface {
 	// Rotates reports whether going from one config to the other calls for that.
 	Rotates(from, to config.Config) bool
-	// Rotate needs the site's API to serve. A restart has to follow.
-	Rotate(ctx context.Context, site Site, to config.Config) (changed bool, err error)
+	// Rotate needs the node's API to serve. A restart has to follow.
+	Rotate(ctx context.Context, node Node, to config.Config) (changed bool, err error)
 }
 
 // NameKeeper is a driver whose clusters tie each node's name to its host.
@@ -36,36 +36,36 @@ type NameKeeper interface {
 // Seeder is a driver whose datastore has to be there before its first start.
 type Seeder interface {
 	// Seed does nothing if it is.
-	Seed(context.Context, Site) error
+	Seed(context.Context, Node) error
 }
 
 // Elector is a driver whose components elect their leaders by Leases, even on a lone node.
 type Elector interface {
 	// FreeLeases ends those that an earlier run on this node holds, if it is the only control plane.
-	FreeLeases(context.Context, Site, Running, *kube.Connection) (freed []string, err error)
+	FreeLeases(context.Context, Node, Running, *kube.Connection) (freed []string, err error)
 }
 
 // Upgrader is a driver that has to look ahead to a newer release.
 type Upgrader interface {
-	// CheckUpgrade refuses settings on which the site's release would not start.
-	CheckUpgrade(context.Context, Site) error
+	// CheckUpgrade refuses settings on which the node's release would not start.
+	CheckUpgrade(context.Context, Node) error
 	// GrantAhead gives the rights that a newer API server needs from its first moment.
 	GrantAhead(context.Context, *kube.Connection) error
 }
 
 // Swapper is [Files] that can be installed under a running main process.
 type Swapper interface {
-	Swap(context.Context, Site, Running) error
+	Swap(context.Context, Node, Running) error
 }
 
 // Encrypter is a driver that can begin to encrypt the Secrets of a cluster that has some.
 type Encrypter interface {
 	// MayEncrypt reports false if another tool or the operator has made the cluster's choice.
-	MayEncrypt(Site) bool
+	MayEncrypt(Node) bool
 }
 
 // Staggerer is a driver whose control planes are not to start all at once.
 type Staggerer interface {
 	// StartsAfter says how many of them go before this one.
-	StartsAfter(Site) int
+	StartsAfter(Node) int
 }

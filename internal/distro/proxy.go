@@ -40,20 +40,20 @@ func (p Proxy) Spec() ([]supervisor.Spec, error) {
 }
 
 // Reach tells it where the API servers are.
-func (Proxy) Reach(site Site) error {
-	backends := apiproxy.Backends{Peers: site.PeerAPIs()}
-	if site.Config.Role.Votes() {
-		backends.Local = site.LocalAPI()
+func (Proxy) Reach(node Node) error {
+	backends := apiproxy.Backends{Peers: node.PeerAPIs()}
+	if node.Config.Role.Votes() {
+		backends.Local = node.LocalAPI()
 	}
 	return apiproxy.WriteBackends(backendsFile, backends)
 }
 
 // Check asks for the API's readiness by way of the endpoint.
-func (p Proxy) Check(ctx context.Context, site Site, running Running, access kube.Access) error {
+func (p Proxy) Check(ctx context.Context, node Node, running Running, access kube.Access) error {
 	if err := ChildUp(running.Child(ProxyName)); err != nil {
 		return err
 	}
-	address := p.Endpoint(site.Config)
+	address := p.Endpoint(node.Config)
 	api, err := running.Kube.Get(access)
 	if err == nil {
 		err = health.Get(ctx, api.HTTP, "https://"+address+"/readyz")
@@ -61,20 +61,20 @@ func (p Proxy) Check(ctx context.Context, site Site, running Running, access kub
 	switch {
 	case err == nil:
 		return nil
-	case !site.Config.Role.Votes():
+	case !node.Config.Role.Votes():
 		return cluster.Unreachable(err)
 	}
 	return health.Failing("the API does not answer at "+address, err.Error(),
 		"if you set api.endpoint, make it lead to a control plane; otherwise see 'kubetend logs "+ProxyName+"'")
 }
 
-// LocalAPI is where the site's own API server listens, as host:port.
-func (s Site) LocalAPI() string {
+// LocalAPI is where the node's own API server listens, as host:port.
+func (s Node) LocalAPI() string {
 	return net.JoinHostPort(s.Addresses[0].String(), strconv.Itoa(s.Config.API.Port))
 }
 
 // PeerAPIs is LocalAPI for the other control planes.
-func (s Site) PeerAPIs() (addresses []string) {
+func (s Node) PeerAPIs() (addresses []string) {
 	for _, server := range s.Cluster.Servers.Except(s.Config.Name) {
 		addresses = append(addresses, server.API)
 	}

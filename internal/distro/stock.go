@@ -17,18 +17,18 @@ import (
 	"github.com/kubetend/kubetend/internal/host/service"
 )
 
-// Steward is the part of a driver that takes a node over from the distribution's
+// Adopter is the part of a driver that takes a node over from the distribution's
 // own tools, and hands it back. None of it restarts a pod.
-type Steward interface {
+type Adopter interface {
 	// Examine reads the node, which has to be working. It changes nothing.
 	Examine(context.Context, *kube.Client) (Finding, error)
 	// Adopt adds what the driver needs, and keeps below aside all that it may replace.
-	Adopt(ctx context.Context, site Site, api *kube.Connection, aside string) error
+	Adopt(ctx context.Context, node Node, api *kube.Connection, aside string) error
 	// Disown undoes as much of that as the distribution's tools need.
 	Disown(aside string) error
 	// Release writes what the main process needs to run without kubetend. It returns
 	// how to run it, and the files of settings that may name kubetend's folder.
-	Release(Site) (_ service.Stock, settings []string, _ error)
+	Release(Node) (_ service.Stock, settings []string, _ error)
 }
 
 // Finding is a node that kubetend did not make.

@@ -35,7 +35,7 @@ func departedCheck(n *node.Node) upkeep.Check {
 }
 
 // departed returns a server that is not on the roster, or "".
-func departed(servers state.Servers, roster *cluster.Roster) string {
+func departed(servers state.Servers, roster *cluster.MemberStatus) string {
 	for _, name := range slices.Sorted(maps.Keys(servers)) {
 		if roster != nil && !slices.ContainsFunc(roster.Members, func(m cluster.Member) bool { return m.Name == name }) {
 			return name

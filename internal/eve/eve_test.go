@@ -61,24 +61,24 @@ func TestUpdate(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		version overlay.Version
-		journey state.Upgrade
+		record  state.Upgrade
 		addons  addon.Statuses
 		want    string
 	}{
 		"none":              {want: "6 5 "},
-		"downloading":       {journey: state.Upgrade{To: "b", Phase: state.Upgrading}, want: "2 1 "},
-		"no download":       {journey: state.Upgrade{To: "b", Phase: state.Failed, Cause: cause}, want: "2 2 why"},
-		"going back":        {journey: state.Upgrade{To: "b", Phase: state.RollingBack, Prepared: true, Cause: cause}, want: "2 3 "},
-		"failed":            {journey: state.Upgrade{To: "b", Phase: state.RolledBack, Prepared: true, Cause: cause}, want: "2 4 why"},
-		"no longer asked":   {journey: state.Upgrade{To: "c", Phase: state.RolledBack, Prepared: true, Cause: cause}, want: "6 5 "},
-		"finished":          {journey: state.Upgrade{To: "b", Phase: state.Upgraded, Prepared: true}, want: "6 5 "},
+		"downloading":       {record: state.Upgrade{To: "b", Phase: state.Upgrading}, want: "2 1 "},
+		"no download":       {record: state.Upgrade{To: "b", Phase: state.Failed, Cause: cause}, want: "2 2 why"},
+		"going back":        {record: state.Upgrade{To: "b", Phase: state.RollingBack, Prepared: true, Cause: cause}, want: "2 3 "},
+		"failed":            {record: state.Upgrade{To: "b", Phase: state.RolledBack, Prepared: true, Cause: cause}, want: "2 4 why"},
+		"no longer asked":   {record: state.Upgrade{To: "c", Phase: state.RolledBack, Prepared: true, Cause: cause}, want: "6 5 "},
+		"finished":          {record: state.Upgrade{To: "b", Phase: state.Upgraded, Prepared: true}, want: "6 5 "},
 		"refused":           {version: overlay.Version{Target: "a", Refusal: "why"}, want: "2 4 why"},
 		"an add-on":         {addons: addon.Statuses{upgrading("cdi", addon.UpgradeWaiting), upgrading("multus", addon.UpgradeRunning)}, want: "3 3 "},
 		"an add-on, failed": {addons: addon.Statuses{upgrading("kubevirt", addon.UpgradeFailed), upgrading("shop", addon.UpgradeRunning)}, want: "4 4 why"},
 		"add-ons unread":    {addons: addon.Statuses{{Name: "cdi", Standing: addon.Standing{State: addon.Pending}}}, want: "unknown"},
 	} {
 		var st state.State
-		st.Node.Stage, st.Node.Asked.Version, st.Upgrade = state.Member, "b", c.journey
+		st.Node.Stage, st.Node.Asked.Version, st.Upgrade = state.Member, "b", c.record
 		got := "unknown"
 		if u, known := updateOf(c.version, st, c.addons); known {
 			got = fmt.Sprintf("%d %d %s", u.Component, u.Status, u.Error)

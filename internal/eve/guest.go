@@ -45,7 +45,7 @@ func (g *guest) step(ctx context.Context) error {
 	if c.Token == "" || g.rest == 0 {
 		g.rest = firstRest
 	}
-	if g.gaveUp.lasted(wanted && st.Setback.GaveUp, g.rest) {
+	if g.gaveUp.lasted(wanted && st.Retry.GaveUp, g.rest) {
 		g.gaveUp, g.rest = timer{}, min(2*g.rest, longestRest)
 		return g.submit(ctx, control.Request{Verb: lifecycle.Reconcile})
 	}

@@ -157,7 +157,7 @@ func stateOfStep(step string) string {
 }
 
 func membershipOf(node control.Status, op control.Operation, r overlay.Record) string {
-	ousted := slices.ContainsFunc(node.Problems, func(p problem.Problem) bool {
+	removed := slices.ContainsFunc(node.Problems, func(p problem.Problem) bool {
 		return p.Code == cluster.CodeRemoved || p.Code == cluster.CodeSuperseded || p.Code == cluster.CodeSplit && p.Severity == problem.Error
 	})
 	switch c := r.Cluster; {
@@ -167,7 +167,7 @@ func membershipOf(node control.Status, op control.Operation, r overlay.Record) s
 		return "Leaving"
 	case c.ID == "":
 		return "Single"
-	case ousted:
+	case removed:
 		return "Unknown"
 	case c.Joined && op.Name != string(lifecycle.DoConvert):
 		return "Member"

@@ -48,17 +48,17 @@ func updateOf(v overlay.Version, st state.State, addons addon.Statuses) (_ topic
 		return topic.UpdateStatus{Component: topic.K3s, Status: progress, Error: shorten(cause)}, true
 	}
 	// A failure is reported for as long as its target is asked for.
-	journey := st.Upgrade
-	failed := journey.Cause != nil && journey.To == st.Node.Asked.Version
-	switch underWay := journey.Phase != "" && !journey.Phase.Final(); {
-	case underWay && !journey.Prepared:
+	record := st.Upgrade
+	failed := record.Cause != nil && record.To == st.Node.Asked.Version
+	switch underWay := record.Phase != "" && !record.Phase.Final(); {
+	case underWay && !record.Prepared:
 		return k3s(topic.Downloading, "")
 	case underWay:
 		return k3s(topic.InProgress, "")
-	case failed && !journey.Prepared:
-		return k3s(topic.DownloadFailed, journey.Cause[0].Message)
+	case failed && !record.Prepared:
+		return k3s(topic.DownloadFailed, record.Cause[0].Message)
 	case failed:
-		return k3s(topic.Failed, journey.Cause[0].Message)
+		return k3s(topic.Failed, record.Cause[0].Message)
 	case v.Admitted != v.Target:
 		return k3s(topic.Failed, cmp.Or(v.Refusal, v.Failure))
 	}

@@ -13,8 +13,8 @@ import (
 // CodeAddress marks a host on which the node's address cannot be chosen.
 const CodeAddress problem.Code = "address"
 
-// Wish is what the node's address is chosen by.
-type Wish struct {
+// AddressQuery is what the node's address is chosen by.
+type AddressQuery struct {
 	// Setting is an address, an interface, a CIDR or empty.
 	Setting  string
 	PodCIDRs []netip.Prefix
@@ -25,7 +25,7 @@ type Wish struct {
 }
 
 // Address chooses the node's address, in the family of the first pod network.
-func Address(w Wish) (netip.Addr, error) {
+func Address(w AddressQuery) (netip.Addr, error) {
 	n, err := ReadNetwork()
 	if err != nil {
 		return netip.Addr{}, err
@@ -33,7 +33,7 @@ func Address(w Wish) (netip.Addr, error) {
 	return chooser{n, w.PodCIDRs, len(w.PodCIDRs) > 0 && w.PodCIDRs[0].Addr().Is6()}.chooseToward(w)
 }
 
-func (c chooser) chooseToward(w Wish) (netip.Addr, error) {
+func (c chooser) chooseToward(w AddressQuery) (netip.Addr, error) {
 	usual, err := c.choose(w.Setting, w.Previous)
 	if w.Setting != "" || err == nil && usual == w.Previous {
 		return usual, err

@@ -59,7 +59,7 @@ func TestAddress(t *testing.T) {
 			sh(t, step.change)
 			previous, _ := netip.ParseAddr(step.previous)
 			toward, _ := netip.ParseAddr(step.toward)
-			got, err := Address(Wish{step.setting, step.pods, previous, toward})
+			got, err := Address(AddressQuery{step.setting, step.pods, previous, toward})
 			if step.complaint != "" {
 				wantProblem(t, err, CodeAddress, step.complaint)
 			} else if got.String() != step.want {

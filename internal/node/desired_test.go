@@ -22,7 +22,7 @@ func inputOf(join config.Join) desired.Input {
 
 // memberOf returns a control plane that has come up on the input.
 func memberOf(id string, others bool, input desired.Input) state.State {
-	settings := state.Settings{Config: input.Config, Asked: input.Config, FromFile: true, Wish: desired.RequestOf(input.Config.Join)}
+	settings := state.Settings{Config: input.Config, Asked: input.Config, FromFile: true, Request: desired.RequestOf(input.Config.Join)}
 	settings.Config.Role = config.ControlPlane
 	return state.State{Life: state.Life{Node: state.Node{Stage: state.Member, Settings: settings}, Cluster: state.Membership{ID: id, Others: others}}}
 }
@@ -43,13 +43,13 @@ func TestWhatMovesANode(t *testing.T) {
 	theirs, silent, standalone, joining := set.Worker.Cluster, inputOf(config.Join{}), inputOf(config.Join{Standalone: true}), withToken(set.ControlPlane)
 
 	removed := memberOf(theirs, true, joining)
-	removed.Cluster.Ousted = &problem.Problem{}
+	removed.Cluster.Removed = &problem.Problem{}
 	rejoining := removed
 	n.Desired.Apply(&rejoining, desired.Command{Token: joining.Config.Join.Token}, joining)
 	leaving := memberOf(theirs, true, joining)
 	n.Desired.Apply(&leaving, desired.Command{}, joining)
 	left := memberOf("own", false, standalone)
-	left.Intent, left.Node.Wish = leaving.Intent, leaving.Intent.Serial
+	left.Intent, left.Node.Request = leaving.Intent, leaving.Intent.Serial
 
 	last := memberOf(theirs, false, joining)
 	last.Saved.Dir = "/saved"

@@ -63,7 +63,7 @@ func variants(cfg config.Config, hooks string) (list []variant) {
 	add(lifecycle.DoReset, "in company", inCompany)
 	for _, name := range []string{repair.Files, repair.HostFit, repair.Address, repair.Certificates, repair.Datastore, repair.BackOff} {
 		add(lifecycle.DoRepair, name, func(op *state.Operation) { op.Repair = name })
-		add(lifecycle.DoRepair, name+" in turn", func(op *state.Operation) { op.Repair, op.InTurn = name, true })
+		add(lifecycle.DoRepair, name+" in turn", func(op *state.Operation) { op.Repair, op.NeedsLock = name, true })
 	}
 	for _, stage := range daemon.Drivers().Of(cfg).UpgradeStages(cfg.Role) {
 		for _, v := range []variant{

@@ -63,7 +63,7 @@ func (n *Node) Serve(ctx, giveWay context.Context, asked lifecycle.Job, input de
 	if err := j.reportUpgrade(before); err != nil {
 		j.report(problem.From(err, operation.StepFailed, ""))
 	}
-	if wait := time.Until(n.Store.Get().Setback.Until); wait > 0 {
+	if wait := time.Until(n.Store.Get().Retry.Until); wait > 0 {
 		n.alarm.Reset(wait)
 	}
 	return j.result
@@ -168,7 +168,7 @@ func (j *job) next(ctx context.Context) (lifecycle.Action, state.Operation, erro
 	}
 
 	// A stop holds back the config, but not a command.
-	told := j.asked == lifecycle.DoRecover || d.Wish != "" && d.Wish == st.Intent.Serial && st.Intent.Token == "" && (d.Move == lifecycle.MoveOut || desired.Joining(st))
+	told := j.asked == lifecycle.DoRecover || d.Request != "" && d.Request == st.Intent.Serial && st.Intent.Token == "" && (d.Move == lifecycle.MoveOut || desired.Joining(st))
 	switch action := lifecycle.Classify(lifecycle.Desired{
 		Reset: j.asked == lifecycle.DoReset, Recover: j.asked == lifecycle.DoRecover, Release: j.asked == lifecycle.DoRelease,
 		Repair: j.asked == lifecycle.DoRepair || j.Repairs.Pending() != nil, Stopped: st.Stopped && !told, Restart: st.HooksOwed,

@@ -32,8 +32,8 @@ type Node struct {
 	// Restored, if set, is called when the restore of an unpacked backup has ended, in whichever job.
 	Restored func(unpacked string, result Result)
 
-	alarm   *time.Timer               // asks for a job when a request that was put off is due
-	awaited atomic.Pointer[host.Wish] // the address for which a config waits
+	alarm   *time.Timer                       // asks for a job when a request that was put off is due
+	awaited atomic.Pointer[host.AddressQuery] // the address for which a config waits
 	// last is the operation that has last succeeded, until another begins. Only the job that runs touches it.
 	last lifecycle.Action
 }
@@ -66,8 +66,8 @@ func (n *Node) Run(ctx context.Context) {
 
 // awaitAddress asks for a job once the host has the address for which a config waits.
 func (n *Node) awaitAddress(context.Context) error {
-	if wish := n.awaited.Load(); wish != nil {
-		if _, err := host.Address(*wish); err == nil && n.awaited.CompareAndSwap(wish, nil) {
+	if query := n.awaited.Load(); query != nil {
+		if _, err := host.Address(*query); err == nil && n.awaited.CompareAndSwap(query, nil) {
 			n.Status.RequestJob()
 		}
 	}
@@ -79,7 +79,7 @@ func (n *Node) awaitAddress(context.Context) error {
 func (n *Node) Problems() problem.List {
 	st := n.Store.Get()
 	warnings := slices.Concat(n.Status.UpgradeProblems(st), n.Status.Notes(), backups.Overdue(n.Backups.Due()), n.Addons.Statuses().Problems(),
-		repair.Maintenance(st), checks.KubernetesSupport(st, time.Now()), n.Replacement.Outlook().Problems(st))
+		repair.Maintenance(st), checks.KubernetesSupport(st, time.Now()), n.Replacement.Plan().Problems(st))
 	found := n.Repairs.Problems()
 	// An error is what keeps the node from being ready.
 	if !n.Status.Unwell() {
@@ -105,10 +105,10 @@ func (n *Node) Retry() error {
 	if err := n.Repairs.Refill(); err != nil {
 		return err
 	}
-	if st := n.Store.Get(); st.Rejected == nil && st.Setback.Cause == nil {
+	if st := n.Store.Get(); st.Rejected == nil && st.Retry.Cause == nil {
 		return nil
 	}
-	return n.Store.Update(func(s *state.State) { s.Rejected, s.Setback = nil, state.Setback{} })
+	return n.Store.Update(func(s *state.State) { s.Rejected, s.Retry = nil, state.RetryState{} })
 }
 
 // Goal identifies what a reconcile with this input would aim at.
@@ -119,6 +119,6 @@ func (n *Node) Goal(input desired.Input) string {
 	}
 	statements, _ := json.Marshal(input.Config.Statements) // Plain data always encodes.
 	return fmt.Sprint(input.Config.Digest(), sha256.Sum256(statements), st.Reapply, input.FromFile, input.Err, n.Desired.PendingBundle(st),
-		st.Intent.Serial, len(st.Rejected), st.Setback.GaveUp, !st.Cluster.Belongs(), st.Cluster.Shared, st.Cluster.MustGrow(),
+		st.Intent.Serial, len(st.Rejected), st.Retry.GaveUp, !st.Cluster.Belongs(), st.Cluster.Shared, st.Cluster.MustGrow(),
 		st.Restore.Unpacked, st.Upgrade.Serial, st.Adopting, n.Desired.Staging(), fmt.Sprintf("%p", n.Repairs.Pending()))
 }

@@ -99,7 +99,7 @@ func (j *job) afterSuccess(ctx context.Context, def ops.Definition, r *ops.Run) 
 		return
 	}
 	if def.BeginsEpoch {
-		j.result.Revision, j.result.Epoch = r.Entry.Revision, r.Site.Cluster.Epoch
+		j.result.Revision, j.result.Epoch = r.Entry.Revision, r.Node.Cluster.Epoch
 	}
 	if j.settled && r.Member.Report != nil {
 		j.Status.SetProbes(r.Member.Monitoring())
@@ -116,7 +116,7 @@ func (j *job) reportRestore(r *ops.Run, err error) {
 	if r.Entry.Unpacked == "" || j.Restored == nil || !wasUndone && (err != nil || r.Entry.Undoing) {
 		return
 	}
-	result := Result{Trigger: lifecycle.JobReady, Changed: true, Revision: r.Entry.Revision, Epoch: r.Site.Cluster.Epoch}
+	result := Result{Trigger: lifecycle.JobReady, Changed: true, Revision: r.Entry.Revision, Epoch: r.Node.Cluster.Epoch}
 	if wasUndone {
 		result = Result{Trigger: lifecycle.JobFailed, Problems: undone.Cause}
 	}
@@ -126,7 +126,7 @@ func (j *job) reportRestore(r *ops.Run, err error) {
 // performRepair makes the operator's repair, or else the one that a check waits for.
 func (j *job) performRepair(ctx context.Context, entry state.Operation) error {
 	if j.asked == lifecycle.DoRepair {
-		entry.Repair, entry.InTurn = repair.Certificates, j.Repairs.NeedsLock(ctx)
+		entry.Repair, entry.NeedsLock = repair.Certificates, j.Repairs.NeedsLock(ctx)
 		return j.perform(ctx, lifecycle.DoRepair, entry)
 	}
 	request := j.Repairs.Take()
@@ -136,10 +136,10 @@ func (j *job) performRepair(ctx context.Context, entry state.Operation) error {
 	// Its failure is the check's to report, and not the job's.
 	earlier := j.result.Problems
 	defer func() { j.result.Problems = earlier }()
-	entry.Repair, entry.InTurn, j.result.Problems = request.Name, request.Locks, nil
+	entry.Repair, entry.NeedsLock, j.result.Problems = request.Name, request.Locks, nil
 	err := j.perform(ctx, lifecycle.DoRepair, entry)
 	switch undone := j.result.Problems; {
-	case undone != nil && undone[0].Code == cluster.CodeTurnHeld:
+	case undone != nil && undone[0].Code == cluster.CodeLockHeld:
 		request.Answer(upkeep.HeldError(undone[0].Message))
 	case undone != nil:
 		request.Answer(errors.New(problem.Quote(undone)))

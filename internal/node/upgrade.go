@@ -103,13 +103,13 @@ func (n *Node) unpinDropped(ctx context.Context) error {
 	}
 	var kept []string
 	for _, version := range n.Artifacts.Staged() {
-		site := m.Site.As(version)
-		site.Programs = n.Artifacts.Lookup(version)
-		images, err := m.Driver.Images(ctx, site)
+		node := m.Node.As(version)
+		node.Programs = n.Artifacts.Lookup(version)
+		images, err := m.Driver.Images(ctx, node)
 		if err != nil {
 			return err
 		}
-		kept = slices.Concat(kept, images.Required, site.Programs.ImageNames, []string{site.Programs.Bridge})
+		kept = slices.Concat(kept, images.Required, node.Programs.ImageNames, []string{node.Programs.Bridge})
 	}
 	// An image that only an earlier bundle had, such as an application's, may be the only copy.
 	own := n.Started.Images().Required
@@ -133,13 +133,13 @@ func (j *job) afterPreparing(entry state.Operation, err error) error {
 	if err != nil {
 		cause = problem.From(err, operation.StepFailed, "")
 	}
-	if entry.Journey == "" {
+	if entry.UpgradeSerial == "" {
 		j.Desired.NoteStaged(entry.Target.Config.Version, cause != nil)
 		j.result.Problems, j.result.Changed = cause, cause == nil
 		return nil
 	}
 	return j.Store.Update(func(s *state.State) {
-		if cause != nil && s.Upgrade.Serial == entry.Journey {
+		if cause != nil && s.Upgrade.Serial == entry.UpgradeSerial {
 			s.Upgrade.Fail(cause, false)
 		}
 	})

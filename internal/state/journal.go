@@ -32,9 +32,9 @@ type Operation struct {
 	Stage    UpgradeStage `json:"stage,omitempty"`
 	OneWay   bool         `json:"oneWay,omitempty"`
 	Snapshot bool         `json:"snapshot,omitempty"`
-	// Journey is the serial of the upgrade, and Back says that the stage takes it back.
-	Journey string `json:"journey,omitempty"`
-	Back    bool   `json:"back,omitempty"`
+	// UpgradeSerial is the serial of the upgrade, and Back says that the stage takes it back.
+	UpgradeSerial string `json:"journey,omitempty"`
+	Back          bool   `json:"back,omitempty"`
 
 	// Runtime is what a replacement of the runtime moves.
 	Runtime Replacement `json:"runtime,omitzero"`
@@ -42,9 +42,9 @@ type Operation struct {
 	// Services are what a release hands the node to, in the order of their start.
 	Services []Service `json:"services,omitempty"`
 
-	// Repair names the check that has asked for this one. With InTurn, the node was working.
-	Repair string `json:"repair,omitempty"`
-	InTurn bool   `json:"inTurn,omitempty"`
+	// Repair names the check that has asked for this one. With NeedsLock, the node was working.
+	Repair    string `json:"repair,omitempty"`
+	NeedsLock bool   `json:"inTurn,omitempty"`
 
 	// Unpacked is the folder of the backup to restore, and Lift is added to its revision.
 	Unpacked string `json:"unpacked,omitempty"`

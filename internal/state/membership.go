@@ -46,12 +46,12 @@ type Membership struct {
 	// Followed is the serial of the last target that the node has answered, or found when it joined.
 	Followed string `json:"followed,omitempty"`
 
-	// Ousted says why the node no longer belongs. Only a join or a leave ends that.
-	Ousted *problem.Problem `json:"ousted,omitempty"`
+	// Removed says why the node no longer belongs. Only a join or a leave ends that.
+	Removed *problem.Problem `json:"ousted,omitempty"`
 }
 
 // Belongs reports whether the cluster still has the node, as far as that knows.
-func (m Membership) Belongs() bool { return m.Ousted == nil }
+func (m Membership) Belongs() bool { return m.Removed == nil }
 
 // MustGrow reports whether the node has been asked to move its data to etcd.
 func (m Membership) MustGrow() bool { return !m.Replicated && m.Grow != "" && m.Grow != m.Declined }

@@ -44,7 +44,7 @@ type State struct {
 	// passed, so that no change of plan gets around a required one.
 	HooksOwed bool        `json:"hooksOwed,omitempty"`
 	Rejected  []Rejection `json:"rejected,omitempty"`
-	Setback   Setback     `json:"setback,omitzero"`
+	Retry     RetryState  `json:"setback,omitzero"`
 	// Rewound holds from a restore or a leave until volumes' data has been compared with the cluster.
 	Rewound bool `json:"rewound,omitempty"`
 	// Repairs are those that count against the budgets.
@@ -86,20 +86,20 @@ type Ledger map[string][]time.Time
 
 // Life is a node in one cluster.
 type Life struct {
-	Node    Node       `json:"node,omitzero"`
-	Cluster Membership `json:"cluster,omitzero"`
-	Upgrade Upgrade    `json:"upgrade,omitzero"`
-	Fitted  Fit        `json:"fitted,omitzero"`
+	Node         Node         `json:"node,omitzero"`
+	Cluster      Membership   `json:"cluster,omitzero"`
+	Upgrade      Upgrade      `json:"upgrade,omitzero"`
+	HostSettings HostSettings `json:"fitted,omitzero"`
 }
 
-// Fit is what the node's files have taken from the host.
-type Fit struct {
+// HostSettings is what the node's files have taken from the host.
+type HostSettings struct {
 	CgroupDriver string `json:"cgroupDriver"`
 	ResolvConf   string `json:"resolvConf"`
 	// Link is the one with the node's address.
 	Link string `json:"link"`
-	// DataApart means that the cluster's data is on another disk than this file.
-	DataApart bool `json:"dataApart,omitempty"`
+	// DataOnOwnDisk means that the cluster's data is on another disk than this file.
+	DataOnOwnDisk bool `json:"dataApart,omitempty"`
 }
 
 // HoldsLastCopy reports whether the node is all that there is of a working cluster.
@@ -130,10 +130,10 @@ type Intent struct {
 	Before *Intent `json:"before,omitempty"`
 }
 
-// Setback counts the failures of one wish to join or leave.
-type Setback struct {
-	// Wish is empty once a failed command has been taken back.
-	Wish     string `json:"wish,omitempty"`
+// Retry counts the failures of one wish to join or leave.
+type RetryState struct {
+	// Request is empty once a failed command has been taken back.
+	Request  string `json:"wish,omitempty"`
 	Attempts int    `json:"attempts,omitempty"`
 	Rebooted bool   `json:"rebooted,omitempty"`
 	// Until puts off a wish that could not even begin.
@@ -175,20 +175,20 @@ type Settings struct {
 	Asked config.Config `json:"asked"`
 	// FromFile tells a config file that has gone missing from one that never was.
 	FromFile bool `json:"fromFile,omitempty"`
-	// Wish identifies the token or the leave that these settings serve.
-	Wish string `json:"wish,omitempty"`
-	// Apart has the parts that are not at the config's version, which is the kubelet's.
-	Apart Parts `json:"apart,omitzero"`
+	// Request identifies the token or the leave that these settings serve.
+	Request string `json:"wish,omitempty"`
+	// ComponentVersions has the parts that are not at the config's version, which is the kubelet's.
+	ComponentVersions Parts `json:"apart,omitzero"`
 }
 
 // Parts returns the releases of all parts.
-func (s Settings) Parts() Parts { return s.Apart.With(s.Config.Version) }
+func (s Settings) Parts() Parts { return s.ComponentVersions.With(s.Config.Version) }
 
 // SetParts changes them.
-func (s *Settings) SetParts(p Parts) { s.Config.Version, s.Apart = p.Kubelet, p.Stored() }
+func (s *Settings) SetParts(p Parts) { s.Config.Version, s.ComponentVersions = p.Kubelet, p.Stored() }
 
 // Digest identifies the settings.
-func (s Settings) Digest() string { return s.Config.Digest()[:32] + s.Asked.Digest()[:32] + s.Wish }
+func (s Settings) Digest() string { return s.Config.Digest()[:32] + s.Asked.Digest()[:32] + s.Request }
 
 // Rejection remembers a config or a runtime that was tried and undone, so that it is not
 // tried again unasked.

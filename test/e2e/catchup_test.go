@@ -89,7 +89,7 @@ func (h host) checkWitnesses(version string) {
 	h.awaitWeb()
 }
 
-// followHops holds the cluster at the end of each hop, where the node that moves the add-ons has the turn.
+// followHops holds the cluster at the end of each hop, where the node that moves the add-ons holds the disruption lock.
 func followHops(h host, nodes int, hops []struct{ version, etcd, bundle string }, command []string, done string) {
 	const end, beyond = "upgrade/addons:commit", "upgrade/addons:wait-ready"
 	for n := 1; n <= nodes; n++ {

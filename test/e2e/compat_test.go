@@ -117,7 +117,7 @@ func replaceRuntime(h host) {
 		h.t.Error("a second up says that it changed something")
 	}
 	h.equal("the versions in the store", h.sh("ls /var/lib/kubetend/artifacts | xargs"), "runtime v1.34.3")
-	h.equal("the turn", h.kubectl("-n", "kube-system", "get", "configmap", "kubetend-cluster", "-o", "jsonpath={.data.turn}"), "{}")
+	h.equal("the disruption lock", h.kubectl("-n", "kube-system", "get", "configmap", "kubetend-cluster", "-o", "jsonpath={.data.turn}"), "{}")
 }
 
 func useOldPod(h host) {

@@ -18,7 +18,7 @@ func TestUpgradeOfACluster(t *testing.T) {
 	story(t, labtest.Start(t, 4),
 		chapter{"three control planes and a worker", olderCluster},
 		chapter{"a failure on one node halts the others", failureHalts},
-		chapter{"a holder of the turn that dies halts the rollout", holderDies},
+		chapter{"a holder of the disruption lock that dies halts the rollout", holderDies},
 		chapter{"no write is lost, and a budget is kept", rollOut},
 		chapter{"a worker goes back, and forth again", workerRollsBack},
 		chapter{"a backup is restored for all", restoreCluster},
@@ -69,7 +69,7 @@ func holderDies(h host) {
 	etcds := h.sh("pgrep -x etcd") + n3.sh("pgrep -x etcd")
 	n2.Must("kubetend", "debug", "break", "set", point)
 	n2.Must("kubetend", "upgrade", "v1.34.3", "--no-wait")
-	n2.awaitStatus("the turn", func(s status) bool { return s.Operation.Held == point })
+	n2.awaitStatus("the disruption lock", func(s status) bool { return s.Operation.Held == point })
 	h.Must("kubetend", "upgrade", "v1.34.3", "--cluster", "--no-wait")
 	n2.PowerCut()
 	for _, node := range []host{h, n3} {

@@ -114,7 +114,7 @@ func BenchmarkBundle(b *testing.B) {
 }
 
 func BenchmarkBackup(b *testing.B) {
-	datastore, shelf := noise(b), backup.Shelf(b.TempDir())
+	datastore, shelf := noise(b), backup.Dir(b.TempDir())
 	key, err := age.GenerateX25519Identity()
 	must(b, err)
 	m := backup.Manifest{Created: time.Now(), Reason: backup.Manual, Node: "n1", Cluster: "abcdefgh"}

@@ -160,7 +160,7 @@ func Explanations() []Explanation {
 		{"epoch-superseded", areaCluster, "The cluster has gone on without this node, which has stopped serving.", "Join it again with `kubetend up --join TOKEN`, or run `kubetend leave`."},
 		{"cluster-split", areaCluster, "Two recoveries have made two clusters out of one. One side has stopped serving, and keeps its data.", "On each node of the side that has stopped, run `kubetend up --join TOKEN` with a token of the other."},
 		{"recovery-under-way", areaCluster, "A restore or a recovery of the quorum is running, on this node or on another.", "Wait for it to end, and ask again if there is still a need."},
-		{"turn-held", areaCluster, "Another node has the turn for disruptive work.", "Let it finish; if it is gone for good, run `kubetend member remove NAME`."},
+		{"turn-held", areaCluster, "Another node holds the disruption lock.", "Let it finish; if it is gone for good, run `kubetend member remove NAME`."},
 		{"drain-blocked", areaCluster, "Pods cannot be evicted from the node.", "Make room for them elsewhere, or relax their disruption budget."},
 		{"two-voters", areaCluster, "The cluster has two voters, and stops if either fails.", "Join a third, which can be a small host with `role: tie-breaker`."},
 		{"voter-down", areaCluster, "A voting member of the datastore is down.", "Bring it back; if it is gone for good, run `kubetend member remove NAME`."},

@@ -79,8 +79,8 @@ func fromNode[T any](get func(*admin.Admin) (T, error)) (none T, _ error) {
 	return get(n)
 }
 
-func members(ctx context.Context) (cluster.Roster, error) {
-	roster, err := fromNode(func(n *admin.Admin) (cluster.Roster, error) { return n.Members(ctx) })
+func members(ctx context.Context) (cluster.MemberStatus, error) {
+	roster, err := fromNode(func(n *admin.Admin) (cluster.MemberStatus, error) { return n.Members(ctx) })
 	if err != nil && len(roster.Members) > 0 {
 		err = partialError{err}
 	}

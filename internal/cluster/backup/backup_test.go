@@ -20,15 +20,15 @@ import (
 
 const keys = "the datastore's keys"
 
-func add(t *testing.T, shelf Shelf, recipients ...string) (Entry, []byte) {
+func add(t *testing.T, dir Dir, recipients ...string) (Entry, []byte) {
 	t.Helper()
 	datastore := filepath.Join(t.TempDir(), "db")
 	err := os.WriteFile(datastore, []byte(keys), 0o600)
-	e, errAdd := shelf.Add(Contents{
+	e, errAdd := dir.Add(Contents{
 		Manifest: Manifest{Created: time.Unix(1e9, 0), Reason: Manual, Node: "edge-01.site", Cluster: "abcdefghij"},
 		Files:    map[string][]byte{"keys/ca.key": []byte("secret")},
 	}, datastore, recipients)
-	data, errRead := os.ReadFile(shelf.Path(e.Name))
+	data, errRead := os.ReadFile(dir.Path(e.Name))
 	if err := errors.Join(err, errAdd, errRead); err != nil {
 		t.Fatal(err)
 	}
@@ -44,19 +44,19 @@ func codeOf(data []byte, identities ...age.Identity) problem.Code {
 }
 
 func TestABackupComesBackWhole(t *testing.T) {
-	shelf := Shelf(filepath.Join(t.TempDir(), "shelf"))
-	first, data := add(t, shelf)
-	second, _ := add(t, shelf)
+	dir := Dir(filepath.Join(t.TempDir(), "dir"))
+	first, data := add(t, dir)
+	second, _ := add(t, dir)
 	var datastore strings.Builder
 	c, err := Read(bytes.NewReader(data), nil, &datastore)
 	if err != nil || datastore.String() != keys || string(c.Files["keys/ca.key"]) != "secret" {
 		t.Errorf("read %+v and %q, %v", c, &datastore, err)
 	}
-	list, err := shelf.List()
+	list, err := dir.List()
 	if err != nil || len(list.Of("edge-01.site", "abcdefghij")) != 2 || list[0] != first || list[1] != second {
 		t.Errorf("listed %+v, %v", list, err)
 	}
-	if info, err := os.Stat(shelf.Path(first.Name)); err != nil || info.Mode() != 0o600 {
+	if info, err := os.Stat(dir.Path(first.Name)); err != nil || info.Mode() != 0o600 {
 		t.Errorf("the file is %v, %v", info, err)
 	}
 }
@@ -83,7 +83,7 @@ func TestNoDamageGoesUnnoticed(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, recipients := range [][]string{nil, {key.Recipient().String()}} {
-		_, data := add(t, Shelf(t.TempDir()), recipients...)
+		_, data := add(t, Dir(t.TempDir()), recipients...)
 		if code := codeOf(data, key); code != "" {
 			t.Fatalf("a sound backup: %s", code)
 		}
@@ -106,7 +106,7 @@ func TestAnEncryptedBackupNeedsItsKey(t *testing.T) {
 	if err := errors.Join(errKey, errOther); err != nil {
 		t.Fatal(err)
 	}
-	e, data := add(t, Shelf(t.TempDir()), key.Recipient().String())
+	e, data := add(t, Dir(t.TempDir()), key.Recipient().String())
 	if !e.Encrypted || codeOf(data) != CodeLocked || codeOf(data, other) != CodeLocked {
 		t.Errorf("%+v opens without its key", e)
 	}

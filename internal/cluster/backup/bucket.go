@@ -108,8 +108,8 @@ const uploadTimeout = 2 * time.Hour
 
 // Sync copies those of a node's backups that the bucket lacks, the newest first,
 // and then deletes its copies that have expired.
-func (b *Bucket) Sync(ctx context.Context, shelf Shelf, node, cluster string) error {
-	local, errLocal := shelf.List()
+func (b *Bucket) Sync(ctx context.Context, dir Dir, node, cluster string) error {
+	local, errLocal := dir.List()
 	remote, errRemote := b.List(ctx)
 	if err := errors.Join(errLocal, errRemote); err != nil {
 		return err
@@ -119,7 +119,7 @@ func (b *Bucket) Sync(ctx context.Context, shelf Shelf, node, cluster string) er
 	expired := remote.Merge(local).Expired(b.settings.Keep, time.Now())
 	for _, e := range slices.Backward(local) {
 		if !remote.Has(e.Name) && !expired.Has(e.Name) {
-			if err := b.upload(ctx, shelf, e.Name); err != nil {
+			if err := b.upload(ctx, dir, e.Name); err != nil {
 				return err
 			}
 		}
@@ -132,10 +132,10 @@ func (b *Bucket) Sync(ctx context.Context, shelf Shelf, node, cluster string) er
 	return nil
 }
 
-func (b *Bucket) upload(ctx context.Context, shelf Shelf, name string) error {
+func (b *Bucket) upload(ctx context.Context, dir Dir, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, uploadTimeout)
 	defer cancel()
 	// With its digest, the server refuses an upload that was damaged on the way.
-	_, err := b.client.FPutObject(ctx, b.name, b.prefix+name, shelf.Path(name), minio.PutObjectOptions{SendContentMd5: true, NumThreads: 1})
+	_, err := b.client.FPutObject(ctx, b.name, b.prefix+name, dir.Path(name), minio.PutObjectOptions{SendContentMd5: true, NumThreads: 1})
 	return b.explain("copy "+name+" to", err)
 }

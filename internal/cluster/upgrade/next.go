@@ -102,7 +102,7 @@ func (j record) forward(s Situation) Move {
 	if s.Votes && s.View.Servers.Except(s.Name) != nil && j.LacksBackup() && s.CheckSkew(j.To) == nil {
 		return Move{BackUp: true, Obstacle: refusal(CodePreparing, "this node is making its backup", "let it finish")}
 	}
-	if m.Obstacle = cmp.Or(m.Obstacle, j.awaitBackups(s), s.awaitTurn()); m.Obstacle != nil {
+	if m.Obstacle = cmp.Or(m.Obstacle, j.awaitBackups(s), s.awaitLock()); m.Obstacle != nil {
 		return Move{Obstacle: m.Obstacle}
 	}
 	return m
@@ -172,7 +172,7 @@ func (s Situation) OneWay(from, to string) bool {
 func (j record) back(s Situation) Move {
 	m := Move{Parts: s.Parts}
 	switch {
-	// The last control plane may have moved while this one waited for its turn.
+	// The last control plane may have moved while this one waited for the lock.
 	case s.View.Nodes != nil && s.OneWay(j.From, s.Parts.Kubelet):
 		return Move{Obstacle: refusal(CodePath, j.From+" cannot run on the data of "+s.Parts.Kubelet, "'kubetend rollback --data' also restores the backup from before the upgrade")}
 	case s.Whole && s.Parts.Kubelet != j.From:
@@ -194,7 +194,7 @@ func (j record) back(s Situation) Move {
 func (j record) addons(s Situation) Move {
 	behind := s.others(func(n cluster.Node) bool { return release.Older(n.Version, j.To) })
 	if !s.Votes || s.View.Version != j.To || !release.Older(s.View.Addons, j.To) || behind != nil ||
-		cmp.Or(j.halt(s), s.CheckHealth(), s.awaitTurn()) != nil {
+		cmp.Or(j.halt(s), s.CheckHealth(), s.awaitLock()) != nil {
 		return Move{}
 	}
 	return Move{Stage: Addons, Parts: s.Parts}
@@ -242,7 +242,7 @@ func (j record) awaitFollowers(s Situation) *problem.Problem {
 	following := s.others(func(n cluster.Node) bool {
 		return lags(n) && !n.Upgrade.State.Final() && release.MinorsAhead(n.Upgrade.Goal, j.To) >= 0
 	})
-	switch obstacle := cmp.Or(j.halt(s), s.CheckHealth(), s.awaitTurn()); {
+	switch obstacle := cmp.Or(j.halt(s), s.CheckHealth(), s.awaitLock()); {
 	case obstacle != nil:
 		return obstacle
 	case following != nil:
@@ -287,9 +287,9 @@ func (j record) window(s Situation) *problem.Problem {
 	return refusal(CodeWaiting, "the maintenance window opens at "+s.Opens.Format(time.RFC3339), "'kubetend upgrade "+j.Goal()+"' does not wait for it")
 }
 
-func (s Situation) awaitTurn() *problem.Problem {
-	if holder := s.View.Turn.Holder; holder != "" && holder != s.Name {
-		return refusal(cluster.CodeTurnHeld, holder+" has the turn", "let it finish; if it is gone for good, run 'kubetend member remove "+holder+"'")
+func (s Situation) awaitLock() *problem.Problem {
+	if holder := s.View.Lock.Holder; holder != "" && holder != s.Name {
+		return refusal(cluster.CodeLockHeld, holder+" holds the disruption lock", "let it finish; if it is gone for good, run 'kubetend member remove "+holder+"'")
 	}
 	return nil
 }

@@ -20,10 +20,10 @@ const old, target = "v1.33.4", "v1.34.3"
 
 // world is a cluster in which a stage takes no time. Its first nodes vote.
 type world struct {
-	record   cluster.Record
-	parts    []state.Parts
-	journeys []state.Upgrade
-	etcd     []string
+	record  cluster.Record
+	parts   []state.Parts
+	records []state.Upgrade
+	etcd    []string
 }
 
 func newWorld(voters, workers int, etcdVersion string) *world {
@@ -42,7 +42,7 @@ func newWorldFor(goal string, voters, workers int, etcdVersion string) *world {
 	w := &world{record: cluster.Record{Version: old, Addons: old, Servers: state.Servers{}}}
 	for i := range voters + workers {
 		w.parts = append(w.parts, state.Parts{}.With(old))
-		w.journeys = append(w.journeys, state.Upgrade{}.Aim(w.parts[i], routeTo(w.parts[i], goal), "first", false))
+		w.records = append(w.records, state.Upgrade{}.Aim(w.parts[i], routeTo(w.parts[i], goal), "first", false))
 		if i < voters {
 			w.record.Servers[name(i)], w.etcd = state.Server{}, append(w.etcd, etcdVersion)
 		}
@@ -54,7 +54,7 @@ func name(i int) string { return fmt.Sprint("n", i) }
 
 func (w *world) situation(i int) Situation {
 	s := Situation{Name: name(i), Votes: i < len(w.etcd), Parts: w.parts[i], View: cluster.View{Record: w.record}}
-	for k, j := range w.journeys {
+	for k, j := range w.records {
 		p := Progress(j)
 		p.BackupDue = k < len(w.etcd) && j.LacksBackup() && w.parts[k].Kubelet != j.To
 		s.View.Nodes = append(s.View.Nodes, cluster.Node{Name: name(k), Version: w.parts[k].Kubelet, Ready: true, Upgrade: p})
@@ -70,7 +70,7 @@ func (w *world) situation(i int) Situation {
 
 // step lets a node make its next move. The stage that fails is not done.
 func (w *world) step(i int, fails state.UpgradeStage) Move {
-	j := &w.journeys[i]
+	j := &w.records[i]
 	m := Next(*j, w.situation(i))
 	switch {
 	case m.Over() && !j.Phase.Final():
@@ -109,7 +109,7 @@ func (w *world) breach() string {
 			return "an API server is too far ahead of another, or of kube-proxy"
 		}
 	}
-	for i, j := range w.journeys[:len(w.etcd)] {
+	for i, j := range w.records[:len(w.etcd)] {
 		moved := func(p state.Parts) bool { return p.Bridge != "" && p.Datastore == j.From || p.Datastore == j.To }
 		if len(w.etcd) > 1 && j.Serial == "first" && j.LacksBackup() && w.parts[i].Kubelet != j.To && slices.ContainsFunc(w.parts[:len(w.etcd)], moved) {
 			return "a member has moved before " + name(i) + " made its backup"
@@ -133,13 +133,13 @@ func TestAnyOrderOfTurnsKeepsTheRules(t *testing.T) {
 			if i == faulty {
 				fails = fault
 			}
-			halted := i != faulty && w.journeys[faulty].Phase.Abortive()
+			halted := i != faulty && w.records[faulty].Phase.Abortive()
 			if m := w.step(i, fails); w.breach() != "" || halted && m.Stage != "" && m.Stage != Prepare {
 				t.Fatalf("seed %d: after %s on %s: %q in %+v", seed, m.Stage, name(i), w.breach(), w)
 			}
 		}
-		if w.journeys[faulty].Cause != nil {
-			if w.journeys[faulty].Phase != state.RolledBack || w.parts[faulty].Kubelet != old {
+		if w.records[faulty].Cause != nil {
+			if w.records[faulty].Phase != state.RolledBack || w.parts[faulty].Kubelet != old {
 				t.Fatalf("seed %d: %s has not gone back: %+v", seed, name(faulty), w)
 			}
 		} else if w.record.Addons != target || slices.ContainsFunc(w.parts, func(p state.Parts) bool { return p != state.Parts{}.With(target) }) {
@@ -157,13 +157,13 @@ func TestAnyOrderOfTurnsReachesAFarVersion(t *testing.T) {
 		told := make([]int, len(w.parts))
 		for i := range told {
 			if told[i] = random.IntN(2) * random.IntN(400); told[i] > 0 && random.IntN(2) == 0 {
-				w.journeys[i] = state.Upgrade{}
+				w.records[i] = state.Upgrade{}
 			}
 		}
 		for turn := range 1500 {
 			for i, at := range told {
 				if at == turn {
-					w.journeys[i] = w.journeys[i].Aim(w.parts[i], routeTo(w.parts[i], goal), "second", false)
+					w.records[i] = w.records[i].Aim(w.parts[i], routeTo(w.parts[i], goal), "second", false)
 				}
 			}
 			i := random.IntN(len(w.parts))
@@ -185,7 +185,7 @@ func TestNodesMayPassThroughDifferentPatches(t *testing.T) {
 		w := newWorldFor(goal, 1+random.IntN(3), random.IntN(3), "3.5.36")
 		for i, p := range w.parts {
 			patch := func(minor string) string { return fmt.Sprint(minor, ".", random.IntN(3)) }
-			w.journeys[i] = state.Upgrade{}.Aim(p, routeTo(p, goal, patch("v1.34"), patch("v1.35"), patch("v1.36")), "first", false)
+			w.records[i] = state.Upgrade{}.Aim(p, routeTo(p, goal, patch("v1.34"), patch("v1.35"), patch("v1.36")), "first", false)
 		}
 		for range 1000 {
 			w.step(random.IntN(len(w.parts)), "")
@@ -200,11 +200,11 @@ func TestANodeBetweenHopsTakesBackTheLast(t *testing.T) {
 	w := newWorldFor(release.NewestKubernetes, 1, 2, "3.5.36")
 	for turn := range 60 {
 		// The second worker only prepares.
-		if i := turn % 3; i < 2 || !w.journeys[i].Ready() {
+		if i := turn % 3; i < 2 || !w.records[i].Ready() {
 			w.step(i, "")
 		}
 	}
-	j, p := &w.journeys[1], w.parts[1]
+	j, p := &w.records[1], w.parts[1]
 	if calledOff := j.Aim(p, routeTo(p, p.Kubelet), "second", false); j.To != "v1.35.12" || calledOff.From != old || calledOff.Phase != state.Upgraded {
 		t.Fatalf("%+v, when called off, becomes %+v", j, calledOff)
 	}
@@ -238,14 +238,14 @@ func TestNothingMovesBeforeEveryHopIsPreparedEverywhere(t *testing.T) {
 func TestAFailureLeavesTheLastVersionThatWorked(t *testing.T) {
 	w := newWorldFor(release.NewestKubernetes, 1, 0, "3.5.36")
 	for range 40 {
-		if w.journeys[0].To == "v1.36.8" {
-			w.journeys[0].Backup = "first"
+		if w.records[0].To == "v1.36.8" {
+			w.records[0].Backup = "first"
 			w.step(0, Kubelet)
 		} else {
 			w.step(0, "")
 		}
 	}
-	j, p := w.journeys[0], w.parts[0]
+	j, p := w.records[0], w.parts[0]
 	if got := Problems(j)[0].Message; p.Kubelet != "v1.35.12" || p.ControlPlane != p.Kubelet || !strings.HasSuffix(got, "has failed at v1.36.8, and was rolled back") {
 		t.Errorf("the node is at %+v: %s", p, got)
 	}
@@ -275,7 +275,7 @@ func TestWhatHoldsUpAStage(t *testing.T) {
 		"down: n1":                     func(s *Situation) { s.Survey.Members[1].Up = false },
 		"fetching what they need: n1":  func(s *Situation) { s.View.Nodes[1].Upgrade.Preparing = true },
 		"make their backups first: n1": func(s *Situation) { s.View.Nodes[1].Upgrade.BackupDue = true },
-		"n1 has the turn":              func(s *Situation) { s.View.Turn.Holder = "n1" },
+		"n1 holds the disruption lock": func(s *Situation) { s.View.Lock.Holder = "n1" },
 		"window opens at":              func(s *Situation) { s.Opens = time.Now() },
 		"leave n2 more than 3":         func(s *Situation) { s.View.Nodes[2].Version = "v1.30.0" },
 		"all control planes to v1.33":  func(s *Situation) { s.View.Version = "v1.32.0" },
@@ -284,10 +284,10 @@ func TestWhatHoldsUpAStage(t *testing.T) {
 		for _, i := range []int{0, 1, 0, 1} { // Each fetches, and then backs up.
 			w.step(i, "")
 		}
-		w.journeys[0].Windowed = true
+		w.records[0].Windowed = true
 		s := w.situation(0)
 		spoil(&s)
-		if m := Next(w.journeys[0], s); m.Stage != "" || !strings.Contains(m.Obstacle.Message+m.Obstacle.Remedy, want) {
+		if m := Next(w.records[0], s); m.Stage != "" || !strings.Contains(m.Obstacle.Message+m.Obstacle.Remedy, want) {
 			t.Errorf("want %q, got %+v", want, m)
 		}
 	}

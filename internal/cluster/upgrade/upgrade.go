@@ -42,7 +42,7 @@ func refusal(code problem.Code, message, remedy string) *problem.Problem {
 	return &problem.Problem{Code: code, Severity: problem.Error, Message: message, Remedy: remedy}
 }
 
-// Problems says why the journey was given up.
+// Problems says why the record was given up.
 func Problems(j state.Upgrade) problem.List {
 	if j.Cause == nil {
 		return nil

@@ -44,7 +44,7 @@ func scrapeAll(t *testing.T) string {
 		Components: []control.Component{{Name: "etcd", Healthy: true}, {Name: "kubelet"}},
 		Children:   []supervisor.Status{{Name: "containerd", Running: true}, {Name: "kubelet", Restarts: 3, LastOutput: private}},
 		Problems:   problem.List{failure, failure, {Code: "maintenance", Severity: problem.Warning}, {Code: "disk-full", Severity: problem.Error}},
-		Cluster: &cluster.Roster{Voters: 5, VotersUp: 4, Tolerates: 1, Members: []cluster.Member{
+		Cluster: &cluster.MemberStatus{Voters: 5, VotersUp: 4, Tolerates: 1, Members: []cluster.Member{
 			{Role: config.Worker, Ready: true}, {Role: config.Worker, Ready: true}, {Role: config.ControlPlane},
 		}},
 		Addons: addon.Statuses{

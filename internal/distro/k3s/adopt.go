@@ -14,9 +14,9 @@ import (
 	"github.com/kubetend/kubetend/internal/host/service"
 )
 
-// Adopt implements [distro.Steward]. k3s reads its files only when it starts, and
+// Adopt implements [distro.Adopter]. k3s reads its files only when it starts, and
 // the config has all that they said.
-func (Driver) Adopt(_ context.Context, site distro.Site, _ *kube.Connection, aside string) error {
+func (Driver) Adopt(_ context.Context, node distro.Node, _ *kube.Connection, aside string) error {
 	if !distro.Exists(filepath.Join(aside, dropInDir)) {
 		if err := errors.Join(durable.MkdirAll(dropInDir, 0o755), distro.SetAside([]string{mainConfig}, aside)); err != nil {
 			return err
@@ -26,13 +26,13 @@ func (Driver) Adopt(_ context.Context, site distro.Site, _ *kube.Connection, asi
 		}
 	}
 	// The folder that is in use must not be unpacked again.
-	if err := errors.Join(durable.SyncFS(dataDir), durable.Symlink(resolve(current), receiptOf(site))); err != nil {
+	if err := errors.Join(durable.SyncFS(dataDir), durable.Symlink(resolve(current), receiptOf(node))); err != nil {
 		return err
 	}
-	return files{}.Install(site)
+	return files{}.Install(node)
 }
 
-// Disown implements [distro.Steward].
+// Disown implements [distro.Adopter].
 func (Driver) Disown(aside string) error {
 	if distro.Exists(filepath.Join(aside, dropInDir)) {
 		if err := errors.Join(durable.Remove(ownDropIn), durable.Remove(overrideDropIn), durable.RemoveIfEmpty(dropInDir)); err != nil {
@@ -42,16 +42,16 @@ func (Driver) Disown(aside string) error {
 	return distro.PutBack([]string{mainConfig, dropInDir}, aside)
 }
 
-// Release implements [distro.Steward]. The files hold all settings, so k3s needs no flags.
-func (d Driver) Release(site distro.Site) (service.Stock, []string, error) {
-	spec, _, errSpec := d.Processes(site)
+// Release implements [distro.Adopter]. The files hold all settings, so k3s needs no flags.
+func (d Driver) Release(node distro.Node) (service.Stock, []string, error) {
+	spec, _, errSpec := d.Processes(node)
 	stock := service.Stock{Name: program, Verb: spec.Args[0], Unit: "k3s.service", Path: spec.Path, Args: spec.Args, Words: spec.Args[0], Env: spec.Env}
-	s := settingsOf(site)
+	s := settingsOf(node)
 	s.Labels = nil
-	if !site.Config.Role.Votes() {
+	if !node.Config.Role.Votes() {
 		stock.Unit = "k3s-agent.service"
 		// From there, k3s learns of the other servers by itself.
-		if peers := site.PeerAPIs(); site.Config.API.Endpoint == "" && peers != nil {
+		if peers := node.PeerAPIs(); node.Config.API.Endpoint == "" && peers != nil {
 			s.Server = "https://" + cmp.Or(distro.Listening(context.Background(), peers), peers[0])
 		}
 	}

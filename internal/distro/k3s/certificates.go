@@ -34,14 +34,14 @@ func serverCertificates() []keyPair {
 }
 
 // Certificates implements [distro.Driver].
-func (Driver) Certificates(site distro.Site) (uses []pki.Use) {
+func (Driver) Certificates(node distro.Node) (uses []pki.Use) {
 	at := func(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
-	own, cfg := site.Addresses[0].String(), site.Config
+	own, cfg := node.Addresses[0].String(), node.Config
 	served := map[keyPair]string{
 		agentDir + "/serving-kubelet":      at(own, portOf(cfg.Components.Kubelet, "port", 10250)),
 		tlsDir + "/serving-kube-apiserver": at(loopback(cfg), cfg.API.Port+1),
 	}
-	if site.Cluster.Replicated {
+	if node.Cluster.Replicated {
 		served[tlsDir+"/etcd/server-client"], served[tlsDir+"/etcd/peer-server-client"] = at(own, etcdClientPort), at(own, etcdPeerPort)
 	}
 	for _, pair := range append(serverCertificates(), certificatesIn(agentDir)...) {
@@ -51,7 +51,7 @@ func (Driver) Certificates(site distro.Site) (uses []pki.Use) {
 		return uses
 	}
 	// The one that clients see is kept in a Secret.
-	return append(uses, pki.Use{Path: adminConfig}, pki.Use{Address: site.LocalAPI(), Rotates: true})
+	return append(uses, pki.Use{Path: adminConfig}, pki.Use{Address: node.LocalAPI(), Rotates: true})
 }
 
 // removeLeaves has the next start issue them again, as 'k3s certificate rotate'

@@ -31,18 +31,18 @@ const (
 )
 
 // Datastore implements [distro.Driver].
-func (Driver) Datastore(site distro.Site) etcd.Access {
-	if !site.Cluster.Replicated {
+func (Driver) Datastore(node distro.Node) etcd.Access {
+	if !node.Cluster.Replicated {
 		return etcd.Access{}
 	}
-	return member(site)
+	return member(node)
 }
 
-func member(site distro.Site) etcd.Access {
+func member(node distro.Node) etcd.Access {
 	url := func(scheme, host string, port int) string {
 		return scheme + "://" + net.JoinHostPort(host, strconv.Itoa(port))
 	}
-	own, loopback := site.Addresses[0].String(), loopback(site.Config)
+	own, loopback := node.Addresses[0].String(), loopback(node.Config)
 	return etcd.Access{
 		CA: etcdCA.cert(), Cert: etcdClient.cert(), Key: etcdClient.key(), Tagged: true, Election: 15 * time.Second,
 		Local: url("https", loopback, etcdClientPort), URL: url("https", own, etcdClientPort),
@@ -53,14 +53,14 @@ func member(site distro.Site) etcd.Access {
 }
 
 // memberName has the form of those that k3s makes up, which it does without syncing.
-func memberName(site distro.Site) []byte {
-	return fmt.Appendf(nil, "%s-%.4x", site.Config.Name, sha256.Sum256([]byte(site.Cluster.Instance)))
+func memberName(node distro.Node) []byte {
+	return fmt.Appendf(nil, "%s-%.4x", node.Config.Name, sha256.Sum256([]byte(node.Cluster.Instance)))
 }
 
 // Store implements [distro.Driver].
-func (Driver) Store(site distro.Site) distro.Store {
-	if site.Cluster.Replicated {
-		return member(site)
+func (Driver) Store(node distro.Node) distro.Store {
+	if node.Cluster.Replicated {
+		return member(node)
 	}
 	return sqlite
 }
@@ -86,17 +86,17 @@ func checkData(replicated, hasServed bool) error {
 // Convert implements [distro.Converter]. k3s would do this by itself, but cannot
 // go on if that is cut. It would also begin the revisions anew, which strands every
 // watch, and keep the old address of its API server for ever.
-func (Driver) Convert(ctx context.Context, site distro.Site, aside string) (err error) {
+func (Driver) Convert(ctx context.Context, node distro.Node, aside string) (err error) {
 	const snapshot = ownDir + "/imported.db"
 	defer func() { err = errors.Join(err, durable.Remove(snapshot)) }()
 	if err := etcd.Import(snapshot, func(add func(etcd.Key) error) error { return sqlite.Export(ctx, add) }); err != nil {
 		return err
 	}
 	// The revisions of what is not copied have to be passed as well.
-	if _, err := member(site).Rebuild(ctx, snapshot, string(memberName(site)), site.Cluster.Instance, etcd.SmallLift); err != nil {
+	if _, err := member(node).Rebuild(ctx, snapshot, string(memberName(node)), node.Cluster.Instance, etcd.SmallLift); err != nil {
 		return err
 	}
-	return member(site).UseRebuilt(aside)
+	return member(node).UseRebuilt(aside)
 }
 
 // UndoConversion implements [distro.Converter].

@@ -124,8 +124,8 @@ func (Driver) LearnerGone(remedy string) error {
 }
 
 // StartsAfter implements [distro.Staggerer]. Servers go in the order of their names.
-func (Driver) StartsAfter(site distro.Site) int {
-	return max(0, slices.Index(slices.Sorted(maps.Keys(site.Cluster.Servers)), site.Config.Name))
+func (Driver) StartsAfter(node distro.Node) int {
+	return max(0, slices.Index(slices.Sorted(maps.Keys(node.Cluster.Servers)), node.Config.Name))
 }
 
 // Traces implements [distro.Driver].
@@ -140,9 +140,9 @@ func (Driver) Traces(config.Config) (t distro.Traces) {
 
 // Images implements [distro.Driver]. k3s does not tell which images it needs, and
 // its bundle has them all.
-func (Driver) Images(_ context.Context, site distro.Site) (distro.Images, error) {
+func (Driver) Images(_ context.Context, node distro.Node) (distro.Images, error) {
 	images := distro.Images{Sandbox: "docker.io/rancher/mirrored-pause:3.6"}
-	if !release.Older(site.Config.Version, "v1.34.0") {
+	if !release.Older(node.Config.Version, "v1.34.0") {
 		images.Datastore = ":3.6"
 	}
 	return images, nil
@@ -150,40 +150,40 @@ func (Driver) Images(_ context.Context, site distro.Site) (distro.Images, error)
 
 // Tools implements [distro.Driver]. k3s acts as the tool that it is called as. It
 // does not come as ctr, which would then talk to its containerd and not the host's.
-func (Driver) Tools(site distro.Site) map[string]string {
-	k3s := site.Programs.K3s
+func (Driver) Tools(node distro.Node) map[string]string {
+	k3s := node.Programs.K3s
 	return map[string]string{program: k3s, "kubectl": k3s, "crictl": k3s, "host-local": current + "/bin/host-local"}
 }
 
 // Access implements [distro.Driver].
-func (Driver) Access(site distro.Site) kube.Access {
-	if !site.Config.Role.Votes() {
+func (Driver) Access(node distro.Node) kube.Access {
+	if !node.Config.Role.Votes() {
 		return kube.Access{
 			Pair: kubeletClient.cert(), Key: kubeletClient.key(), CA: agentServerCA.cert(), ClientCA: agentClientCA.cert(),
-			Server: "https://" + proxy.Endpoint(site.Config),
+			Server: "https://" + proxy.Endpoint(node.Config),
 		}
 	}
-	return kube.Access{Kubeconfig: adminConfig, CA: serverCA.cert(), ClientCA: clientCA.cert(), Server: "https://" + site.LocalAPI()}
+	return kube.Access{Kubeconfig: adminConfig, CA: serverCA.cert(), ClientCA: clientCA.cert(), Server: "https://" + node.LocalAPI()}
 }
 
 // Reach implements [distro.Driver]. A server's clients use that server.
-func (Driver) Reach(site distro.Site) error {
-	if site.Config.Role.Votes() {
+func (Driver) Reach(node distro.Node) error {
+	if node.Config.Role.Votes() {
 		return nil
 	}
-	return proxy.Reach(site)
+	return proxy.Reach(node)
 }
 
 // ControlPlanePods implements [distro.Driver]. The control plane is no pod.
-func (Driver) ControlPlanePods(distro.Site) []string { return nil }
+func (Driver) ControlPlanePods(distro.Node) []string { return nil }
 
 // OutdatedPods implements [distro.Driver].
-func (Driver) OutdatedPods(context.Context, distro.Site, distro.Running) ([]string, error) {
+func (Driver) OutdatedPods(context.Context, distro.Node, distro.Running) ([]string, error) {
 	return nil, nil
 }
 
 // Publish implements [distro.Driver]. k3s keeps no settings in the cluster.
-func (Driver) Publish(context.Context, distro.Site, *kube.Connection) error { return nil }
+func (Driver) Publish(context.Context, distro.Node, *kube.Connection) error { return nil }
 
 // PublishAddons implements [distro.Driver]. k3s deploys its own at each start.
-func (Driver) PublishAddons(context.Context, distro.Site, *kube.Connection) error { return nil }
+func (Driver) PublishAddons(context.Context, distro.Node, *kube.Connection) error { return nil }

@@ -61,21 +61,21 @@ func (Driver) Keys() (distro.Keys, error) {
 }
 
 // Enroll implements [distro.Driver].
-func (Driver) Enroll(ctx context.Context, site distro.Site, t token.Token, api *kube.Connection) (keys distro.Keys, err error) {
+func (Driver) Enroll(ctx context.Context, node distro.Node, t token.Token, api *kube.Connection) (keys distro.Keys, err error) {
 	if t.Kind == token.Founder {
 		return distro.Keys{serverCA.cert(): t.CAPEM(), serverCA.key(): t.CAKeyPEM()}, nil
 	}
 	password := cmp.Or(read(joinPassword), rand.Text())
-	if site.Founded {
+	if node.Founded {
 		password = cmp.Or(storedPassword(), password)
 	}
 	if err := writeSecret(joinPassword, password); err != nil {
 		return nil, err
 	}
-	if site.Config.Role.Votes() {
+	if node.Config.Role.Votes() {
 		keys, err = enrollServer(ctx, t, api)
 	} else {
-		keys, err = enrollAgent(ctx, t, api, site.Config.Name, password)
+		keys, err = enrollAgent(ctx, t, api, node.Config.Name, password)
 	}
 	if err != nil {
 		return nil, err

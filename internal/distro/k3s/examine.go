@@ -90,7 +90,7 @@ func (o options) take(name string) string {
 	return values[len(values)-1]
 }
 
-// Examine implements [distro.Steward].
+// Examine implements [distro.Adopter].
 func (d Driver) Examine(ctx context.Context, client *kube.Client) (f distro.Finding, err error) {
 	f.Config = config.K3s.Default()
 	f.Config.Role, f.Replicated = config.ControlPlane, distro.Exists(etcdDir+"/member")

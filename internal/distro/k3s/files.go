@@ -21,44 +21,44 @@ import (
 type files struct{}
 
 // Validate implements [distro.Driver].
-func (Driver) Validate(context.Context, distro.Site) error { return checkOtherFiles() }
+func (Driver) Validate(context.Context, distro.Node) error { return checkOtherFiles() }
 
 // Render implements [distro.Driver].
-func (Driver) Render(_ context.Context, site distro.Site) (distro.Files, error) {
-	cfg := site.Config
-	if was, sound := installed(); sound && site.Founded && distro.Exists(servedFile) && was.Encrypt != cfg.Secrets.EncryptAtRest {
+func (Driver) Render(_ context.Context, node distro.Node) (distro.Files, error) {
+	cfg := node.Config
+	if was, sound := installed(); sound && node.Founded && distro.Exists(servedFile) && was.Encrypt != cfg.Secrets.EncryptAtRest {
 		return nil, &problem.Problem{
 			Code: CodeEncryption, Severity: problem.Error,
 			Message: "secrets.encryptAtRest cannot change once k3s has stored Secrets", Remedy: "change it back",
 		}
 	}
-	if !cfg.Role.Votes() && site.Founded && site.Keys == nil && agentLockedOut() {
+	if !cfg.Role.Votes() && node.Founded && node.Keys == nil && agentLockedOut() {
 		return nil, distro.CredentialsLost(kubeletClient.cert(), errors.New("no copy of it is sound"))
 	}
 	return files{}, nil
 }
 
 // Install implements [distro.Files].
-func (files) Install(site distro.Site) error {
-	s := settingsOf(site)
-	if peers := site.PeerAPIs(); site.Cluster.Learner && peers != nil {
+func (files) Install(node distro.Node) error {
+	s := settingsOf(node)
+	if peers := node.PeerAPIs(); node.Cluster.Learner && peers != nil {
 		// k3s tries only one.
 		s.Server = "https://" + cmp.Or(distro.Listening(context.Background(), peers), peers[0])
 	}
 	own, errOwn := yaml.Marshal(s)
-	content := map[string][]byte{ownDropIn: own, overrideDropIn: []byte(site.Config.K3s.Override), registriesFile: nil}
+	content := map[string][]byte{ownDropIn: own, overrideDropIn: []byte(node.Config.K3s.Override), registriesFile: nil}
 	var errRegistries error
 	if s.Registries != "" {
-		content[registriesFile], errRegistries = yaml.Marshal(registriesOf(site.Config.Registries))
+		content[registriesFile], errRegistries = yaml.Marshal(registriesOf(node.Config.Registries))
 	}
-	errs := []error{errOwn, errRegistries, unpack(site), installSecrets(site), installKeys(site.Keys)}
-	if site.Config.Role.Votes() {
+	errs := []error{errOwn, errRegistries, unpack(node), installSecrets(node), installKeys(node.Keys)}
+	if node.Config.Role.Votes() {
 		errs = append(errs, durable.MkdirAll(databaseDir, 0o700))
-		if site.Renew {
+		if node.Renew {
 			errs = append(errs, removeLeaves())
 		}
-		if site.Cluster.Replicated && read(memberNameFile) == "" {
-			errs = append(errs, durable.MkdirAll(etcdDir, 0o700), durable.WriteFile(memberNameFile, memberName(site), 0o600))
+		if node.Cluster.Replicated && read(memberNameFile) == "" {
+			errs = append(errs, durable.MkdirAll(etcdDir, 0o700), durable.WriteFile(memberNameFile, memberName(node), 0o600))
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -75,19 +75,19 @@ func (files) Install(site distro.Site) error {
 }
 
 // CheckData implements [distro.Driver].
-func (Driver) CheckData(site distro.Site, member bool) error {
-	if !site.Config.Role.Votes() {
+func (Driver) CheckData(node distro.Node, member bool) error {
+	if !node.Config.Role.Votes() {
 		return nil
 	}
-	return checkData(site.Cluster.Replicated, member && !site.Cluster.Learner)
+	return checkData(node.Cluster.Replicated, member && !node.Cluster.Learner)
 }
 
 // Damaged implements [distro.Driver]. k3s rewrites its own files at each start.
-func (d Driver) Damaged(site distro.Site, member bool) (damaged []string, err error) {
-	if err := d.CheckData(site, member); err != nil {
+func (d Driver) Damaged(node distro.Node, member bool) (damaged []string, err error) {
+	if err := d.CheckData(node, member); err != nil {
 		return nil, err
 	}
-	if site.Config.Role.Votes() {
+	if node.Config.Role.Votes() {
 		if member && storedToken() == "" {
 			return nil, tokenLost()
 		}
@@ -102,29 +102,29 @@ func (d Driver) Damaged(site distro.Site, member bool) (damaged []string, err er
 		damaged = append(damaged, tokenFile)
 	}
 	for path, want := range map[string]string{
-		keptPassword: storedPassword(), passwordFile: storedPassword(), overrideDropIn: strings.TrimSpace(string(site.Config.K3s.Override)),
+		keptPassword: storedPassword(), passwordFile: storedPassword(), overrideDropIn: strings.TrimSpace(string(node.Config.K3s.Override)),
 	} {
 		if have := read(path); have != want || have == "" && path != overrideDropIn {
 			damaged = append(damaged, path)
 		}
 	}
 	// Without its drop-in, k3s would come up as another node.
-	if s, sound := installed(); !sound || s.FlannelInterface != "" && s.FlannelInterface != linkOf(site, s.FlannelInterface) {
+	if s, sound := installed(); !sound || s.FlannelInterface != "" && s.FlannelInterface != linkOf(node, s.FlannelInterface) {
 		damaged = append(damaged, ownDropIn)
 	} else if s.Registries != "" && read(registriesFile) == "" {
 		damaged = append(damaged, registriesFile)
 	}
-	if !isUnpacked(site) {
-		damaged = append(damaged, receiptOf(site))
+	if !isUnpacked(node) {
+		damaged = append(damaged, receiptOf(node))
 	}
 	slices.Sort(damaged)
 	return damaged, checkOtherFiles()
 }
 
 // linkOf returns the link with the node's address, or else fallback.
-func linkOf(site distro.Site, fallback string) string {
+func linkOf(node distro.Node, fallback string) string {
 	network, _ := host.ReadNetwork() // An empty one has no holder.
-	holder, _ := network.Holder(site.Addresses[0])
+	holder, _ := network.Holder(node.Addresses[0])
 	return cmp.Or(holder.Link, fallback)
 }
 

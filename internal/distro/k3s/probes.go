@@ -22,8 +22,8 @@ const remedy = "see 'kubetend logs " + program + "'"
 
 // Probes implements [distro.Driver]. All components are in one process, which
 // starts only once the last has let go of its ports. So whatever answers is new.
-func (d Driver) Probes(site distro.Site, running distro.Running) (serving, rest []health.Probe) {
-	access, components := d.Access(site), site.Config.Components
+func (d Driver) Probes(node distro.Node, running distro.Running) (serving, rest []health.Probe) {
+	access, components := d.Access(node), node.Config.Components
 	probe := func(name, after string, check func(context.Context) error) health.Probe {
 		return health.Probe{Name: name, After: after, Check: func(ctx context.Context) error {
 			if err := check(ctx); err != nil {
@@ -44,7 +44,7 @@ func (d Driver) Probes(site distro.Site, running distro.Running) (serving, rest 
 	}
 	local := func(client *http.Client, scheme string, port int) func(context.Context) error {
 		return func(ctx context.Context) error {
-			return health.Get(ctx, client, scheme+"://"+net.JoinHostPort(loopback(site.Config), strconv.Itoa(port))+"/healthz")
+			return health.Get(ctx, client, scheme+"://"+net.JoinHostPort(loopback(node.Config), strconv.Itoa(port))+"/healthz")
 		}
 	}
 	// Nothing secret is sent to these.
@@ -54,8 +54,8 @@ func (d Driver) Probes(site distro.Site, running distro.Running) (serving, rest 
 	if components.Kubelet.Args["healthz-port"] != "0" {
 		rest = append(rest, probe("kubelet", distro.API, local(plain, "http", portOf(components.Kubelet, "healthz-port", 10248))))
 	}
-	if !site.Config.Role.Votes() {
-		return append(serving, health.Probe{Name: distro.API, Check: func(ctx context.Context) error { return proxy.Check(ctx, site, running, access) }}),
+	if !node.Config.Role.Votes() {
+		return append(serving, health.Probe{Name: distro.API, Check: func(ctx context.Context) error { return proxy.Check(ctx, node, running, access) }}),
 			append(rest, probe("kube-proxy", distro.API, func(ctx context.Context) error {
 				if err := kubeProxy(ctx); err != nil && hasKubeProxy(ctx, running.Kube, access) {
 					return err

@@ -22,31 +22,31 @@ import (
 func (Driver) Main() string { return program }
 
 // Processes implements [distro.Driver].
-func (Driver) Processes(site distro.Site) (spec supervisor.Spec, helpers []supervisor.Spec, err error) {
-	direct := []string{site.Config.Name}
-	for _, address := range site.Addresses {
+func (Driver) Processes(node distro.Node) (spec supervisor.Spec, helpers []supervisor.Spec, err error) {
+	direct := []string{node.Config.Name}
+	for _, address := range node.Addresses {
 		direct = append(direct, address.String())
 	}
 	spec = supervisor.Spec{
-		Name: program, Path: site.Programs.K3s, Args: []string{"server"},
-		Env:   append(distro.Environment(), site.Config.ProxyEnv(append(direct, peerHosts(site)...)...)...),
+		Name: program, Path: node.Programs.K3s, Args: []string{"server"},
+		Env:   append(distro.Environment(), node.Config.ProxyEnv(append(direct, peerHosts(node)...)...)...),
 		Spare: []string{"containerd-shim*"},
 		// It takes 5 seconds between stopping its datastore and the rest.
 		StopTimeout: 20 * time.Second,
-		Clear:       func() error { return clearWay(site.Config) },
+		Clear:       func() error { return clearWay(node.Config) },
 	}
-	for _, port := range ports(site) {
+	for _, port := range ports(node) {
 		spec.Ports = append(spec.Ports, port.Number)
 	}
-	if !site.Config.Role.Votes() {
+	if !node.Config.Role.Votes() {
 		spec.Args = []string{"agent"}
 		helpers, err = proxy.Spec()
 	}
 	return spec, helpers, err
 }
 
-func peerHosts(site distro.Site) (hosts []string) {
-	for _, address := range site.PeerAPIs() {
+func peerHosts(node distro.Node) (hosts []string) {
+	for _, address := range node.PeerAPIs() {
 		if host, _, err := net.SplitHostPort(address); err == nil {
 			hosts = append(hosts, host)
 		}
@@ -86,8 +86,8 @@ func keepFoldersFilled() (err error) {
 }
 
 // Flush implements [distro.Driver].
-func (Driver) Flush(site distro.Site) error {
-	if !site.Config.Role.Votes() {
+func (Driver) Flush(node distro.Node) error {
+	if !node.Config.Role.Votes() {
 		return keepAgentCredentials()
 	}
 	if err := durable.SyncFS(serverDir); err != nil {
@@ -122,13 +122,13 @@ func emptyFiles(paths ...string) (empty []string) {
 }
 
 // ports are kubelet's, and an agent's balancer or a server's API, inner API server and etcd.
-func ports(site distro.Site) (list []distro.Port) {
-	cfg := site.Config
+func ports(node distro.Node) (list []distro.Port) {
+	cfg := node.Config
 	numbers := []int{portOf(cfg.Components.Kubelet, "port", 10250)}
 	switch {
 	case !cfg.Role.Votes():
 		numbers = append(numbers, int(proxy)-1)
-	case site.Cluster.Replicated:
+	case node.Cluster.Replicated:
 		numbers = append(numbers, cfg.API.Port, cfg.API.Port+1, etcdClientPort, etcdPeerPort)
 	default:
 		numbers = append(numbers, cfg.API.Port, cfg.API.Port+1)
@@ -148,27 +148,27 @@ func portOf(c config.Component, flag string, usual int) int {
 }
 
 // Ports implements [distro.Driver].
-func (Driver) Ports(_ context.Context, site distro.Site, running distro.Running) (list []distro.Port) {
+func (Driver) Ports(_ context.Context, node distro.Node, running distro.Running) (list []distro.Port) {
 	if !running.Child(program).Running {
-		list = ports(site)
+		list = ports(node)
 	}
-	if !site.Config.Role.Votes() && !running.Child(distro.ProxyName).Running {
+	if !node.Config.Role.Votes() && !running.Child(distro.ProxyName).Running {
 		list = append(list, distro.Port{Number: int(proxy), Component: distro.ProxyName})
 	}
 	return list
 }
 
 // PeerPorts implements [distro.Driver].
-func (Driver) PeerPorts(site distro.Site) []int {
-	kubelet := portOf(site.Config.Components.Kubelet, "port", 10250)
-	if !site.Config.Role.Votes() {
+func (Driver) PeerPorts(node distro.Node) []int {
+	kubelet := portOf(node.Config.Components.Kubelet, "port", 10250)
+	if !node.Config.Role.Votes() {
 		return []int{kubelet}
 	}
-	return []int{kubelet, site.Config.API.Port, etcdClientPort, etcdPeerPort}
+	return []int{kubelet, node.Config.API.Port, etcdClientPort, etcdPeerPort}
 }
 
 // Deaths implements [distro.Driver]. When k3s fails, its datastore may be why.
-func (Driver) Deaths(_ context.Context, _ distro.Site, running distro.Running) (map[string]string, error) {
+func (Driver) Deaths(_ context.Context, _ distro.Node, running distro.Running) (map[string]string, error) {
 	if child := running.Child(program); child.QuickExits > 0 {
 		return map[string]string{distro.Datastore: child.LastOutput}, nil
 	}

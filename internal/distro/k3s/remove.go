@@ -20,14 +20,14 @@ func identity() []string {
 }
 
 // SetAside implements [distro.Driver].
-func (Driver) SetAside(_ distro.Site, dir string) error { return distro.SetAside(identity(), dir) }
+func (Driver) SetAside(_ distro.Node, dir string) error { return distro.SetAside(identity(), dir) }
 
 // PutBack implements [distro.Driver].
-func (Driver) PutBack(_ distro.Site, dir string) error { return distro.PutBack(identity(), dir) }
+func (Driver) PutBack(_ distro.Node, dir string) error { return distro.PutBack(identity(), dir) }
 
 // Remove implements [distro.Driver]. Operators' own manifests, images and
 // templates stay, and so do the volumes of the local-path provisioner.
-func (Driver) Remove(ctx context.Context, site distro.Site) error {
+func (Driver) Remove(ctx context.Context, node distro.Node) error {
 	paths := []string{ownDropIn, overrideDropIn, registriesFile, runDir}
 	for dir, patterns := range map[string][]string{
 		serverDir:                {"node-token", "agent-token", "kine.sock", "etc", "static/charts/traefik*"},
@@ -43,7 +43,7 @@ func (Driver) Remove(ctx context.Context, site distro.Site) error {
 		}
 	}
 	errs := []error{distro.RemoveKubelet(ctx), distro.RemoveTrees(paths...), removeUnpacked()}
-	if site.Config.Network.CNI == config.CNIFlannel {
+	if node.Config.Network.CNI == config.CNIFlannel {
 		errs = append(errs, podnet.RemoveFlannel(ctx))
 	}
 	// The volumes' folder is not entered: one may be empty, and is not to go.

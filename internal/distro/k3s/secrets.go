@@ -63,9 +63,9 @@ func whole(first, second string) string {
 
 // installSecrets puts both on disk before k3s first runs. It would not sync its
 // own, and neither can be replaced.
-func installSecrets(site distro.Site) error {
-	token := cmp.Or(string(site.Keys[tokenFile]), storedToken(), string(site.Config.K3s.Token), rand.Text())
-	password := cmp.Or(string(site.Keys[keptPassword]), storedPassword(), rand.Text())
+func installSecrets(node distro.Node) error {
+	token := cmp.Or(string(node.Keys[tokenFile]), storedToken(), string(node.Config.K3s.Token), rand.Text())
+	password := cmp.Or(string(node.Keys[keptPassword]), storedPassword(), rand.Text())
 	return errors.Join(writeSecret(tokenFile, token), writeSecret(keptPassword, password), writeSecret(passwordFile, password))
 }
 
@@ -84,12 +84,12 @@ func (Driver) Rotates(from, to config.Config) bool {
 }
 
 // Rotate implements [distro.Rotator].
-func (Driver) Rotate(ctx context.Context, site distro.Site, to config.Config) (bool, error) {
+func (Driver) Rotate(ctx context.Context, node distro.Node, to config.Config) (bool, error) {
 	old, next := tokenIn(tokenFile), string(to.K3s.Token)
 	if old == next {
 		return false, nil
 	}
-	if site.PeerAPIs() != nil {
+	if node.PeerAPIs() != nil {
 		return false, &problem.Problem{
 			Code: CodeTokenFixed, Severity: problem.Error,
 			Message: "k3s.token cannot change while the cluster has other servers, which would not start again", Remedy: "change it back",
@@ -99,8 +99,8 @@ func (Driver) Rotate(ctx context.Context, site distro.Site, to config.Config) (b
 		return false, err
 	}
 	// k3s refuses until its own controllers are up, which is after the API.
-	err := health.Waiter{Patience: time.Minute, Waiting: func(string, problem.List) {}}.Until(ctx, func(ctx context.Context) error {
-		if err := putToken(ctx, site, old, next); err != nil {
+	err := health.Waiter{StallTimeout: time.Minute, Waiting: func(string, problem.List) {}}.Until(ctx, func(ctx context.Context) error {
+		if err := putToken(ctx, node, old, next); err != nil {
 			return health.Failing("k3s has not rotated its token", err.Error(), remedy)
 		}
 		return nil
@@ -115,12 +115,12 @@ func (Driver) Rotate(ctx context.Context, site distro.Site, to config.Config) (b
 }
 
 // putToken does what 'k3s token rotate' does, which takes the new token only as an argument.
-func putToken(ctx context.Context, site distro.Site, old, next string) error {
+func putToken(ctx context.Context, node distro.Node, old, next string) error {
 	roots, errRoots := cert.NewPool(serverCA.cert())
 	body, errBody := json.Marshal(struct {
 		NewToken string `json:"newToken"`
 	}{next})
-	request, err := http.NewRequestWithContext(ctx, http.MethodPut, "https://"+site.LocalAPI()+"/v1-k3s/token", bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, "https://"+node.LocalAPI()+"/v1-k3s/token", bytes.NewReader(body))
 	if err := errors.Join(errRoots, errBody, err); err != nil {
 		return err
 	}

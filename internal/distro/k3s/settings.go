@@ -58,44 +58,44 @@ type serverSettings struct {
 	Etcd              []string `json:"etcd-arg+,omitempty"`
 }
 
-func settingsOf(site distro.Site) settings {
-	cfg := site.Config
+func settingsOf(node distro.Node) settings {
+	cfg := node.Config
 	s := settings{
-		NodeName: cfg.Name, NodeIP: commas(site.Addresses), TokenFile: tokenFile,
-		Labels: []string{cluster.InstanceLabel + "=" + site.Cluster.Instance}, Kubelet: flags(cfg.Components.Kubelet),
+		NodeName: cfg.Name, NodeIP: commas(node.Addresses), TokenFile: tokenFile,
+		Labels: []string{cluster.InstanceLabel + "=" + node.Cluster.Instance}, Kubelet: flags(cfg.Components.Kubelet),
 	}
 	if cfg.Role.Votes() {
-		s.serverSettings = serverSettingsOf(site)
+		s.serverSettings = serverSettingsOf(node)
 	} else {
 		s.Server = "https://" + proxy.Endpoint(cfg)
 	}
 	if cfg.Network.CNI != config.CNINone {
 		// Without it, Flannel needs a default route.
-		s.FlannelInterface = linkOf(site, "")
+		s.FlannelInterface = linkOf(node, "")
 	}
 	// k3s would take a public name server.
-	if site.Facts.ResolvConf == host.NoResolver {
+	if node.Facts.ResolvConf == host.NoResolver {
 		s.ResolvConf = host.NoResolver
 	}
 	if !cfg.Runtime.IsEmbedded() {
-		s.Runtime = site.RuntimeEndpoint
-		s.Kubelet = slices.Insert(s.Kubelet, 0, "cgroup-driver="+site.Facts.CgroupDriver)
+		s.Runtime = node.RuntimeEndpoint
+		s.Kubelet = slices.Insert(s.Kubelet, 0, "cgroup-driver="+node.Facts.CgroupDriver)
 	} else if len(cfg.Registries) > 0 {
 		s.Registries = registriesFile
 	}
 	return s
 }
 
-func serverSettingsOf(site distro.Site) serverSettings {
-	cfg := site.Config
+func serverSettingsOf(node distro.Node) serverSettings {
+	cfg := node.Config
 	s := serverSettings{
-		Port: cfg.API.Port, SANs: append([]string{token.ServerName(site.Cluster.ID)}, cfg.API.ExtraSANs...), Encrypt: cfg.Secrets.EncryptAtRest,
+		Port: cfg.API.Port, SANs: append([]string{token.ServerName(node.Cluster.ID)}, cfg.API.ExtraSANs...), Encrypt: cfg.Secrets.EncryptAtRest,
 		PodCIDRs: commas(cfg.Network.PodCIDRs), ServiceCIDRs: commas(cfg.Network.ServiceCIDRs), Domain: cfg.Network.DNSDomain,
 		APIServer: flags(cfg.Components.APIServer), ControllerManager: flags(cfg.Components.ControllerManager), Scheduler: flags(cfg.Components.Scheduler),
 	}
-	if site.Cluster.Replicated {
+	if node.Cluster.Replicated {
 		// Once it has joined, a server depends on no other to start.
-		s.ClusterInit, s.Etcd = !site.Cluster.Learner, flags(cfg.Components.Etcd)
+		s.ClusterInit, s.Etcd = !node.Cluster.Learner, flags(cfg.Components.Etcd)
 	} else {
 		s.Datastore = endpoint
 	}

@@ -25,15 +25,15 @@ const (
 	unpackTimeout = 10 * time.Minute
 )
 
-func receiptOf(site distro.Site) string { return filepath.Join(unpackedDir, site.Config.Version) }
+func receiptOf(node distro.Node) string { return filepath.Join(unpackedDir, node.Config.Version) }
 
 func resolve(link string) string {
 	path, _ := filepath.EvalSymlinks(link) // One that leads nowhere gives "".
 	return path
 }
 
-func isUnpacked(site distro.Site) bool {
-	own := resolve(receiptOf(site))
+func isUnpacked(node distro.Node) bool {
+	own := resolve(receiptOf(node))
 	return own != "" && own == resolve(current)
 }
 
@@ -44,11 +44,11 @@ func releaseDirs() []string {
 }
 
 // unpack keeps the other releases that are sound, as their pods' shims run programs from them.
-func unpack(site distro.Site) error {
-	if isUnpacked(site) {
+func unpack(node distro.Node) error {
+	if isUnpacked(node) {
 		return nil
 	}
-	if err := durable.Remove(receiptOf(site)); err != nil {
+	if err := durable.Remove(receiptOf(node)); err != nil {
 		return err
 	}
 	receipts, err := filepath.Glob(unpackedDir + "/*")
@@ -61,7 +61,7 @@ func unpack(site distro.Site) error {
 
 	ctx, cancel := context.WithTimeout(context.Background(), unpackTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, site.Programs.K3s, "check-config")
+	cmd := exec.CommandContext(ctx, node.Programs.K3s, "check-config")
 	cmd.Env = distro.Environment()
 	// Any subcommand unpacks. What this one thinks of the host is of no concern.
 	output, err := cmd.CombinedOutput()
@@ -71,7 +71,7 @@ func unpack(site distro.Site) error {
 	if err := errors.Join(durable.SyncFS(unpackDir), durable.MkdirAll(unpackedDir, 0o700)); err != nil {
 		return err
 	}
-	return durable.Symlink(resolve(current), receiptOf(site))
+	return durable.Symlink(resolve(current), receiptOf(node))
 }
 
 // removeUnpacked leaves the CNI plugins that operators keep beside k3s's links.

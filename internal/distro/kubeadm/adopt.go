@@ -23,10 +23,10 @@ func kubeletEnvFiles() []string {
 	return []string{kubeletFlagsFile, "/etc/default/kubelet", "/etc/sysconfig/kubelet"}
 }
 
-// Adopt implements [distro.Steward]. The manifests stay as they are until a setting or the version changes.
-func (Driver) Adopt(ctx context.Context, site distro.Site, api *kube.Connection, aside string) error {
+// Adopt implements [distro.Adopter]. The manifests stay as they are until a setting or the version changes.
+func (Driver) Adopt(ctx context.Context, node distro.Node, api *kube.Connection, aside string) error {
 	paths := []string{kubeletConfig, kubeletConf, kubeletFlagsFile, apiServerPair.cert(), apiServerPair.key()}
-	for _, pod := range podsOf(site) {
+	for _, pod := range podsOf(node) {
 		paths = append(paths, pod.manifest())
 	}
 	originals := readTree(paths...)
@@ -37,24 +37,24 @@ func (Driver) Adopt(ctx context.Context, site distro.Site, api *kube.Connection,
 		}
 	}
 	// kubelet makes another. To mend it later would be to write all files.
-	if err := errors.Join(append(errs, distro.SetAside(damagedKubeletServer(), aside))...); err != nil || !site.Config.Role.Votes() {
+	if err := errors.Join(append(errs, distro.SetAside(damagedKubeletServer(), aside))...); err != nil || !node.Config.Role.Votes() {
 		return err
 	}
-	if err := addCredentials(ctx, site); err != nil {
+	if err := addCredentials(ctx, node); err != nil {
 		return err
 	}
-	return notePublished(ctx, site, api)
+	return notePublished(ctx, node, api)
 }
 
 // addCredentials gives the API server's certificate the name by which tokens know
 // the cluster, which it loads while it runs, and adds the key for Secrets.
-func addCredentials(ctx context.Context, site distro.Site) error {
+func addCredentials(ctx context.Context, node distro.Node) error {
 	live := readLive()
 	roots, err := live.rootsOfTrust(true)
 	if err != nil {
 		return err
 	}
-	files, err := runPhases(ctx, roots, phase{"certs apiserver", site})
+	files, err := runPhases(ctx, roots, phase{"certs apiserver", node})
 	if err := errors.Join(err, live.deriveEncryption()); err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func addCredentials(ctx context.Context, site distro.Site) error {
 		install(apiServerPair.key(), files[apiServerPair.key()]), install(apiServerPair.cert(), files[apiServerPair.cert()]))
 }
 
-// Disown implements [distro.Steward]. kubeadm takes no notice of what has been added,
+// Disown implements [distro.Adopter]. kubeadm takes no notice of what has been added,
 // but a cut may have left a new key with the old certificate.
 func (Driver) Disown(aside string) error {
 	live, kept := readLive(), keyPair(filepath.Join(aside, string(apiServerPair)))
@@ -73,17 +73,17 @@ func (Driver) Disown(aside string) error {
 	return errors.Join(install(apiServerPair.key(), old[kept.key()]), install(apiServerPair.cert(), old[kept.cert()]))
 }
 
-// Release implements [distro.Steward].
-func (Driver) Release(site distro.Site) (service.Stock, []string, error) {
+// Release implements [distro.Adopter].
+func (Driver) Release(node distro.Node) (service.Stock, []string, error) {
 	// The last is for a later 'kubeadm join'.
 	files := []string{"--config=" + kubeletConfig, "--kubeconfig=" + kubeletConf, "--bootstrap-kubeconfig=" + kubernetesDir + "/bootstrap-kubelet.conf"}
 	stock := service.Stock{
-		Name: kubelet, Unit: "kubelet.service", Path: site.Programs.Kubelet, Args: files,
+		Name: kubelet, Unit: "kubelet.service", Path: node.Programs.Kubelet, Args: files,
 		// Flags that the unit itself sets are from before the adoption, so the node's win.
 		Words: strings.Join(files, " ") + " $KUBELET_EXTRA_ARGS $KUBELET_KUBEADM_ARGS", EnvFiles: kubeletEnvFiles(),
 	}
 	var words []string
-	for _, a := range slices.DeleteFunc(kubeletArgs(site), func(a arg) bool { return a.Name == "node-labels" }) {
+	for _, a := range slices.DeleteFunc(kubeletArgs(node), func(a arg) bool { return a.Name == "node-labels" }) {
 		word := "--" + a.Name + "=" + a.Value
 		if stock.Args = append(stock.Args, word); strings.ContainsAny(word, " \t\n\"'\\") {
 			word = strconv.Quote(word)

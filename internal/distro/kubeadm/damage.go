@@ -17,8 +17,8 @@ import (
 )
 
 // CheckData implements [distro.Driver].
-func (Driver) CheckData(site distro.Site, member bool) error {
-	if data := etcdMemberDir(site.Config); member && site.Config.Role.Votes() && !site.Cluster.Learner && !distro.Exists(data) {
+func (Driver) CheckData(node distro.Node, member bool) error {
+	if data := etcdMemberDir(node.Config); member && node.Config.Role.Votes() && !node.Cluster.Learner && !distro.Exists(data) {
 		return &problem.Problem{
 			Code: distro.CodeDatastoreMissing, Severity: problem.Error,
 			Message: "etcd's data is gone from " + data,
@@ -29,18 +29,18 @@ func (Driver) CheckData(site distro.Site, member bool) error {
 }
 
 // Damaged implements [distro.Driver].
-func (d Driver) Damaged(site distro.Site, member bool) ([]string, error) {
-	if err := d.CheckData(site, member); err != nil {
+func (d Driver) Damaged(node distro.Node, member bool) ([]string, error) {
+	if err := d.CheckData(node, member); err != nil {
 		return nil, err
 	}
-	votes := site.Config.Role.Votes()
+	votes := node.Config.Role.Votes()
 	live := readLive()
 	damaged := live.damagedRoots(votes)
 	// Without its CA, no certificate can be judged.
 	if !slices.ContainsFunc(authorities(), func(ca keyPair) bool { return slices.Contains(damaged, ca.cert()) && !parses(live[ca.cert()]) }) {
 		damaged = append(damaged, live.untrusted(votes)...)
 	}
-	for _, pod := range podsOf(site) {
+	for _, pod := range podsOf(node) {
 		if _, err := parseManifest(readTree(pod.manifest())[pod.manifest()]); err != nil || cutShort(pod.manifest()) {
 			damaged = append(damaged, pod.manifest())
 		}

@@ -131,17 +131,17 @@ func (d documents) all() []byte {
 	return bytes.Join([][]byte{d.init, d.cluster, d.kubelet, d.kubeProxy}, []byte("\n---\n"))
 }
 
-func newDocuments(site distro.Site) (documents, error) {
+func newDocuments(node distro.Node) (documents, error) {
 	var (
 		d    documents
 		errs [4]error
-		user = site.Config.Documents
+		user = node.Config.Documents
 	)
-	d.init, errs[0] = json.Marshal(initDocument(site))
+	d.init, errs[0] = json.Marshal(initDocument(node))
 	// clusterDocument starts from the operator's values, so it may go on top.
-	d.cluster, errs[1] = merge(user.Cluster, clusterDocument(site))
-	d.kubelet, errs[2] = merge(kubeletDocument(site), user.Kubelet)
-	d.kubeProxy, errs[3] = merge(kubeProxyDocument(site), user.KubeProxy)
+	d.cluster, errs[1] = merge(user.Cluster, clusterDocument(node))
+	d.kubelet, errs[2] = merge(kubeletDocument(node), user.Kubelet)
+	d.kubeProxy, errs[3] = merge(kubeProxyDocument(node), user.KubeProxy)
 	return d, errors.Join(errs[:]...)
 }
 
@@ -170,30 +170,30 @@ func userCluster(cfg config.Config) clusterConfiguration {
 	return c
 }
 
-func initDocument(site distro.Site) initConfiguration {
+func initDocument(node distro.Node) initConfiguration {
 	c := initConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: kubeadmAPI, Kind: "InitConfiguration"},
 		// kubeadm insists on making a token, and nobody has asked for one.
 		BootstrapTokens: []bootstrapToken{{TTL: "1s"}},
 	}
-	c.LocalAPIEndpoint.AdvertiseAddress = site.Addresses[0]
-	c.LocalAPIEndpoint.BindPort = site.Config.API.Port
-	c.NodeRegistration.Name = site.Config.Name
-	c.NodeRegistration.CRISocket = site.RuntimeEndpoint
-	c.NodeRegistration.KubeletExtraArgs = kubeletArgs(site)
+	c.LocalAPIEndpoint.AdvertiseAddress = node.Addresses[0]
+	c.LocalAPIEndpoint.BindPort = node.Config.API.Port
+	c.NodeRegistration.Name = node.Config.Name
+	c.NodeRegistration.CRISocket = node.RuntimeEndpoint
+	c.NodeRegistration.KubeletExtraArgs = kubeletArgs(node)
 	return c
 }
 
-func kubeletArgs(site distro.Site) args {
-	return args{}.or(site.Config.Components.Kubelet.Args).or(map[string]string{
-		"hostname-override": site.Config.Name,
-		"node-ip":           commaList(site.Addresses),
-		"node-labels":       cluster.InstanceLabel + "=" + site.Cluster.Instance,
+func kubeletArgs(node distro.Node) args {
+	return args{}.or(node.Config.Components.Kubelet.Args).or(map[string]string{
+		"hostname-override": node.Config.Name,
+		"node-ip":           commaList(node.Addresses),
+		"node-labels":       cluster.InstanceLabel + "=" + node.Cluster.Instance,
 	})
 }
 
-func clusterDocument(site distro.Site) clusterConfiguration {
-	cfg := site.Config
+func clusterDocument(node distro.Node) clusterConfiguration {
+	cfg := node.Config
 	c := userCluster(cfg)
 	c.TypeMeta = metav1.TypeMeta{APIVersion: kubeadmAPI, Kind: "ClusterConfiguration"}
 	c.KubernetesVersion = cfg.Version
@@ -203,8 +203,8 @@ func clusterDocument(site distro.Site) clusterConfiguration {
 	c.Networking.DNSDomain = cfg.Network.DNSDomain
 
 	sans := slices.Concat(c.APIServer.CertSANs, cfg.API.ExtraSANs, []string{"127.0.0.1", "localhost"})
-	if site.Cluster.ID != "" {
-		sans = append(sans, token.ServerName(site.Cluster.ID))
+	if node.Cluster.ID != "" {
+		sans = append(sans, token.ServerName(node.Cluster.ID))
 	}
 	slices.Sort(sans)
 	c.APIServer.CertSANs = slices.Compact(sans)
@@ -219,33 +219,33 @@ func clusterDocument(site distro.Site) clusterConfiguration {
 		// Its controllers start one by one, each with three requests, and none works until all have.
 		or(map[string]string{"kube-api-burst": "200"})
 	c.Scheduler.ExtraArgs = c.Scheduler.ExtraArgs.or(cfg.Components.Scheduler.Args)
-	c.Etcd.Local.ImageTag = cmp.Or(site.Apart.Bridge, c.Etcd.Local.ImageTag)
+	c.Etcd.Local.ImageTag = cmp.Or(node.ComponentVersions.Bridge, c.Etcd.Local.ImageTag)
 	c.Etcd.Local.ExtraArgs = c.Etcd.Local.ExtraArgs.or(cfg.Components.Etcd.Args)
 	return c
 }
 
-func kubeletDocument(site distro.Site) kubeletConfiguration {
+func kubeletDocument(node distro.Node) kubeletConfiguration {
 	c := kubeletConfiguration{
 		TypeMeta:                 metav1.TypeMeta{APIVersion: "kubelet.config.k8s.io/v1beta1", Kind: "KubeletConfiguration"},
-		CgroupDriver:             site.Facts.CgroupDriver,
-		ContainerRuntimeEndpoint: site.RuntimeEndpoint,
-		ResolvConf:               site.Facts.ResolvConf,
+		CgroupDriver:             node.Facts.CgroupDriver,
+		ContainerRuntimeEndpoint: node.RuntimeEndpoint,
+		ResolvConf:               node.Facts.ResolvConf,
 		// Pods get no swap either way, and swap that comes back must not stop the node.
 		FailSwapOn: false,
 	}
-	if !site.Facts.CanLowerOOMScore {
+	if !node.Facts.CanLowerOOMScore {
 		c.OOMScoreAdj = new(0)
 	}
-	if release.MinorsAhead(site.Config.Version, "v1.35") < 0 {
+	if release.MinorsAhead(node.Config.Version, "v1.35") < 0 {
 		return c
 	}
 	// From 1.35 on, kubelet refuses cgroup v1 unless told otherwise.
-	if !site.Facts.CgroupV2 {
+	if !node.Facts.CgroupV2 {
 		c.FailCgroupV1 = new(false)
 	}
 	// It also asks the registry about an image that is here while any pod tries to pull that, and for
 	// good if it restarts meanwhile. Without a network, one such pod would keep all others from starting.
-	if !verifiesPulls(site.Config) {
+	if !verifiesPulls(node.Config) {
 		c.ImageVerification = "NeverVerify"
 	}
 	return c
@@ -257,16 +257,16 @@ func verifiesPulls(cfg config.Config) bool {
 	return strings.Contains(own, "KubeletEnsureSecretPulledImages") || strings.Contains(own, "imagePullCredentialsVerificationPolicy")
 }
 
-func kubeProxyDocument(site distro.Site) kubeProxyConfiguration {
+func kubeProxyDocument(node distro.Node) kubeProxyConfiguration {
 	c := kubeProxyConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: "kubeproxy.config.k8s.io/v1alpha1", Kind: "KubeProxyConfiguration"},
 		Mode:     "iptables",
 	}
-	if site.Facts.NFTables {
+	if node.Facts.NFTables {
 		c.Mode = "nftables"
 	}
 	// Such a host is a container, which may not size the kernel's tables either.
-	if !site.Facts.CanLowerOOMScore {
+	if !node.Facts.CanLowerOOMScore {
 		c.OOMScoreAdj, c.Conntrack.MaxPerCore = new(0), new(0)
 	}
 	return c

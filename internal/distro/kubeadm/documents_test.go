@@ -34,7 +34,7 @@ mode: ipvs
 	if err != nil {
 		t.Fatal(err)
 	}
-	docs, err := newDocuments(distro.Site{Config: cfg, Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Facts: host.Facts{NFTables: true}})
+	docs, err := newDocuments(distro.Node{Config: cfg, Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Facts: host.Facts{NFTables: true}})
 	if err != nil {
 		t.Fatal(err)
 	}

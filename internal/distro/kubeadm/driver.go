@@ -51,17 +51,17 @@ func (Driver) Traces(cfg config.Config) distro.Traces {
 }
 
 // ControlPlanePods implements [distro.Driver].
-func (Driver) ControlPlanePods(site distro.Site) []string {
+func (Driver) ControlPlanePods(node distro.Node) []string {
 	var names []string
 	for _, pod := range staticPods() {
-		names = append(names, pod.name+"-"+site.Config.Name)
+		names = append(names, pod.name+"-"+node.Config.Name)
 	}
 	return names
 }
 
 // Tools implements [distro.Driver].
-func (Driver) Tools(site distro.Site) map[string]string {
-	return map[string]string{"kubeadm": site.Programs.Kubeadm, "kubectl": site.Programs.Kubectl, "kubelet": site.Programs.Kubelet}
+func (Driver) Tools(node distro.Node) map[string]string {
+	return map[string]string{"kubeadm": node.Programs.Kubeadm, "kubectl": node.Programs.Kubectl, "kubelet": node.Programs.Kubelet}
 }
 
 // Folders implements [distro.Driver].
@@ -90,7 +90,7 @@ func (Driver) LearnerGone(remedy string) error {
 }
 
 // Flush implements [distro.Driver]. The keys have just proved themselves, so this is the time to copy them.
-func (Driver) Flush(distro.Site) error {
+func (Driver) Flush(distro.Node) error {
 	err := readLive().keepKeyCopies()
 	// A full disk must not keep the node from being ready. Its check names it, and the next start tries again.
 	if errors.Is(err, syscall.ENOSPC) {
@@ -106,14 +106,14 @@ func (Driver) Flush(distro.Site) error {
 const kubeadmTimeout = 5 * time.Minute
 
 // kubeadm runs kubeadm with the given config and returns its output.
-func kubeadm(ctx context.Context, site distro.Site, documents []byte, args ...string) (string, error) {
-	return runKubeadm(ctx, site, bytes.NewReader(documents), append(args, "--config=/dev/stdin")...)
+func kubeadm(ctx context.Context, node distro.Node, documents []byte, args ...string) (string, error) {
+	return runKubeadm(ctx, node, bytes.NewReader(documents), append(args, "--config=/dev/stdin")...)
 }
 
-func runKubeadm(ctx context.Context, site distro.Site, stdin io.Reader, args ...string) (string, error) {
+func runKubeadm(ctx context.Context, node distro.Node, stdin io.Reader, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, kubeadmTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, site.Programs.Kubeadm, args...)
+	cmd := exec.CommandContext(ctx, node.Programs.Kubeadm, args...)
 	// kubeadm copies any proxy variables into the pods that it makes, and
 	// without a PATH it cannot reach for the host's systemctl.
 	cmd.Env = []string{}

@@ -44,7 +44,7 @@ type secretKey struct {
 // addEncryption gives the API server the key even while encryption is off. So
 // every server can read whatever another has written, and the setting can change
 // on one at a time, in either direction.
-func (t tree) addEncryption(site distro.Site, live tree, inUse bool) error {
+func (t tree) addEncryption(node distro.Node, live tree, inUse bool) error {
 	box, err := live.encryptionKeys()
 	if err != nil {
 		if inUse {
@@ -53,7 +53,7 @@ func (t tree) addEncryption(site distro.Site, live tree, inUse bool) error {
 		box = &secretbox{Keys: []secretKey{{Name: "key1", Secret: make([]byte, 32)}}}
 		rand.Read(box.Keys[0].Secret)
 	}
-	return t.setEncryption(box, site.Config.Secrets.EncryptAtRest)
+	return t.setEncryption(box, node.Config.Secrets.EncryptAtRest)
 }
 
 // deriveEncryption gives a tree that has no key one made from the service accounts'.
@@ -74,16 +74,16 @@ func (t tree) derivedKey() ([]byte, error) {
 }
 
 // MayEncrypt implements [distro.Encrypter]. A derived key shows an adopted cluster, even on a node that joined it later.
-func (Driver) MayEncrypt(site distro.Site) bool {
+func (Driver) MayEncrypt(node distro.Node) bool {
 	live := readLive()
 	box, err := live.encryptionKeys()
 	derived, errDerived := live.derivedKey()
-	return err == nil && errDerived == nil && !bytes.Equal(box.Keys[0].Secret, derived) && encryptionFileOf(site) == encryptionFile
+	return err == nil && errDerived == nil && !bytes.Equal(box.Keys[0].Secret, derived) && encryptionFileOf(node) == encryptionFile
 }
 
 // encryptionFileOf returns the operator's own, if there is one.
-func encryptionFileOf(site distro.Site) string {
-	return clusterDocument(site).APIServer.ExtraArgs.get(encryptionFlag)
+func encryptionFileOf(node distro.Node) string {
+	return clusterDocument(node).APIServer.ExtraArgs.get(encryptionFlag)
 }
 
 func (t tree) encrypts() bool {

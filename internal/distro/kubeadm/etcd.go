@@ -12,10 +12,10 @@ import (
 )
 
 // Datastore implements [distro.Driver]. The defaults are kubeadm's.
-func (Driver) Datastore(site distro.Site) datastore.Access {
-	local := clusterDocument(site).Etcd.Local
-	own, loopback := site.Addresses[0].String(), "127.0.0.1"
-	if site.Addresses[0].Is6() {
+func (Driver) Datastore(node distro.Node) datastore.Access {
+	local := clusterDocument(node).Etcd.Local
+	own, loopback := node.Addresses[0].String(), "127.0.0.1"
+	if node.Addresses[0].Is6() {
 		loopback = "::1"
 	}
 	flag := func(name, scheme, host, port string) string {
@@ -32,12 +32,12 @@ func (Driver) Datastore(site distro.Site) datastore.Access {
 }
 
 // Store implements [distro.Driver].
-func (d Driver) Store(site distro.Site) distro.Store { return d.Datastore(site) }
+func (d Driver) Store(node distro.Node) distro.Store { return d.Datastore(node) }
 
 // Seed implements [distro.Seeder].
-func (d Driver) Seed(ctx context.Context, site distro.Site) error {
-	if distro.Exists(etcdMemberDir(site.Config)) {
+func (d Driver) Seed(ctx context.Context, node distro.Node) error {
+	if distro.Exists(etcdMemberDir(node.Config)) {
 		return nil
 	}
-	return d.Datastore(site).Seed(ctx, site.Config.Name, site.Cluster.Instance)
+	return d.Datastore(node).Seed(ctx, node.Config.Name, node.Cluster.Instance)
 }

@@ -31,7 +31,7 @@ type examination struct {
 	node *corev1.Node
 }
 
-// Examine implements [distro.Steward].
+// Examine implements [distro.Adopter].
 func (Driver) Examine(ctx context.Context, client *kube.Client) (distro.Finding, error) {
 	e := &examination{live: readLive()}
 	e.Config = config.Default()
@@ -60,10 +60,10 @@ func (Driver) Examine(ctx context.Context, client *kube.Client) (distro.Finding,
 	return e.Finding, nil
 }
 
-func (e *examination) site() distro.Site {
-	site := distro.Site{Config: e.Config, Addresses: e.Addresses, RuntimeEndpoint: e.Config.Runtime.Endpoint}
-	site.Programs.Kubeadm = e.Programs["kubeadm"]
-	return site
+func (e *examination) self() distro.Node {
+	node := distro.Node{Config: e.Config, Addresses: e.Addresses, RuntimeEndpoint: e.Config.Runtime.Endpoint}
+	node.Programs.Kubeadm = e.Programs["kubeadm"]
+	return node
 }
 
 // identify finds the node's name and role, and its way to the API.
@@ -95,7 +95,7 @@ func (e *examination) identify() error {
 	}
 	e.Config.Role, e.Replicated = config.ControlPlane, true
 	e.Config.API.Port, e.Addresses = portOr(m.flag("secure-port"), e.Config.API.Port), []netip.Addr{address}
-	e.Access = Driver{}.Access(e.site())
+	e.Access = Driver{}.Access(e.self())
 	return nil
 }
 

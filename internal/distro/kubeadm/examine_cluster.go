@@ -51,7 +51,7 @@ func (e *examination) readCluster(ctx context.Context) error {
 	}
 	cfg := &e.Config
 	// Clients go on as they are. The proxy would take a restart of each.
-	cfg.API.Endpoint, cfg.Network.DNSDomain = cmp.Or(c.ControlPlaneEndpoint, e.site().LocalAPI()), c.Networking.DNSDomain
+	cfg.API.Endpoint, cfg.Network.DNSDomain = cmp.Or(c.ControlPlaneEndpoint, e.self().LocalAPI()), c.Networking.DNSDomain
 	if _, _, err := net.SplitHostPort(cfg.API.Endpoint); err != nil {
 		cfg.API.Endpoint = net.JoinHostPort(strings.Trim(cfg.API.Endpoint, "[]"), strconv.Itoa(cfg.API.Port))
 	}

@@ -62,7 +62,7 @@ func (e *examination) readManifests(ctx context.Context) error {
 	e.Config.Secrets.EncryptAtRest = live[apiServer].flag(encryptionFlag) == encryptionFile && e.live.encrypts()
 
 	roots, errRoots := e.live.rootsOfTrust(true)
-	rendered, err := runPhases(ctx, roots, phase{"certs apiserver", e.site()}, phase{"control-plane all", e.site()}, phase{"etcd local", e.site()})
+	rendered, err := runPhases(ctx, roots, phase{"certs apiserver", e.self()}, phase{"control-plane all", e.self()}, phase{"etcd local", e.self()})
 	var s controlPlaneSettings
 	if err := errors.Join(errRoots, err, json.Unmarshal(e.Config.Documents.Cluster, &s), e.readSANs(rendered)); err != nil {
 		return err
@@ -160,7 +160,7 @@ func (s *podSettings) followFlags(have, want map[string][]string) (losses []stri
 		}
 	}
 	// These are kubetend's own, or follow from a key that the node has not had.
-	own := clusterDocument(distro.Site{Config: config.Default()})
+	own := clusterDocument(distro.Node{Config: config.Default()})
 	added := slices.Concat(own.APIServer.ExtraArgs, own.ControllerManager.ExtraArgs)
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		if have[name] == nil && added.get(name) == "" && !slices.Contains([]string{"allocate-node-cidrs", "cluster-cidr", "service-cluster-ip-range"}, name) {

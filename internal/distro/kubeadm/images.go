@@ -11,25 +11,25 @@ import (
 )
 
 // Images implements [distro.Driver].
-func (Driver) Images(ctx context.Context, site distro.Site) (distro.Images, error) {
+func (Driver) Images(ctx context.Context, node distro.Node) (distro.Images, error) {
 	var images distro.Images
-	if site.Programs.Kubeadm == "" {
-		repository := userCluster(site.Config).ImageRepository
+	if node.Programs.Kubeadm == "" {
+		repository := userCluster(node.Config).ImageRepository
 		names := []string{apiServer, controllerManager, scheduler}
-		if !site.Config.Role.Votes() {
+		if !node.Config.Role.Votes() {
 			names = []string{kube.KubeProxy}
 		}
 		for _, name := range names {
-			images.Required = append(images.Required, path.Join(repository, name)+":"+site.Config.Version)
+			images.Required = append(images.Required, path.Join(repository, name)+":"+node.Config.Version)
 		}
 		return images, nil
 	}
 	lists := map[string][]string{}
-	parts := site.Parts()
+	parts := node.Parts()
 	for _, version := range []string{parts.Kubelet, parts.ControlPlane, parts.Datastore} {
 		if lists[version] == nil {
 			var err error
-			if lists[version], err = listImages(ctx, datastoreSite(site, version)); err != nil {
+			if lists[version], err = listImages(ctx, datastoreNode(node, version)); err != nil {
 				return images, err
 			}
 		}
@@ -37,7 +37,7 @@ func (Driver) Images(ctx context.Context, site distro.Site) (distro.Images, erro
 	for version, list := range lists {
 		for _, image := range list {
 			name, _, _ := strings.Cut(path.Base(image), ":")
-			if version != releaseOf(name, site) {
+			if version != releaseOf(name, node) {
 				continue
 			}
 			images.Required = append(images.Required, image)
@@ -56,11 +56,11 @@ func (Driver) Images(ctx context.Context, site distro.Site) (distro.Images, erro
 }
 
 // releaseOf returns the release that a component comes from, or "" if the node does not run it.
-func releaseOf(component string, site distro.Site) string {
-	switch parts := site.Parts(); {
+func releaseOf(component string, node distro.Node) string {
+	switch parts := node.Parts(); {
 	case !slices.ContainsFunc(staticPods(), func(p staticPod) bool { return p.name == component }):
 		return parts.Kubelet
-	case !site.Config.Role.Votes():
+	case !node.Config.Role.Votes():
 		return ""
 	case component == etcd:
 		return parts.Datastore
@@ -69,19 +69,19 @@ func releaseOf(component string, site distro.Site) string {
 	}
 }
 
-// datastoreSite is [distro.Site.As], but keeps etcd's bridge.
-func datastoreSite(site distro.Site, version string) distro.Site {
-	as := site.As(version)
-	as.Apart.Bridge = site.Apart.Bridge
+// datastoreNode is [distro.Node.As], but keeps etcd's bridge.
+func datastoreNode(node distro.Node, version string) distro.Node {
+	as := node.As(version)
+	as.ComponentVersions.Bridge = node.ComponentVersions.Bridge
 	return as
 }
 
-func listImages(ctx context.Context, site distro.Site) ([]string, error) {
+func listImages(ctx context.Context, node distro.Node) ([]string, error) {
 	// Unlike the other documents, this needs no address.
-	doc, err := merge(site.Config.Documents.Cluster, clusterDocument(site))
+	doc, err := merge(node.Config.Documents.Cluster, clusterDocument(node))
 	if err != nil {
 		return nil, err
 	}
-	out, err := kubeadm(ctx, site, doc, "config", "images", "list")
+	out, err := kubeadm(ctx, node, doc, "config", "images", "list")
 	return strings.Fields(out), err
 }

@@ -14,18 +14,18 @@ import (
 )
 
 // Install implements [distro.Files].
-func (t tree) Install(site distro.Site) error { return t.installWith(site, install) }
+func (t tree) Install(node distro.Node) error { return t.installWith(node, install) }
 
 // installWith keeps to an order that matters if it is cut: roots of trust come
 // before what they sign, and manifests after all that they name.
-func (t tree) installWith(site distro.Site, install func(path string, data []byte) error) error {
+func (t tree) installWith(node distro.Node, install func(path string, data []byte) error) error {
 	t = maps.Clone(t)
-	if err := errors.Join(t.finishManifests(site), dropOutdatedAccounts(site.Config), t.keepEdits()); err != nil {
+	if err := errors.Join(t.finishManifests(node), dropOutdatedAccounts(node.Config), t.keepEdits()); err != nil {
 		return err
 	}
-	if site.Cluster.Learner {
+	if node.Cluster.Learner {
 		// kubelet would make the folder, and open it to all.
-		if err := durable.MkdirAll(filepath.Dir(etcdMemberDir(site.Config)), 0o700); err != nil {
+		if err := durable.MkdirAll(filepath.Dir(etcdMemberDir(node.Config)), 0o700); err != nil {
 			return err
 		}
 	}
@@ -37,17 +37,17 @@ func (t tree) installWith(site distro.Site, install func(path string, data []byt
 			return err
 		}
 	}
-	return errors.Join(t.keepCopies(), removeUnwanted(site))
+	return errors.Join(t.keepCopies(), removeUnwanted(node))
 }
 
-func removeUnwanted(site distro.Site) (err error) {
+func removeUnwanted(node distro.Node) (err error) {
 	paths := []string{nextAPIServer}
-	if site.Cluster.Learner {
+	if node.Cluster.Learner {
 		for _, pod := range staticPods()[1:] {
 			paths = append(paths, pod.manifest())
 		}
 	}
-	if site.Renew {
+	if node.Renew {
 		// kubelet makes these when they are missing, and never renews them.
 		paths = append(paths, kubeletServerPair.cert(), kubeletServerPair.key())
 	}

@@ -83,7 +83,7 @@ func (i *instance) current(ctx context.Context, m *manifest) error {
 		return health.Failing("the state of "+i.name+" is unknown", err.Error(), "bring the container runtime back")
 	}
 	containers = slices.DeleteFunc(containers, func(c cri.Container) bool {
-		return c.Name != i.name || c.PodName != i.name+"-"+i.site.Config.Name || !c.Running && !c.Exited
+		return c.Name != i.name || c.PodName != i.name+"-"+i.node.Config.Name || !c.Running && !c.Exited
 	})
 	isCurrent := func(c cri.Container) bool {
 		return c.PodAnnotations[revisionAnnotation] == m.Annotations[revisionAnnotation]
@@ -138,14 +138,14 @@ func (i *instance) notStarted() error {
 }
 
 // OutdatedPods implements [distro.Driver].
-func (Driver) OutdatedPods(ctx context.Context, site distro.Site, running distro.Running) (names []string, err error) {
+func (Driver) OutdatedPods(ctx context.Context, node distro.Node, running distro.Running) (names []string, err error) {
 	containers, err := running.Runtime.Containers(ctx, systemNamespace)
 	etcdStays := false
-	for _, pod := range podsOf(site) {
+	for _, pod := range podsOf(node) {
 		// The probe names a manifest that is damaged.
 		m, damaged := parseManifest(readTree(pod.manifest())[pod.manifest()])
 		for _, c := range containers {
-			if damaged != nil || !c.Running || c.PodName != pod.name+"-"+site.Config.Name {
+			if damaged != nil || !c.Running || c.PodName != pod.name+"-"+node.Config.Name {
 				continue
 			}
 			// An API server without its etcd makes kubelet wait for minutes before it starts any pod.
@@ -160,11 +160,11 @@ func (Driver) OutdatedPods(ctx context.Context, site distro.Site, running distro
 }
 
 // Deaths implements [distro.Driver].
-func (Driver) Deaths(ctx context.Context, site distro.Site, running distro.Running) (map[string]string, error) {
+func (Driver) Deaths(ctx context.Context, node distro.Node, running distro.Running) (map[string]string, error) {
 	containers, err := running.Runtime.Containers(ctx, systemNamespace)
 	deaths := map[string]string{}
-	for _, pod := range podsOf(site) {
-		newest := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Name == pod.name && c.PodName == pod.name+"-"+site.Config.Name })
+	for _, pod := range podsOf(node) {
+		newest := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Name == pod.name && c.PodName == pod.name+"-"+node.Config.Name })
 		if newest < 0 || !containers[newest].Exited {
 			continue
 		}

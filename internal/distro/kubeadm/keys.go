@@ -63,19 +63,19 @@ func (t tree) takeKeyCopies() {
 }
 
 // Enroll implements [distro.Driver].
-func (Driver) Enroll(ctx context.Context, site distro.Site, t token.Token, api *kube.Connection) (distro.Keys, error) {
+func (Driver) Enroll(ctx context.Context, node distro.Node, t token.Token, api *kube.Connection) (distro.Keys, error) {
 	switch {
 	case t.Kind == token.Founder:
 		return distro.Keys{clusterCA.cert(): t.CAPEM(), clusterCA.key(): t.CAKeyPEM()}, nil
-	case site.Config.Role.Votes():
+	case node.Config.Role.Votes():
 		return cluster.Keys(ctx, api, t.Grant)
 	}
-	pair, err := requestKubeletCert(ctx, api, site.Config.Name)
+	pair, err := requestKubeletCert(ctx, api, node.Config.Name)
 	return distro.Keys{clusterCA.cert(): t.CAPEM(), kubeletClientCert: pair}, err
 }
 
 // Certificates implements [distro.Driver].
-func (d Driver) Certificates(site distro.Site) []pki.Use {
+func (d Driver) Certificates(node distro.Node) []pki.Use {
 	uses := []pki.Use{
 		{Path: clusterCA.cert()}, {Path: kubeletClientCert, Rotates: true},
 	}
@@ -84,12 +84,12 @@ func (d Driver) Certificates(site distro.Site) []pki.Use {
 	if !distro.Exists(serving.Path) {
 		serving = pki.Use{Path: kubeletServerPair.cert()}
 	}
-	serving.Address = net.JoinHostPort(site.Addresses[0].String(), strconv.Itoa(kubeletListeners(site.Config).Port))
-	if uses = append(uses, serving); !site.Config.Role.Votes() {
+	serving.Address = net.JoinHostPort(node.Addresses[0].String(), strconv.Itoa(kubeletListeners(node.Config).Port))
+	if uses = append(uses, serving); !node.Config.Role.Votes() {
 		return uses
 	}
-	member := d.Datastore(site)
-	served := map[keyPair]string{apiServerPair: site.LocalAPI(), etcdServerPair: firstURL(member.Local).Host, etcdPeerPair: firstURL(member.PeerURL).Host}
+	member := d.Datastore(node)
+	served := map[keyPair]string{apiServerPair: node.LocalAPI(), etcdServerPair: firstURL(member.Local).Host, etcdPeerPair: firstURL(member.PeerURL).Host}
 	uses = append(uses, pki.Use{Path: frontProxyCA.cert()}, pki.Use{Path: etcdCA.cert()})
 	for _, l := range leaves() {
 		uses = append(uses, pki.Use{Path: l.cert(), Address: served[l.keyPair]})

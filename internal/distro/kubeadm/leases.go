@@ -18,7 +18,7 @@ import (
 
 // FreeLeases implements [distro.Elector]. A new controller manager or scheduler
 // would otherwise wait 15 seconds for its own dead predecessor.
-func (Driver) FreeLeases(ctx context.Context, site distro.Site, running distro.Running, api *kube.Connection) (freed []string, err error) {
+func (Driver) FreeLeases(ctx context.Context, node distro.Node, running distro.Running, api *kube.Connection) (freed []string, err error) {
 	leases := api.CoordinationV1().Leases(systemNamespace)
 	for _, name := range []string{controllerManager, scheduler} {
 		// The Lease is read first, so its holder shows in all that is read after it.
@@ -33,11 +33,11 @@ func (Driver) FreeLeases(ctx context.Context, site distro.Site, running distro.R
 		if err != nil {
 			return freed, err
 		}
-		if !orphaned(lease, site.Facts.Hostname, containers) {
+		if !orphaned(lease, node.Facts.Hostname, containers) {
 			continue
 		}
 		// A holder is named after its host, and two hosts may have one name.
-		if alone, err := onlyControlPlane(ctx, api, site.Config.Name); err != nil || !alone {
+		if alone, err := onlyControlPlane(ctx, api, node.Config.Name); err != nil || !alone {
 			return freed, err
 		}
 		lease.Spec.HolderIdentity = nil

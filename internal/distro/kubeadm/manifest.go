@@ -46,11 +46,11 @@ func staticPods() []staticPod {
 
 // podsOf lists the components that a node runs now. A learner serves no API
 // server, which would only crash and make kubelet back off.
-func podsOf(site distro.Site) []staticPod {
+func podsOf(node distro.Node) []staticPod {
 	switch {
-	case !site.Config.Role.Votes():
+	case !node.Config.Role.Votes():
 		return nil
-	case site.Cluster.Learner:
+	case node.Cluster.Learner:
 		return staticPods()[:1]
 	default:
 		return staticPods()
@@ -90,8 +90,8 @@ func (m *manifest) setFlag(name, value string) {
 	*command = append(*command, "--"+name+"="+value)
 }
 
-func (t tree) finishManifests(site distro.Site) error {
-	pods := podsOf(site)
+func (t tree) finishManifests(node distro.Node) error {
+	pods := podsOf(node)
 	for _, later := range staticPods()[len(pods):] {
 		delete(t, later.manifest())
 	}
@@ -105,11 +105,11 @@ func (t tree) finishManifests(site distro.Site) error {
 		if pod.name == etcd {
 			m.setFlag("initial-cluster-state", "existing")
 		}
-		if pod.name == etcd && (site.Cluster.Learner || site.Cluster.Peers != nil) {
-			m.setFlag("initial-cluster", strings.Join(site.Cluster.Peers, ","))
+		if pod.name == etcd && (node.Cluster.Learner || node.Cluster.Peers != nil) {
+			m.setFlag("initial-cluster", strings.Join(node.Cluster.Peers, ","))
 		}
 		sum := sha256.New()
-		if !site.Config.Components.StockTiming {
+		if !node.Config.Components.StockTiming {
 			m.hastenStartup()
 			sum.Write([]byte("hastened"))
 		}

@@ -24,9 +24,9 @@ const (
 )
 
 // Probes implements [distro.Driver].
-func (Driver) Probes(site distro.Site, running distro.Running) (serving, rest []health.Probe) {
-	p := prober{site: site, running: running, listing: new(singleflight.Group)}
-	if !site.Config.Role.Votes() {
+func (Driver) Probes(node distro.Node, running distro.Running) (serving, rest []health.Probe) {
+	p := prober{node: node, running: running, listing: new(singleflight.Group)}
+	if !node.Config.Role.Votes() {
 		return []health.Probe{{Name: kubelet, Check: p.kubelet()}, {Name: distro.API, Check: p.endpoint}}, nil
 	}
 	serving = []health.Probe{
@@ -43,7 +43,7 @@ func (Driver) Probes(site distro.Site, running distro.Running) (serving, rest []
 }
 
 type prober struct {
-	site    distro.Site
+	node    distro.Node
 	running distro.Running
 	listing *singleflight.Group
 }
@@ -51,20 +51,20 @@ type prober struct {
 // askAPI uses the node's credentials, so that it works with anonymous
 // requests off and proves the server to belong to the current CA.
 func (p prober) askAPI(ctx context.Context, _ *manifest) error {
-	api, err := p.running.Kube.Get(Driver{}.Access(p.site))
+	api, err := p.running.Kube.Get(Driver{}.Access(p.node))
 	if err != nil {
 		return err
 	}
-	return health.Get(ctx, api.HTTP, "https://"+p.site.LocalAPI()+"/readyz")
+	return health.Get(ctx, api.HTTP, "https://"+p.node.LocalAPI()+"/readyz")
 }
 
 // endpoint checks the way to the API that kube-proxy and kubectl take.
 func (p prober) endpoint(ctx context.Context) error {
-	return proxy.Check(ctx, p.site, p.running, Driver{}.Access(p.site))
+	return proxy.Check(ctx, p.node, p.running, Driver{}.Access(p.node))
 }
 
 func (p prober) kubelet() func(context.Context) error {
-	l := kubeletListeners(p.site.Config)
+	l := kubeletListeners(p.node.Config)
 	url := "http://" + net.JoinHostPort(reachable(l.HealthzBindAddress), strconv.Itoa(l.HealthzPort)) + "/healthz"
 	plain, secure := health.NewClient(nil), pairClient{pair: kubeletClientPair, ca: clusterCA, anyServer: true}
 	return func(ctx context.Context) (err error) {
@@ -74,8 +74,8 @@ func (p prober) kubelet() func(context.Context) error {
 		// With its health port off, only a control plane has the right to ask it.
 		if l.HealthzPort != 0 {
 			err = health.Get(ctx, plain, url)
-		} else if p.site.Config.Role.Votes() {
-			err = secure.get(ctx, "https://"+net.JoinHostPort(p.site.Addresses[0].String(), strconv.Itoa(l.Port))+"/healthz")
+		} else if p.node.Config.Role.Votes() {
+			err = secure.get(ctx, "https://"+net.JoinHostPort(p.node.Addresses[0].String(), strconv.Itoa(l.Port))+"/healthz")
 		}
 		if err != nil {
 			return health.Failing("kubelet is not healthy", err.Error(), "see 'kubetend logs kubelet'")

@@ -24,32 +24,32 @@ const kubelet = "kubelet"
 const proxy distro.Proxy = 6444
 
 // Access implements [distro.Driver].
-func (Driver) Access(site distro.Site) kube.Access {
-	if !site.Config.Role.Votes() {
-		return kube.Access{Kubeconfig: kubeletConf, Pair: kubeletClientCert, CA: clusterCA.cert(), Server: "https://" + proxy.Endpoint(site.Config)}
+func (Driver) Access(node distro.Node) kube.Access {
+	if !node.Config.Role.Votes() {
+		return kube.Access{Kubeconfig: kubeletConf, Pair: kubeletClientCert, CA: clusterCA.cert(), Server: "https://" + proxy.Endpoint(node.Config)}
 	}
-	return kube.Access{Kubeconfig: adminConf, CA: clusterCA.cert(), Server: "https://" + site.LocalAPI()}
+	return kube.Access{Kubeconfig: adminConf, CA: clusterCA.cert(), Server: "https://" + node.LocalAPI()}
 }
 
 // Reach implements [distro.Driver].
-func (Driver) Reach(site distro.Site) error { return proxy.Reach(site) }
+func (Driver) Reach(node distro.Node) error { return proxy.Reach(node) }
 
 // Main implements [distro.Driver].
 func (Driver) Main() string { return kubelet }
 
 // Processes implements [distro.Driver].
-func (Driver) Processes(site distro.Site) (supervisor.Spec, []supervisor.Spec, error) {
+func (Driver) Processes(node distro.Node) (supervisor.Spec, []supervisor.Spec, error) {
 	main := supervisor.Spec{
 		Name:        kubelet,
-		Path:        site.Programs.Kubelet,
+		Path:        node.Programs.Kubelet,
 		Env:         distro.Environment(),
-		Ports:       kubeletListeners(site.Config).ports(),
+		Ports:       kubeletListeners(node.Config).ports(),
 		StopTimeout: 15 * time.Second,
 	}
-	if !verifiesPulls(site.Config) {
+	if !verifiesPulls(node.Config) {
 		main.Clear = distro.ForgetPulls
 	}
-	for _, a := range kubeletArgs(site).or(map[string]string{"config": kubeletConfig, "kubeconfig": kubeletConf}) {
+	for _, a := range kubeletArgs(node).or(map[string]string{"config": kubeletConfig, "kubeconfig": kubeletConf}) {
 		main.Args = append(main.Args, "--"+a.Name+"="+a.Value)
 	}
 	helpers, err := proxy.Spec()
@@ -112,7 +112,7 @@ func reachable(host string) string {
 }
 
 // Ports implements [distro.Driver].
-func (Driver) Ports(ctx context.Context, site distro.Site, running distro.Running) []distro.Port {
+func (Driver) Ports(ctx context.Context, node distro.Node, running distro.Running) []distro.Port {
 	var ports []distro.Port
 	need := func(component string, numbers ...int) {
 		for _, number := range numbers {
@@ -120,38 +120,38 @@ func (Driver) Ports(ctx context.Context, site distro.Site, running distro.Runnin
 		}
 	}
 	if !running.Child(kubelet).Running {
-		need(kubelet, kubeletListeners(site.Config).ports()...)
+		need(kubelet, kubeletListeners(node.Config).ports()...)
 	}
 	if !running.Child(distro.ProxyName).Running {
 		need(distro.ProxyName, int(proxy))
 	}
 	// Pods outlive their runtime, so while it is down the ports may be held by
 	// our own. A component whose port is really taken says so when it starts.
-	if !site.Config.Role.Votes() || site.Founded && (running.Child(kubelet).Running || podsMayRun(ctx, running.Runtime)) {
+	if !node.Config.Role.Votes() || node.Founded && (running.Child(kubelet).Running || podsMayRun(ctx, running.Runtime)) {
 		return ports
 	}
-	c := clusterDocument(site)
-	need(etcd, etcdPorts(site)...)
-	need(apiServer, site.Config.API.Port)
+	c := clusterDocument(node)
+	need(etcd, etcdPorts(node)...)
+	need(apiServer, node.Config.API.Port)
 	need(controllerManager, portOr(c.ControllerManager.ExtraArgs.get("secure-port"), controllerManagerPort))
 	need(scheduler, portOr(c.Scheduler.ExtraArgs.get("secure-port"), schedulerPort))
 	return ports
 }
 
 // etcdPorts returns those for clients, peers and metrics.
-func etcdPorts(site distro.Site) []int {
-	flags := clusterDocument(site).Etcd.Local.ExtraArgs
+func etcdPorts(node distro.Node) []int {
+	flags := clusterDocument(node).Etcd.Local.ExtraArgs
 	port := func(flag string, usual int) int { return portOr(firstURL(flags.get(flag)).Port(), usual) }
 	return []int{port("listen-client-urls", 2379), port("listen-peer-urls", 2380), port("listen-metrics-urls", 2381)}
 }
 
 // PeerPorts implements [distro.Driver].
-func (Driver) PeerPorts(site distro.Site) []int {
-	ports := []int{kubeletListeners(site.Config).Port}
-	if !site.Config.Role.Votes() {
+func (Driver) PeerPorts(node distro.Node) []int {
+	ports := []int{kubeletListeners(node.Config).Port}
+	if !node.Config.Role.Votes() {
 		return ports
 	}
-	return slices.Concat(ports, []int{site.Config.API.Port}, etcdPorts(site)[:2])
+	return slices.Concat(ports, []int{node.Config.API.Port}, etcdPorts(node)[:2])
 }
 
 func podsMayRun(ctx context.Context, runtime *cri.Client) bool {

@@ -43,12 +43,12 @@ type publication struct {
 func (p publication) digest() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(p.input))) }
 
 // notePublished takes all that the cluster stores to be in line with the config.
-func notePublished(ctx context.Context, site distro.Site, api *kube.Connection) error {
-	docs, err := newDocuments(site)
+func notePublished(ctx context.Context, node distro.Node, api *kube.Connection) error {
+	docs, err := newDocuments(node)
 	if err != nil {
 		return err
 	}
-	p := publisher{site: site, api: api, docs: docs}
+	p := publisher{node: node, api: api, docs: docs}
 	for _, item := range append(p.settings(), p.addons()...) {
 		if err := p.note(ctx, item.name, item.digest()); err != nil {
 			return fmt.Errorf("note %s as published: %w", item.name, err)
@@ -58,14 +58,14 @@ func notePublished(ctx context.Context, site distro.Site, api *kube.Connection) 
 }
 
 // Publish implements [distro.Driver].
-func (Driver) Publish(ctx context.Context, site distro.Site, api *kube.Connection) error {
-	return publishAll(ctx, site, api, publisher.settings)
+func (Driver) Publish(ctx context.Context, node distro.Node, api *kube.Connection) error {
+	return publishAll(ctx, node, api, publisher.settings)
 }
 
 // PublishAddons implements [distro.Driver].
-func (Driver) PublishAddons(ctx context.Context, site distro.Site, api *kube.Connection) error {
-	site.Facts.NFTables = site.Facts.NFTables && !nftCrashesProxy(ctx, site.Config.Version)
-	return publishAll(ctx, site, api, publisher.addons)
+func (Driver) PublishAddons(ctx context.Context, node distro.Node, api *kube.Connection) error {
+	node.Facts.NFTables = node.Facts.NFTables && !nftCrashesProxy(ctx, node.Config.Version)
+	return publishAll(ctx, node, api, publisher.addons)
 }
 
 // nftCrashesProxy reports whether a set that the host's nft has made would crash the older
@@ -75,8 +75,8 @@ func nftCrashesProxy(ctx context.Context, version string) bool {
 	return !cured && !release.Older(host.ProgramVersion(ctx, "nft"), "v1.1.3")
 }
 
-func publishAll(ctx context.Context, site distro.Site, api *kube.Connection, list func(publisher) []publication) error {
-	docs, err := newDocuments(site)
+func publishAll(ctx context.Context, node distro.Node, api *kube.Connection, list func(publisher) []publication) error {
+	docs, err := newDocuments(node)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func publishAll(ctx context.Context, site distro.Site, api *kube.Connection, lis
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 		return fmt.Errorf("read what has been published: %w", err)
 	}
-	p := publisher{site, api, docs, ledger.Data}
+	p := publisher{node, api, docs, ledger.Data}
 	for _, item := range list(p) {
 		if err := p.publish(ctx, item); err != nil {
 			return fmt.Errorf("publish %s: %w", item.name, err)
@@ -95,7 +95,7 @@ func publishAll(ctx context.Context, site distro.Site, api *kube.Connection, lis
 }
 
 type publisher struct {
-	site      distro.Site
+	node      distro.Node
 	api       *kube.Connection
 	docs      documents
 	published map[string]string
@@ -132,11 +132,11 @@ func (p publisher) note(ctx context.Context, name, digest string) error {
 // input takes only cluster-wide settings: with a host's own facts in it, control
 // planes would overwrite each other at every start.
 func (p publisher) input(parts ...string) string {
-	return strings.Join(append(parts, userCluster(p.site.Config).ImageRepository, p.site.Config.Version), " ")
+	return strings.Join(append(parts, userCluster(p.node.Config).ImageRepository, p.node.Config.Version), " ")
 }
 
 func (p publisher) settings() []publication {
-	cfg := p.site.Config
+	cfg := p.node.Config
 	return []publication{
 		{"config", p.input(string(p.docs.cluster), string(cfg.Documents.Kubelet)), p.phase("upload-config all")},
 		{"cluster-info", p.input(proxy.Endpoint(cfg)), p.phase("bootstrap-token")},
@@ -149,11 +149,11 @@ const secretsPrefix = "secrets."
 
 // rewriteSecrets also rids etcd's database of the clear text, which would otherwise go into each backup.
 func (p publisher) rewriteSecrets(ctx context.Context) error {
-	cfg := p.site.Config
+	cfg := p.node.Config
 	if err := kube.RewriteSecrets(ctx, p.api); err != nil || !cfg.Secrets.EncryptAtRest || p.published[secretsPrefix+cfg.Name] == "" {
 		return err
 	}
-	access := Driver{}.Datastore(p.site)
+	access := Driver{}.Datastore(p.node)
 	client := datastore.NewClient(access)
 	defer client.Close()
 	_, err := client.Reclaim(ctx, client.Survey(ctx, []string{access.Local}))
@@ -161,7 +161,7 @@ func (p publisher) rewriteSecrets(ctx context.Context) error {
 }
 
 func (p publisher) addons() []publication {
-	cfg, c, apps := p.site.Config, clusterDocument(p.site), p.api.AppsV1()
+	cfg, c, apps := p.node.Config, clusterDocument(p.node), p.api.AppsV1()
 	return []publication{
 		p.unless(c.Proxy.Disabled, apps.DaemonSets(systemNamespace).Delete,
 			publication{kube.KubeProxy, p.input(c.ControlPlaneEndpoint, string(cfg.Documents.KubeProxy)), p.kubeProxy}),
@@ -189,7 +189,7 @@ func (p publisher) unless(disabled bool, remove func(context.Context, string, me
 
 func (p publisher) phase(name string) func(context.Context) error {
 	return func(ctx context.Context) error {
-		_, err := kubeadm(ctx, p.site, p.docs.all(), strings.Fields("init phase "+name)...)
+		_, err := kubeadm(ctx, p.node, p.docs.all(), strings.Fields("init phase "+name)...)
 		return err
 	}
 }
@@ -205,7 +205,7 @@ const coreDNSPatch = `{"spec": {"template": {"spec": {"containers": [
 // coreDNS leaves one that is newer than this kubeadm knows, as after a rollback:
 // kubeadm cannot take a Corefile back, and CoreDNS is tied to no Kubernetes version.
 func (p publisher) coreDNS(ctx context.Context) (err error) {
-	init := initDocument(p.site)
+	init := initDocument(p.node)
 	init.Patches.Directory = patchDir
 	p.docs.init, err = json.Marshal(init)
 	if err := errors.Join(err, durable.WriteFile(patchDir+"/corednsdeployment.json", []byte(coreDNSPatch), 0o600)); err != nil {
@@ -242,7 +242,7 @@ func (p publisher) kubeProxy(ctx context.Context) error {
 // starts takes any chain for filled: pods would not reach the API for an hour.
 func (p publisher) awaitRules(ctx context.Context) {
 	const longestBackOff = time.Minute
-	service := netip.AddrPortFrom(p.site.Config.Network.ServiceCIDRs[0].Addr().Next(), 443).String()
+	service := netip.AddrPortFrom(p.node.Config.Network.ServiceCIDRs[0].Addr().Next(), 443).String()
 	// One that never does may be what its successor is to cure.
 	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, longestBackOff, true, func(ctx context.Context) (bool, error) {
 		return distro.Listening(ctx, []string{service}) != "", nil

@@ -20,14 +20,14 @@ import (
 const scratchDir = layout.RunDir + "/render"
 
 // Validate implements [distro.Driver].
-func (Driver) Validate(ctx context.Context, site distro.Site) error {
-	for _, version := range slices.Compact([]string{site.Parts().Kubelet, site.Parts().ControlPlane}) {
-		docs, err := newDocuments(site.As(version))
+func (Driver) Validate(ctx context.Context, node distro.Node) error {
+	for _, version := range slices.Compact([]string{node.Parts().Kubelet, node.Parts().ControlPlane}) {
+		docs, err := newDocuments(node.As(version))
 		if err != nil {
 			return err
 		}
 		// Unlike the phases, this rejects fields that this version does not know.
-		if _, err := kubeadm(ctx, site.As(version), docs.all(), "config", "validate"); err != nil {
+		if _, err := kubeadm(ctx, node.As(version), docs.all(), "config", "validate"); err != nil {
 			return err
 		}
 	}
@@ -35,30 +35,30 @@ func (Driver) Validate(ctx context.Context, site distro.Site) error {
 }
 
 // Render implements [distro.Driver].
-func (Driver) Render(ctx context.Context, site distro.Site) (distro.Files, error) {
+func (Driver) Render(ctx context.Context, node distro.Node) (distro.Files, error) {
 	live := tree{}
-	if site.Founded {
+	if node.Founded {
 		live = readLive()
 		live.takeKeyCopies()
 	}
-	maps.Copy(live, site.Keys)
+	maps.Copy(live, node.Keys)
 	render := renderControlPlane
-	if !site.Config.Role.Votes() {
+	if !node.Config.Role.Votes() {
 		render = renderWorker
 	}
-	return render(ctx, site, live)
+	return render(ctx, node, live)
 }
 
-func renderControlPlane(ctx context.Context, site distro.Site, live tree) (tree, error) {
-	inUse := site.Founded && distro.Exists(etcdMemberDir(site.Config)) || site.Cluster.Learner
+func renderControlPlane(ctx context.Context, node distro.Node, live tree) (tree, error) {
+	inUse := node.Founded && distro.Exists(etcdMemberDir(node.Config)) || node.Cluster.Learner
 	roots, err := live.rootsOfTrust(inUse)
 	if err != nil {
 		return nil, err
 	}
-	parts := site.Parts()
-	controlPlane := site.As(parts.ControlPlane)
+	parts := node.Parts()
+	controlPlane := node.As(parts.ControlPlane)
 	files, err := runPhases(ctx, roots, phase{"certs all", controlPlane}, phase{"kubeconfig all", controlPlane}, phase{"control-plane all", controlPlane},
-		phase{"etcd local", datastoreSite(site, parts.Datastore)}, phase{"kubelet-start", site.As(parts.Kubelet)})
+		phase{"etcd local", datastoreNode(node, parts.Datastore)}, phase{"kubelet-start", node.As(parts.Kubelet)})
 	if err != nil {
 		return nil, err
 	}
@@ -70,20 +70,20 @@ func renderControlPlane(ctx context.Context, site distro.Site, live tree) (tree,
 			Remedy:   "check the host's clock, and the dates of " + clusterCA.cert(),
 		}
 	}
-	if own := encryptionFileOf(site); site.Keys[own] != nil && !distro.Exists(own) {
-		files[own] = site.Keys[own]
+	if own := encryptionFileOf(node); node.Keys[own] != nil && !distro.Exists(own) {
+		files[own] = node.Keys[own]
 	}
 	keep := files.keepCredentials
-	if site.Renew {
+	if node.Renew {
 		keep = files.handOverKubeletCert
 	}
-	return files, errors.Join(keep(live), files.addEncryption(site, live, inUse))
+	return files, errors.Join(keep(live), files.addEncryption(node, live, inUse))
 }
 
 // phase is one of kubeadm's, for the release that its files belong to.
 type phase struct {
 	name string
-	site distro.Site
+	node distro.Node
 }
 
 // runPhases lets kubeadm write all files anew, under the given roots of trust.
@@ -109,12 +109,12 @@ func runPhases(ctx context.Context, roots tree, phases ...phase) (files tree, er
 		}
 	}
 	for _, p := range phases {
-		docs, err := newDocuments(p.site)
+		docs, err := newDocuments(p.node)
 		if err := errors.Join(err, os.MkdirAll(dir, 0o700), os.WriteFile(dir+configFile, docs.all(), 0o600)); err != nil {
 			return nil, err
 		}
 		args := append(strings.Fields("init phase "+p.name), "--rootfs="+dir, "--config="+configFile)
-		if _, err := runKubeadm(ctx, p.site, nil, args...); err != nil {
+		if _, err := runKubeadm(ctx, p.node, nil, args...); err != nil {
 			return nil, err
 		}
 	}

@@ -16,12 +16,12 @@ const nextAPIServer = manifestDir + "/." + apiServer + ".next"
 
 // Swap implements [distro.Swapper]. A kubelet that meets a static pod while the one
 // before it is still ending tries again only after ten seconds.
-func (t tree) Swap(ctx context.Context, site distro.Site, running distro.Running) error {
-	return t.installWith(site, func(path string, data []byte) error {
+func (t tree) Swap(ctx context.Context, node distro.Node, running distro.Running) error {
+	return t.installWith(node, func(path string, data []byte) error {
 		if path == manifestOf(apiServer) && running.Child(kubelet).Running && !bytes.Equal(readTree(path)[path], data) {
 			// A runtime that does not answer only costs those seconds.
 			containers, _ := running.Runtime.Containers(ctx, systemNamespace)
-			at := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Running && c.PodName == apiServer+"-"+site.Config.Name })
+			at := slices.IndexFunc(containers, func(c cri.Container) bool { return c.Running && c.PodName == apiServer+"-"+node.Config.Name })
 			if at >= 0 {
 				return replaceAPIServer(containers[at].PodUID, data)
 			}

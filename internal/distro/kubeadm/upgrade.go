@@ -20,28 +20,28 @@ import (
 )
 
 // CheckUpgrade implements [distro.Upgrader].
-func (d Driver) CheckUpgrade(ctx context.Context, site distro.Site) error {
-	images, err := d.Images(ctx, site)
+func (d Driver) CheckUpgrade(ctx context.Context, node distro.Node) error {
+	images, err := d.Images(ctx, node)
 	if err != nil {
 		return err
 	}
 	_, etcdTag, _ := strings.Cut(images.Datastore[strings.LastIndex(images.Datastore, "/")+1:], ":")
-	return errors.Join(checkKubeletFlags(ctx, site), checkEtcdFlags(clusterDocument(site).Etcd.Local.ExtraArgs, etcdTag))
+	return errors.Join(checkKubeletFlags(ctx, node), checkEtcdFlags(clusterDocument(node).Etcd.Local.ExtraArgs, etcdTag))
 }
 
 // checkKubeletFlags asks the new kubelet, which reads its flags before it prints its version.
-func checkKubeletFlags(ctx context.Context, site distro.Site) error {
+func checkKubeletFlags(ctx context.Context, node distro.Node) error {
 	var flags []string
-	for _, a := range kubeletArgs(site) {
+	for _, a := range kubeletArgs(node) {
 		flags = append(flags, "--"+a.Name+"="+a.Value)
 	}
-	out, err := exec.CommandContext(ctx, site.Programs.Kubelet, append(flags, "--version")...).CombinedOutput()
+	out, err := exec.CommandContext(ctx, node.Programs.Kubelet, append(flags, "--version")...).CombinedOutput()
 	if _, refused := errors.AsType[*exec.ExitError](err); !refused || ctx.Err() != nil {
 		return err
 	}
 	complaint, _, _ := strings.Cut(string(out), "\n")
 	return &problem.Problem{
-		Code: upgrade.CodeSettings, Severity: problem.Error, Message: "kubelet " + site.Config.Version + " refuses this node's flags", Evidence: complaint,
+		Code: upgrade.CodeSettings, Severity: problem.Error, Message: "kubelet " + node.Config.Version + " refuses this node's flags", Evidence: complaint,
 		Remedy: "correct components.kubelet.args, and run 'kubetend apply'",
 	}
 }

@@ -99,23 +99,23 @@ func (t tree) salvage() {
 	}
 }
 
-func renderWorker(ctx context.Context, site distro.Site, live tree) (tree, error) {
+func renderWorker(ctx context.Context, node distro.Node, live tree) (tree, error) {
 	was := live[kubeletClientCert]
-	if site.Founded {
+	if node.Founded {
 		live.salvage()
 	}
 	if _, err := live.kubeletPair().Verify(live[clusterCA.cert()]); err != nil {
 		return nil, distro.CredentialsLost(kubeletClientCert, err)
 	}
-	files, err := runPhases(ctx, tree{}, phase{"kubelet-start", site})
+	files, err := runPhases(ctx, tree{}, phase{"kubelet-start", node})
 	if err != nil {
 		return nil, err
 	}
 	files[clusterCA.cert()] = live[clusterCA.cert()]
-	if site.Keys != nil || !bytes.Equal(was, live[kubeletClientCert]) {
+	if node.Keys != nil || !bytes.Equal(was, live[kubeletClientCert]) {
 		files[kubeletClientCert] = live[kubeletClientCert]
 	}
-	files[kubeletConf], err = pki.NewKubeconfig("https://"+proxy.Endpoint(site.Config), live[clusterCA.cert()],
+	files[kubeletConf], err = pki.NewKubeconfig("https://"+proxy.Endpoint(node.Config), live[clusterCA.cert()],
 		clientcmdapi.AuthInfo{ClientCertificate: kubeletClientCert, ClientKey: kubeletClientCert})
 	return files, err
 }

@@ -21,8 +21,8 @@ const (
 // Waiter waits for as long as there is progress. The total is not limited: a
 // slow machine that gets further is left to it.
 type Waiter struct {
-	// Patience is how long it goes on without progress.
-	Patience time.Duration
+	// StallTimeout is how long it goes on without progress.
+	StallTimeout time.Duration
 	// Waiting is called whenever what it waits for changes, be it only the evidence.
 	Waiting func(text string, problems problem.List)
 	// Hopeless, if set, picks out more errors that end a wait at once, as a crash loop does.
@@ -46,7 +46,7 @@ func (w Waiter) For(ctx context.Context, probes []Probe) (report Report, err err
 // Until returns once try succeeds. A message that try has not given before
 // counts as progress.
 func (w Waiter) Until(ctx context.Context, try func(context.Context) error) error {
-	patience := cmp.Or(w.Patience, defaultPatience)
+	patience := cmp.Or(w.StallTimeout, defaultPatience)
 	if w.meter == nil {
 		w.meter = host.CPUTime
 	}

@@ -62,10 +62,10 @@ type Observed struct {
 	PendingOutdated bool
 	// Departed means that a pending leave has given up the node's place.
 	Departed bool
-	// Ousted means that the cluster has gone on without the node.
-	Ousted bool
+	// Removed means that the cluster has gone on without the node.
+	Removed bool
 	// Settled means that this daemon has brought the node to ready, or to a
-	// halt if it is stopped or ousted, and has seen nothing go wrong since.
+	// halt if it is stopped or removed, and has seen nothing go wrong since.
 	Settled bool
 }
 
@@ -136,13 +136,13 @@ func Classify(want Desired, have Observed) Action {
 	case have.Pending == DoLeave && want.Recover && !have.Departed:
 		return Abandon
 	// Half of either would leave the node in no cluster.
-	case have.Pending == DoLeave, have.Pending == DoRecover && !have.Ousted:
+	case have.Pending == DoLeave, have.Pending == DoRecover && !have.Removed:
 		return Resume
 	case want.Stopped && have.Settled:
 		return Nothing
 	case want.Stopped:
 		return DoStop
-	case have.Ousted && !have.Settled && have.Pending != DoJoin:
+	case have.Removed && !have.Settled && have.Pending != DoJoin:
 		return DoWithdraw
 	case have.Pending != Nothing && (have.PendingOutdated || want.Recover || want.Repair && have.Pending.OnlyWaits()):
 		return Abandon
@@ -154,7 +154,7 @@ func Classify(want Desired, have Observed) Action {
 		return DoJoin
 	case want.Move == MoveOut:
 		return DoLeave
-	case have.Ousted:
+	case have.Removed:
 		return Refuse
 	case want.Recover:
 		return DoRecover

@@ -112,13 +112,13 @@ func TestAHeldRepairSpendsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := start(t, Check{Budget: 1}, HeldError("maintenance is on"), func(b *bench) error {
 			if b.repairs < 3 {
-				return HeldError("n2 has the turn")
+				return HeldError("n2 holds the disruption lock")
 			}
 			return mend(b)
 		})
 		b.after(t, time.Minute, 0, "broken Its repair is held back: maintenance is on.")
 		b.locked(func() { b.held = nil })
-		b.after(t, 30*time.Second, 2, "broken Its repair is held back: n2 has the turn.")
+		b.after(t, 30*time.Second, 2, "broken Its repair is held back: n2 holds the disruption lock.")
 		b.after(t, time.Minute, 3, "")
 		// The first try is entered and taken out again, and the second writes nothing.
 		if b.entries != 3 || len(b.ledger["thing"]) != 1 {

@@ -134,8 +134,8 @@ func (v Version) follow(kube topic.Value[topic.KubeConfig], st state.State, join
 	}
 	// The node acts on a version as it comes into force, so only then may a failed one stay.
 	inForce := st.Node.Asked.Version == v.Target
-	if journey := st.Upgrade; inForce && journey.To == v.Target && journey.Cause != nil {
-		v.Failure = journey.Cause[0].Message
+	if record := st.Upgrade; inForce && record.To == v.Target && record.Cause != nil {
+		v.Failure = record.Cause[0].Message
 	} else if v.Running == v.Target {
 		v.Failure = ""
 	}

@@ -17,9 +17,9 @@ import (
 // noticeWithin is twice the pause between two of kubelet's looks at the runtime.
 const noticeWithin = 2 * time.Second
 
-// Bury removes a dead container and those before it, so that kubelet has no
+// RemoveDead removes a dead container and those before it, so that kubelet has no
 // failure to back off from.
-func (c *Client) Bury(ctx context.Context, dead Container) (err error) {
+func (c *Client) RemoveDead(ctx context.Context, dead Container) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("remove the dead %s: %w", dead.Name, err)

@@ -13,9 +13,9 @@ import (
 // shortRun is longer than a program lasts whose files are damaged.
 const shortRun = 10 * time.Second
 
-// Stillborn returns the images of containers that have failed soon after their start.
+// NeverStarted returns the images of containers that have failed soon after their start.
 // It passes over those in known, and returns all exited ones to be known next time.
-func (c *Client) Stillborn(ctx context.Context, known map[string]bool) (images []string, exited map[string]bool, err error) {
+func (c *Client) NeverStarted(ctx context.Context, known map[string]bool) (images []string, exited map[string]bool, err error) {
 	listed, err := c.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{
 		Filter: &runtimeapi.ContainerFilter{State: &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_EXITED}},
 	})

@@ -117,8 +117,8 @@ func (s Stock) unhold(ctx context.Context) error {
 	return errors.Join(durable.Remove(s.holdFile()), durable.RemoveIfEmpty(filepath.Dir(s.holdFile())), reload(ctx, true))
 }
 
-// Forsake undoes Hold for a node that is gone. An enabled unit would make another at the next boot.
-func (s Stock) Forsake(ctx context.Context) error {
+// Unhold undoes Hold for a node that is gone. An enabled unit would make another at the next boot.
+func (s Stock) Unhold(ctx context.Context) error {
 	if s.Unit == "" || !Systemd() {
 		return nil
 	}

@@ -61,7 +61,7 @@ func (c *child) ensureRunning(ctx context.Context) error {
 		if c.proc.running() {
 			return nil
 		}
-		c.bury(ctx)
+		c.reap(ctx)
 	}
 	if err := awaitPorts(ctx, c.name, c.spec.Ports, c.opts.PortTimeout); err != nil {
 		return err
@@ -161,7 +161,7 @@ func (c *child) keep(ctx context.Context) {
 			if !c.awaitExit(ctx) {
 				return
 			}
-			c.bury(ctx)
+			c.reap(ctx)
 		}
 		if sleep(ctx, c.opts.backoff(c.history.quickExits)) != nil {
 			return
@@ -193,8 +193,8 @@ func (c *child) awaitExit(ctx context.Context) bool {
 	}
 }
 
-// bury accounts for a run that has ended, and sweeps its orphans.
-func (c *child) bury(ctx context.Context) {
+// reap accounts for a run that has ended, and sweeps its orphans.
+func (c *child) reap(ctx context.Context) {
 	if !c.stopping {
 		c.reportExit()
 	}

@@ -72,7 +72,7 @@ func (a *Admin) Doctor(ctx context.Context, input desired.Input) (_ problem.List
 	st := a.Store.Get()
 	d := a.Desired.Weigh(input, st)
 	found := d.Objections
-	if have := ops.Observe(a.Env, st, d); have.Standing == lifecycle.Foreign || have.Ousted {
+	if have := ops.Observe(a.Env, st, d); have.Standing == lifecycle.Foreign || have.Removed {
 		found = slices.Concat(found, ops.Refusal(a.Env, st, d, have))
 	}
 	if !d.Known {
@@ -92,7 +92,7 @@ func (a *Admin) Doctor(ctx context.Context, input desired.Input) (_ problem.List
 		entry = ops.Begin(lifecycle.DoJoin, st, d)
 	}
 	m := ops.NewRun(a.Env, def, entry).Member
-	if m.Site.Facts, err = host.Inspect(); err != nil {
+	if m.Node.Facts, err = host.Inspect(); err != nil {
 		return nil, err
 	}
 	return slices.Concat(found, m.Check(ctx, member.Preflight{Prepared: a.MainRuns(), Images: true, Joining: joins})), nil

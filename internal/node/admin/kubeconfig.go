@@ -30,7 +30,7 @@ func (a *Admin) Kubeconfig(ctx context.Context, server string, debugUser bool) (
 	if !node.Config.Role.Votes() {
 		return nil, errors.New("a worker holds no administrator's credentials; run this on a control plane")
 	}
-	access := a.Drivers.Of(node.Config).Access(a.Current().Site)
+	access := a.Drivers.Of(node.Config).Access(a.Current().Node)
 	// This refuses a file that is left from another cluster.
 	if _, err := a.Kube.Get(access); err != nil {
 		return nil, err
@@ -70,14 +70,14 @@ const CodeServerName problem.Code = "server-name"
 func (a *Admin) checkServerName(ctx context.Context, server string) error {
 	m := a.Current()
 	u, errURL := url.Parse(server)
-	roots, err := cert.NewPool(m.Driver.Access(m.Site).CA)
+	roots, err := cert.NewPool(m.Driver.Access(m.Node).CA)
 	if err = errors.Join(errURL, err); err != nil || server == "" {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, member.PeerTimeout)
 	defer cancel()
 	dialer := tls.Dialer{Config: &tls.Config{RootCAs: roots, ServerName: u.Hostname(), MinVersion: tls.VersionTLS12}}
-	conn, err := dialer.DialContext(ctx, "tcp", m.Site.LocalAPI())
+	conn, err := dialer.DialContext(ctx, "tcp", m.Node.LocalAPI())
 	if err == nil {
 		conn.Close()
 	} else if errors.As(err, new(x509.HostnameError)) {

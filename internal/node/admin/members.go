@@ -26,18 +26,18 @@ const (
 
 // Members asks the cluster who is in it. Without an API, a control plane still
 // lists the voters.
-func (a *Admin) Members(ctx context.Context) (cluster.Roster, error) {
+func (a *Admin) Members(ctx context.Context) (cluster.MemberStatus, error) {
 	m, err := a.InCluster(false)
 	if err != nil {
-		return cluster.Roster{}, err
+		return cluster.MemberStatus{}, err
 	}
-	view := cluster.View{Record: cluster.Record{ID: m.Site.Cluster.ID, Servers: m.Site.Cluster.Servers}}
+	view := cluster.View{Record: cluster.Record{ID: m.Node.Cluster.ID, Servers: m.Node.Cluster.Servers}}
 	api, err := m.AnyAPI(ctx)
 	if err == nil {
 		view, err = cluster.Look(ctx, api)
 	}
 	if !m.HasEtcd() {
-		return cluster.NewRoster(view, nil), err
+		return cluster.NewMemberStatus(view, nil), err
 	}
 	d := m.Datastore()
 	defer d.Close()
@@ -45,7 +45,7 @@ func (a *Admin) Members(ctx context.Context) (cluster.Roster, error) {
 	if !s.Agreed {
 		err = nil
 	}
-	return cluster.NewRoster(view, &s), err
+	return cluster.NewMemberStatus(view, &s), err
 }
 
 // RemoveMember takes a dead node out of the cluster, and reports whether it was
@@ -78,7 +78,7 @@ func (a *Admin) RemoveMember(ctx context.Context, name string) (changed bool, er
 		return peer.String() == name || err == nil && peer.Name == "" && slices.Contains([]string{name, node.JoinedFrom}, address.Hostname())
 	})
 
-	alive := voter.Up || name == m.Site.Config.Name
+	alive := voter.Up || name == m.Node.Config.Name
 	if votes {
 		err = cluster.CheckRemoval(s.Quorum(), voter)
 	} else if hasNode && !alive {
@@ -92,11 +92,11 @@ func (a *Admin) RemoveMember(ctx context.Context, name string) (changed bool, er
 			Code: CodeMemberAlive, Severity: problem.Error,
 			Message: fmt.Sprintf("%s is alive", name), Remedy: "run 'kubetend leave' or 'kubetend reset' on it, or switch it off first",
 		}
-	case !votes && !hasNode && !isServer && view.Turn.Holder != name:
+	case !votes && !hasNode && !isServer && view.Lock.Holder != name:
 		if freed, err := m.FreeName(ctx, api, name); freed || err != nil || view.HasRemoved(name) {
 			return freed, err
 		}
-		return false, noSuchMember(name, cluster.NewRoster(view, &s))
+		return false, noSuchMember(name, cluster.NewMemberStatus(view, &s))
 	}
 	return true, m.WithAnyAPI(ctx, member.Briefly, func(api *kube.Connection) error {
 		if votes {
@@ -112,7 +112,7 @@ func (a *Admin) RemoveMember(ctx context.Context, name string) (changed bool, er
 	})
 }
 
-func noSuchMember(name string, roster cluster.Roster) error {
+func noSuchMember(name string, roster cluster.MemberStatus) error {
 	var names []string
 	for _, m := range roster.Members {
 		names = append(names, m.Name)
@@ -129,7 +129,7 @@ func noSuchMember(name string, roster cluster.Roster) error {
 func (a *Admin) FindCluster(ctx context.Context, text config.Secret) error {
 	m, errMember := a.InCluster(false)
 	t, err := token.Parse(string(text))
-	if errMember != nil || err != nil || t.Cluster != m.Site.Cluster.ID {
+	if errMember != nil || err != nil || t.Cluster != m.Node.Cluster.ID {
 		return nil //nolint:nilerr // Those are for the join to judge.
 	}
 	api, record, err := member.Contact(ctx, t)
@@ -137,12 +137,12 @@ func (a *Admin) FindCluster(ctx context.Context, text config.Secret) error {
 		return ctx.Err() // The node names a cluster that it cannot reach by itself.
 	}
 	api.Close()
-	membership, votes := m.Site.Cluster, m.Site.Config.Role.Votes()
+	membership, votes := m.Node.Cluster, m.Node.Config.Role.Votes()
 	switch verdict, refusal := cluster.JudgeToken(membership, record.Epoch); {
 	case votes && refusal != nil && membership.Belongs():
 		return refusal
 	case votes && verdict != nil && membership.Belongs():
-		return m.Remember(func(membership *state.Membership) { membership.Ousted = verdict })
+		return m.Remember(func(membership *state.Membership) { membership.Removed = verdict })
 	case record.Epoch.ID == membership.Seen.ID && !a.Status.Unwell():
 		return nil
 	}
@@ -157,7 +157,7 @@ func (a *Admin) FindCluster(ctx context.Context, text config.Secret) error {
 		return err
 	}
 	if verdict := cmp.Or(m.JudgeByAPI(cluster.View{Record: record}), m.AskPeers(ctx)); verdict != nil {
-		return m.Remember(func(membership *state.Membership) { membership.Ousted = verdict })
+		return m.Remember(func(membership *state.Membership) { membership.Removed = verdict })
 	}
-	return m.Driver.Reach(m.Site)
+	return m.Driver.Reach(m.Node)
 }

@@ -44,7 +44,7 @@ type Plan struct {
 func (a *Admin) Plan(input desired.Input, o desired.Offer) (Plan, error) {
 	st := a.Store.Get()
 	// Applying a config also tries again what has failed before.
-	st.Rejected, st.Setback = nil, state.Setback{}
+	st.Rejected, st.Retry = nil, state.RetryState{}
 	if st.Node.Stage != state.Member {
 		st.Bundle = cmp.Or(o.Bundle, desired.EarlierOffer(st))
 	}
@@ -96,8 +96,8 @@ func (a *Admin) PlanUpgrade(version string, bundles []string) (Plan, error) {
 		return Plan{}, err
 	}
 	st := a.Store.Get()
-	plan := Plan{Version: m.Site.Config.Version, Changes: []config.Change{}, Steps: []string{}, Problems: problem.List{}}
-	route, err := a.FindRoute(m.Site.Parts(), version, bundles...)
+	plan := Plan{Version: m.Node.Config.Version, Changes: []config.Change{}, Steps: []string{}, Problems: problem.List{}}
+	route, err := a.FindRoute(m.Node.Parts(), version, bundles...)
 	if err != nil {
 		plan.Problems = problem.From(err, upgrade.CodePath, "")
 		return plan, nil

@@ -31,7 +31,7 @@ func (a *Admin) StepNames(name string) ([]string, error) {
 
 // variants returns entries of an operation that have all of its steps between them.
 func (a *Admin) variants(name string, target state.Settings) (entries []state.Operation) {
-	entry := state.Operation{Record: state.Record{Name: name}, Target: target, InTurn: true}
+	entry := state.Operation{Record: state.Record{Name: name}, Target: target, NeedsLock: true}
 	switch lifecycle.Action(name) {
 	case lifecycle.DoUpgrade:
 		return a.stages(target, true)

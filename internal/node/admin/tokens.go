@@ -25,19 +25,19 @@ func (a *Admin) CreateToken(ctx context.Context, kind token.Kind, expires time.T
 	if err != nil {
 		return token.Token{}, err
 	}
-	access := m.Driver.Access(m.Site)
+	access := m.Driver.Access(m.Node)
 	authorities, err := cert.CertsFromFile(access.CA)
 	if err != nil {
 		return token.Token{}, err
 	}
 	t := token.Token{
-		Cluster: m.Site.Cluster.ID, CA: authorities[0].Raw, Grant: token.NewGrant(kind, expires),
+		Cluster: m.Node.Cluster.ID, CA: authorities[0].Raw, Grant: token.NewGrant(kind, expires),
 		Endpoints: []string{strings.TrimPrefix(access.Server, "https://")},
 	}
 	for _, server := range m.Servers() {
 		t.Endpoints = append(t.Endpoints, server.API)
 	}
-	if own := m.Site.Config.API.Endpoint; own != "" && !slices.Contains(t.Endpoints, own) {
+	if own := m.Node.Config.API.Endpoint; own != "" && !slices.Contains(t.Endpoints, own) {
 		t.Endpoints = append(t.Endpoints, own)
 	}
 	// A restore may have begun meanwhile.
@@ -55,7 +55,7 @@ func (a *Admin) AwaitGrowth(ctx context.Context, t token.Token, waiting func()) 
 	}
 	waiting()
 	failed := false
-	return health.Waiter{Patience: conversionTimeout, Waiting: func(string, problem.List) {}, Hopeless: func(error) bool { return failed }}.Until(ctx, func(context.Context) error {
+	return health.Waiter{StallTimeout: conversionTimeout, Waiting: func(string, problem.List) {}, Hopeless: func(error) bool { return failed }}.Until(ctx, func(context.Context) error {
 		// It is the daemon that changes the file.
 		store, err := state.OpenInstalled()
 		if failed = err != nil; failed {
@@ -66,7 +66,7 @@ func (a *Admin) AwaitGrowth(ctx context.Context, t token.Token, waiting func()) 
 			return nil
 		case st.Cluster.Declined == t.ID:
 			failed = true
-			return append(problem.List{*health.Failing("the node could not move its data to etcd, and goes on as it was", "", "remove the cause, and make another token")}, st.Setback.Cause...)
+			return append(problem.List{*health.Failing("the node could not move its data to etcd, and goes on as it was", "", "remove the cause, and make another token")}, st.Retry.Cause...)
 		default:
 			return health.Failing(fmt.Sprintf("the node has not moved its data to etcd (steps done: %d)", len(st.Operation.Done)), problem.Quote(st.Operation.Cause), "see 'kubetend status'")
 		}

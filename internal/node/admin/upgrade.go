@@ -59,13 +59,13 @@ func (a *Admin) CheckUpgrade(ctx context.Context, version string, bundles []stri
 	}
 	j := a.Store.Get().Upgrade
 	underWay := j.Goal() == version && j.Phase == state.Upgrading
-	route, err := a.FindRoute(m.Site.Parts(), version, bundles...)
-	if err != nil || stageOnly || underWay || version == m.Site.Config.Version {
+	route, err := a.FindRoute(m.Node.Parts(), version, bundles...)
+	if err != nil || stageOnly || underWay || version == m.Node.Config.Version {
 		return err
 	}
 	s := m.Situation(ctx)
-	// The holder of the turn may well be down, and this node will wait for it.
-	if unhealthy := s.CheckHealth(); unhealthy != nil && s.View.Turn.Holder == "" {
+	// The holder of the disruption lock may well be down, and this node will wait for it.
+	if unhealthy := s.CheckHealth(); unhealthy != nil && s.View.Lock.Holder == "" {
 		return unhealthy
 	}
 	if skew := s.CheckSkew(route[0].Version); skew != nil {

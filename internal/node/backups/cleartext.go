@@ -41,7 +41,7 @@ func (c *ClearText) Find(context.Context) error {
 			paths = append(paths, path)
 		}
 	}
-	for _, log := range m.Driver.Datastore(m.Site).Logs() {
+	for _, log := range m.Driver.Datastore(m.Node).Logs() {
 		// One that cannot be read may have some.
 		add(log, func() bool { found, err := etcd.HoldsClearSecret(log); return found || err != nil })
 	}

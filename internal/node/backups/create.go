@@ -49,8 +49,8 @@ const (
 )
 
 // DirOf returns the folder of backups that a config names.
-func DirOf(cfg config.Config) backup.Shelf {
-	return backup.Shelf(cmp.Or(cfg.Backup.Dir, layout.BackupDir))
+func DirOf(cfg config.Config) backup.Dir {
+	return backup.Dir(cmp.Or(cfg.Backup.Dir, layout.BackupDir))
 }
 
 // Create backs up the cluster, and deletes the backups that expire by that.
@@ -72,7 +72,7 @@ func (k *Keeper) Create(ctx context.Context, reason backup.Reason) (backup.Entry
 	if err != nil {
 		return made, fmt.Errorf("make a backup: %w", err)
 	}
-	cfg := m.Site.Config
+	cfg := m.Node.Config
 	// Old backups have to go on a full disk above all.
 	if err := clock.Host().Note(); err != nil {
 		m.Status.Warn(err.Error())
@@ -83,22 +83,22 @@ func (k *Keeper) Create(ctx context.Context, reason backup.Reason) (backup.Entry
 	}
 	// 'rollback --data' needs the one from before an upgrade, however often that has been tried since.
 	st := k.Store.Get()
-	expired := all.Of(cfg.Name, m.Site.Cluster.ID).Expired(cfg.Backup.Keep, made.Created)
+	expired := all.Of(cfg.Name, m.Node.Cluster.ID).Expired(cfg.Backup.Keep, made.Created)
 	return made, DirOf(cfg).Remove(slices.DeleteFunc(expired, func(e backup.Entry) bool { return e.Name == st.Upgrade.Made(st.Node.Parts()).Backup }))
 }
 
 // Write adds a backup to a node's folder, and deletes none.
 func Write(ctx context.Context, m *member.Member, reason backup.Reason) (_ backup.Entry, err error) {
-	cfg := m.Site.Config
+	cfg := m.Node.Config
 	contents := backup.Contents{Manifest: backup.Manifest{
-		Created: time.Now().UTC().Truncate(time.Second), Reason: reason, Node: cfg.Name, Cluster: m.Site.Cluster.ID,
-		Distribution: string(cfg.Distribution), Version: m.Site.Parts().ControlPlane,
+		Created: time.Now().UTC().Truncate(time.Second), Reason: reason, Node: cfg.Name, Cluster: m.Node.Cluster.ID,
+		Distribution: string(cfg.Distribution), Version: m.Node.Parts().ControlPlane,
 	}}
 	if contents.Files, err = filesToBackUp(m); err != nil {
 		return backup.Entry{}, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(layout.SnapshotFile)) }()
-	if contents.Manifest.Revision, err = m.Driver.Store(m.Site).Snapshot(ctx, layout.SnapshotFile); err != nil {
+	if contents.Manifest.Revision, err = m.Driver.Store(m.Node).Snapshot(ctx, layout.SnapshotFile); err != nil {
 		return backup.Entry{}, err
 	}
 	return DirOf(cfg).Add(contents, layout.SnapshotFile, cfg.Backup.Recipients)

@@ -34,7 +34,7 @@ func (c *checker) findMissingRoutes(context.Context) error {
 		message = "a link has the node's address again"
 	case !has && m.StandIn:
 		message = "no link of the host has an address"
-	case !host.Routable(m.Site.Config.Network.ServiceCIDRs[0].Addr().Next()):
+	case !host.Routable(m.Node.Config.Network.ServiceCIDRs[0].Addr().Next()):
 		message = "the host has no route for Services"
 	default:
 		return nil
@@ -63,12 +63,12 @@ func (c *checker) followAddress(ctx context.Context) (string, error) {
 		return "", upkeep.HeldError("the host has no address to move to")
 	}
 	holder, _ := network.Holder(addresses[0])
-	switch peers := m.Site.PeerAPIs(); {
+	switch peers := m.Node.PeerAPIs(); {
 	case addresses[0] != st.Node.Addresses[0] && holder.Prefix.IsSingleIP():
 		return "", upkeep.HeldError("an address without a subnet may be a VIP")
-	case holder.Link != st.Fitted.Link && st.Fitted.Link != "lo" && c.Status.UnwellFor() < lateLease:
-		return "", upkeep.HeldError("the new address is on another link, and " + st.Fitted.Link + " may yet get its own back")
-	case st.Cluster.Others && holder.Link != st.Fitted.Link && distro.Listening(ctx, peers) == "":
+	case holder.Link != st.HostSettings.Link && st.HostSettings.Link != "lo" && c.Status.UnwellFor() < lateLease:
+		return "", upkeep.HeldError("the new address is on another link, and " + st.HostSettings.Link + " may yet get its own back")
+	case st.Cluster.Others && holder.Link != st.HostSettings.Link && distro.Listening(ctx, peers) == "":
 		return "", upkeep.HeldError("the new address is on another link, and no control plane answers there")
 	}
 	return fmt.Sprintf("moved the node to %v", addresses), c.Repairs.Ask(ctx, repair.Address)

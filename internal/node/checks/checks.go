@@ -45,7 +45,7 @@ func (c *checker) checks() []upkeep.Check {
 	return []upkeep.Check{
 		{Name: "state", Detect: c.findDamagedState, Repair: c.rewriteState},
 		{Name: repair.Files, Every: wait, Grace: 3 * time.Second, Budget: 20, Detect: c.findDamagedFiles, Repair: c.byOperation(repair.Files, "replaced them, and kept the old in "+layout.AsideDir)},
-		{Name: repair.HostFit, Every: wait, Grace: 5 * time.Second, Budget: 10, Detect: c.findMisfit, Repair: c.byOperation(repair.HostFit, "rendered the node's files for the host as it is")},
+		{Name: repair.HostFit, Every: wait, Grace: 5 * time.Second, Budget: 10, Detect: c.findChangedHost, Repair: c.byOperation(repair.HostFit, "rendered the node's files for the host as it is")},
 		{Name: repair.Address, Every: 5 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: c.findNewAddress, Repair: c.followAddress},
 		{Name: "own-routes", Budget: 20, Detect: c.findMissingRoutes, Repair: c.restoreRoutes},
 		{Name: "pod-network", Every: 10 * time.Second, Detect: c.findLostRules, Repair: c.restoreRules},

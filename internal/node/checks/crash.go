@@ -42,8 +42,8 @@ func (r *run) ended() bool { return unix.Kill(r.pid, 0) != nil }
 
 func (c *crashWatch) find(ctx context.Context) error {
 	m := c.Current()
-	pods := m.Driver.ControlPlanePods(m.Site)
-	if pods == nil || !m.Site.Config.Role.Votes() {
+	pods := m.Driver.ControlPlanePods(m.Node)
+	if pods == nil || !m.Node.Config.Role.Votes() {
 		return nil
 	}
 	if c.outdated(len(pods)) {
@@ -74,7 +74,7 @@ func (c *crashWatch) rest(ctx context.Context) {
 			pids = append(pids, r.pid)
 		}
 	}
-	if m := c.Current(); !m.Site.Config.Role.Votes() || len(pids) == len(m.Driver.ControlPlanePods(m.Site)) {
+	if m := c.Current(); !m.Node.Config.Role.Votes() || len(pids) == len(m.Driver.ControlPlanePods(m.Node)) {
 		supervisor.AwaitAny(ctx, pids)
 	}
 }
@@ -138,7 +138,7 @@ func (c *crashWatch) clear(ctx context.Context) (string, error) {
 	}
 	for pod, r := range c.byPod {
 		if r.crash != nil {
-			err = errors.Join(err, client.Bury(ctx, r.Container))
+			err = errors.Join(err, client.RemoveDead(ctx, r.Container))
 			delete(c.byPod, pod)
 		}
 	}

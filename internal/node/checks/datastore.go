@@ -49,7 +49,7 @@ type datastoreWatch struct {
 
 func (d *datastoreWatch) find(ctx context.Context) error {
 	m, err := d.Inspected(ctx)
-	if err != nil || !m.Site.Config.Role.Votes() {
+	if err != nil || !m.Node.Config.Role.Votes() {
 		return err
 	}
 	evidence := d.look(ctx, m)
@@ -68,13 +68,13 @@ func (d *datastoreWatch) find(ctx context.Context) error {
 
 // look returns the evidence of damage, or "".
 func (d *datastoreWatch) look(ctx context.Context, m *member.Member) string {
-	if of := fmt.Sprint(m.Site.Cluster.Instance, m.Site.Cluster.Member); of != d.of {
+	if of := fmt.Sprint(m.Node.Cluster.Instance, m.Node.Cluster.Member); of != d.of {
 		d.of, d.damage, d.strays = of, "", false
 	}
-	switch p, _ := errors.AsType[*problem.Problem](m.Driver.CheckData(m.Site, true)); {
+	switch p, _ := errors.AsType[*problem.Problem](m.Driver.CheckData(m.Node, true)); {
 	case p != nil && p.Code == distro.CodeDatastoreMissing:
 		return p.Message
-	case m.Site.Cluster.Learner:
+	case m.Node.Cluster.Learner:
 		return "An earlier replacement was given up."
 	case d.Status.Unwell():
 		if d.readFiles(ctx, m); d.damage != "" {
@@ -90,12 +90,12 @@ func (d *datastoreWatch) look(ctx context.Context, m *member.Member) string {
 
 func (d *datastoreWatch) readFiles(ctx context.Context, m *member.Member) {
 	// A runtime that is down knows of none.
-	deaths, _ := m.Driver.Deaths(ctx, m.Site, m.Running())
+	deaths, _ := m.Driver.Deaths(ctx, m.Node, m.Running())
 	output, died := deaths[distro.Datastore]
 	if time.Since(d.read) < readEvery || !died && d.damage == "" && (m.HasEtcd() || d.Status.UnwellFor() < suspectAfter) {
 		return
 	}
-	damage, err := m.Driver.Store(m.Site).Damage(ctx)
+	damage, err := m.Driver.Store(m.Node).Damage(ctx)
 	if err != nil {
 		// It runs again, perhaps only to die. The last verdict stands unless it serves.
 		if m.HasEtcd() && m.InQuorum(ctx) {
@@ -120,7 +120,7 @@ func othersAgree(ctx context.Context, m *member.Member) bool {
 	d := m.Datastore()
 	defer d.Close()
 	s := d.Survey(ctx, d.URLs[1:])
-	own, _ := d.Own(s, m.Site.Cluster)
+	own, _ := d.Own(s, m.Node.Cluster)
 	// A comparison that fails shows nothing.
 	agree, _ := d.OthersAgree(ctx, s, own)
 	return s.Agreed && agree
@@ -140,7 +140,7 @@ func (d *datastoreWatch) compare(ctx context.Context, m *member.Member) {
 	peers := m.Datastore()
 	defer peers.Close()
 	s := peers.SurveyAll(ctx)
-	if own, listed := peers.Own(s, m.Site.Cluster); s.Agreed && listed && own.Up && len(s.Quorum().Down) == 0 {
+	if own, listed := peers.Own(s, m.Node.Cluster); s.Agreed && listed && own.Up && len(s.Quorum().Down) == 0 {
 		// A comparison that fails, as when a compaction cuts in, shows nothing.
 		strays, err := peers.Strays(ctx, s, own)
 		if d.strays = strays; err == nil {
@@ -177,8 +177,8 @@ func (d *datastoreWatch) repair(ctx context.Context) (done string, err error) {
 	if d.findFullDisk(ctx) != nil {
 		return "", upkeep.HeldError("the disk is full")
 	}
-	if d.Store.Get().Fitted.DataApart && !m.Fit().DataApart {
-		return "", upkeep.HeldError(m.Driver.Store(m.Site).Folder() + " has had a disk of its own, which is not mounted")
+	if d.Store.Get().HostSettings.DataOnOwnDisk && !m.HostSettings().DataOnOwnDisk {
+		return "", upkeep.HeldError(m.Driver.Store(m.Node).Folder() + " has had a disk of its own, which is not mounted")
 	}
 	if m.Servers() == nil {
 		done, err = d.restore(ctx)
@@ -222,7 +222,7 @@ func (d *datastoreWatch) restore(ctx context.Context) (string, error) {
 }
 
 func (c *checker) findFullDatastore(ctx context.Context) error {
-	if m := c.Current(); !m.HasEtcd() || !m.Driver.Datastore(m.Site).Full(ctx) {
+	if m := c.Current(); !m.HasEtcd() || !m.Driver.Datastore(m.Node).Full(ctx) {
 		return nil
 	}
 	return &problem.Problem{
@@ -231,13 +231,13 @@ func (c *checker) findFullDatastore(ctx context.Context) error {
 	}
 }
 
-// reclaimSpace is left to the leader's node. The turn would do as well, but cannot be written.
+// reclaimSpace is left to the leader's node. The disruption lock would do as well, but cannot be written.
 func (c *checker) reclaimSpace(ctx context.Context) (string, error) {
 	m := c.Current()
 	d := m.Datastore()
 	defer d.Close()
 	s := d.SurveyAll(ctx)
-	if !s.Agreed || !s.Leads(m.Site.Cluster.Member) {
+	if !s.Agreed || !s.Leads(m.Node.Cluster.Member) {
 		return "", upkeep.HeldError("it is for the node of etcd's leader to make")
 	}
 	size, err := d.Reclaim(ctx, s)

@@ -26,8 +26,8 @@ const (
 // fullDisk is less than etcd needs for its next log file.
 const fullDisk = 64 << 20
 
-func (c *checker) findMisfit(ctx context.Context) error {
-	was := c.Store.Get().Fitted
+func (c *checker) findChangedHost(ctx context.Context) error {
+	was := c.Store.Get().HostSettings
 	m, err := c.Inspected(ctx)
 	if err != nil || was.ResolvConf == "" {
 		return err
@@ -37,11 +37,11 @@ func (c *checker) findMisfit(ctx context.Context) error {
 		return nil //nolint:nilerr // See above.
 	}
 	var changes []string
-	if now := m.Site.Facts.CgroupDriver; now != was.CgroupDriver {
+	if now := m.Node.Facts.CgroupDriver; now != was.CgroupDriver {
 		changes = append(changes, fmt.Sprintf("the cgroup driver is %s, and kubelet has %s", now, was.CgroupDriver))
 	}
 	// A lease that is late or flaps does no harm until CoreDNS has to start.
-	if now := m.Site.Facts.ResolvConf; now != was.ResolvConf && (now != host.NoResolver || c.Status.UnwellFor() > 20*time.Second) {
+	if now := m.Node.Facts.ResolvConf; now != was.ResolvConf && (now != host.NoResolver || c.Status.UnwellFor() > 20*time.Second) {
 		changes = append(changes, fmt.Sprintf("pods need the name servers in %s, and have those in %s", now, was.ResolvConf))
 	}
 	if changes == nil {
@@ -74,7 +74,7 @@ func (c *checker) recheckHost(ctx context.Context) error {
 
 func (c *checker) findFullDisk(context.Context) error {
 	m := c.Current()
-	for _, path := range []string{layout.StateDir, layout.LogDir, filepath.Dir(layout.StateCopy), m.Driver.Store(m.Site).Folder()} {
+	for _, path := range []string{layout.StateDir, layout.LogDir, filepath.Dir(layout.StateCopy), m.Driver.Store(m.Node).Folder()} {
 		if disk, err := host.DiskOf(path); err != nil || disk.Free >= fullDisk {
 			continue
 		}

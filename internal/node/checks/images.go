@@ -80,7 +80,7 @@ func (l *layerWatch) find(ctx context.Context) error {
 	}
 	// A runtime that is down has no suspects.
 	var suspects []string
-	suspects, l.exited, _ = client.Stillborn(ctx, l.exited)
+	suspects, l.exited, _ = client.NeverStarted(ctx, l.exited)
 	// A sandbox that cannot start leaves no container, nor does a container that cannot be
 	// made. That is rarer, and to read all images would hold up a slow machine's start.
 	own, unwell := l.Started.Images(), l.Status.UnwellFor()

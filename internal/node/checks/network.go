@@ -36,7 +36,7 @@ func (c *checker) admitPods(ctx context.Context) (string, error) {
 
 func (c *checker) findIdlePolicies(ctx context.Context) error {
 	m := c.Current()
-	if cfg := m.Site.Config; cfg.Network.CNI != config.CNIBridge || !cfg.Role.Votes() || c.Status.Unwell() {
+	if cfg := m.Node.Config; cfg.Network.CNI != config.CNIBridge || !cfg.Role.Votes() || c.Status.Unwell() {
 		return nil
 	}
 	api, err := m.API()

@@ -89,11 +89,11 @@ func (c *checker) findBackOff(ctx context.Context) error {
 		return nil
 	}
 	m, err := c.Inspected(ctx)
-	if err != nil || m.Driver.ControlPlanePods(m.Site) == nil || !m.Site.Config.Role.Votes() || c.findFullDisk(ctx) != nil {
+	if err != nil || m.Driver.ControlPlanePods(m.Node) == nil || !m.Node.Config.Role.Votes() || c.findFullDisk(ctx) != nil {
 		return err
 	}
 	// A runtime that is down knows of none.
-	deaths, _ := m.Driver.Deaths(ctx, m.Site, m.Running())
+	deaths, _ := m.Driver.Deaths(ctx, m.Node, m.Running())
 	if len(deaths) == 0 {
 		return nil
 	}

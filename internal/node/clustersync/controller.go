@@ -67,7 +67,7 @@ func (r round) inCompany() time.Duration {
 	switch {
 	case r.state.Node.Stage != state.Member:
 		return busyRound
-	case r.Site.Cluster.Others:
+	case r.Node.Cluster.Others:
 		return calmRound
 	}
 	return 0

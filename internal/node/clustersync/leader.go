@@ -18,12 +18,12 @@ type election struct {
 
 func (e *election) reconcile(ctx context.Context, r round) (time.Duration, error) {
 	switch standing, m := e.resign != nil, e.manager; {
-	case standing && !r.Site.Cluster.Others:
+	case standing && !r.Node.Cluster.Others:
 		e.resign()
 		e.resign = nil
-	case !standing && r.Site.Cluster.Others:
+	case !standing && r.Node.Cluster.Others:
 		ctx, e.resign = context.WithCancel(ctx)
-		m.running.Go(func() { cluster.Lead(ctx, m.connect(), m.site.Config.Name, m.lead) })
+		m.running.Go(func() { cluster.Lead(ctx, m.connect(), m.node.Config.Name, m.lead) })
 	}
 	return 0, nil
 }

@@ -22,7 +22,7 @@ import (
 type manager struct {
 	*member.Deps
 	replacement *replacement.Planner
-	site        distro.Site
+	node        distro.Node
 	mirror      *cluster.Mirror
 	running     sync.WaitGroup
 
@@ -33,9 +33,9 @@ type manager struct {
 	failures         map[string]error
 }
 
-func newManager(s *Sync, site distro.Site) *manager {
+func newManager(s *Sync, node distro.Node) *manager {
 	m := &manager{
-		Deps: s.Deps, replacement: s.Replacement, site: site, mirror: s.mirror,
+		Deps: s.Deps, replacement: s.Replacement, node: node, mirror: s.mirror,
 		viewed: make(chan struct{}), surveyed: make(chan struct{}), failures: map[string]error{},
 	}
 	m.sight.view, m.sight.unseen = m.mirror.View()
@@ -43,15 +43,15 @@ func newManager(s *Sync, site distro.Site) *manager {
 }
 
 func (m *manager) connect() kube.Connect {
-	return m.Kube.Connector(m.Drivers.Of(m.site.Config).Access(m.site))
+	return m.Kube.Connector(m.Drivers.Of(m.node.Config).Access(m.node))
 }
 
 func (m *manager) start(ctx context.Context) {
 	m.running.Go(func() { m.mirror.Run(ctx, m.connect()) })
 	m.running.Go(func() { m.followMirror(ctx) })
 	m.running.Go(func() { m.run(ctx, m.controllers()) })
-	m.running.Go(func() { m.replacement.KeepFetching(ctx, m.site.Config) })
-	if m.site.Config.Role.Votes() {
+	m.running.Go(func() { m.replacement.KeepFetching(ctx, m.node.Config) })
+	if m.node.Config.Role.Votes() {
 		m.running.Go(func() { watchForSplit(ctx, m.Deps) })
 		m.running.Go(func() { m.Addons.Run(ctx, m.connect()) })
 	}
@@ -101,7 +101,7 @@ func (m *manager) look(c controller) (sight, <-chan struct{}) {
 func (m *manager) run(ctx context.Context, controllers []controller) {
 	var loops sync.WaitGroup
 	for _, c := range controllers {
-		if !c.votersOnly || m.site.Config.Role.Votes() {
+		if !c.votersOnly || m.node.Config.Role.Votes() {
 			loops.Go(func() { m.loop(ctx, c) })
 		}
 	}
@@ -110,7 +110,7 @@ func (m *manager) run(ctx context.Context, controllers []controller) {
 
 func (m *manager) loop(ctx context.Context, c controller) {
 	defer m.report(c, nil)
-	self := m.For(m.site)
+	self := m.For(m.node)
 	for {
 		seen, changed := m.look(c)
 		again, err := m.reconcile(ctx, c, round{Member: self, state: m.Store.Get(), sight: seen})
@@ -134,14 +134,14 @@ func (m *manager) loop(ctx context.Context, c controller) {
 }
 
 func (m *manager) reconcile(ctx context.Context, c controller, r round) (again time.Duration, err error) {
-	if r.state.Cluster.Instance != m.site.Cluster.Instance || !r.state.Cluster.Belongs() {
+	if r.state.Cluster.Instance != m.node.Cluster.Instance || !r.state.Cluster.Belongs() {
 		return 0, nil
 	}
-	if r.Site.Cluster = r.state.Cluster; !c.needsQuorum {
+	if r.Node.Cluster = r.state.Cluster; !c.needsQuorum {
 		return c.reconcile(ctx, r)
 	}
 	// Without a quorum nothing can be done, and the view may be old.
-	if r.unseen != nil || r.state.Node.Stage != state.Member || r.HasEtcd() && r.Site.Cluster.Others && (r.survey == nil || !r.survey.Agreed) {
+	if r.unseen != nil || r.state.Node.Stage != state.Member || r.HasEtcd() && r.Node.Cluster.Others && (r.survey == nil || !r.survey.Agreed) {
 		return 0, nil
 	}
 	if r.api, err = r.API(); err != nil {

@@ -17,7 +17,7 @@ type nodeKeeper struct {
 }
 
 func (k *nodeKeeper) reconcile(ctx context.Context, r round) (time.Duration, error) {
-	cfg := r.Site.Config
+	cfg := r.Node.Config
 	own, found := r.view.Node(cfg.Name)
 	switch {
 	case !cfg.Role.Votes():
@@ -26,7 +26,7 @@ func (k *nodeKeeper) reconcile(ctx context.Context, r round) (time.Duration, err
 			return 0, r.SetMetadata(ctx, r.api)
 		}
 	// While an operation is under way, this config may be the old one.
-	case found && (own.Instance != r.Site.Cluster.Instance || own.Role != cfg.Role && own.Role != config.TieBreaker) && r.state.Operation.Name == "":
+	case found && (own.Instance != r.Node.Cluster.Instance || own.Role != cfg.Role && own.Role != config.TieBreaker) && r.state.Operation.Name == "":
 		return busyRound, r.SetMetadata(ctx, r.api)
 	case found && cfg.Role == config.TieBreaker && (!own.Cordoned || !k.drained):
 		if err := k.empty(ctx, r, own); err != nil {

@@ -18,30 +18,30 @@ type quorumWatch struct {
 
 func (q *quorumWatch) reconcile(ctx context.Context, r round) (time.Duration, error) {
 	if r.unseen != nil {
-		r.view.Record = cluster.Record{ID: r.Site.Cluster.ID, Servers: r.Site.Cluster.Servers}
+		r.view.Record = cluster.Record{ID: r.Node.Cluster.ID, Servers: r.Node.Cluster.Servers}
 	}
 	if r.survey = q.survey(ctx, r); ctx.Err() != nil {
 		return 0, nil
 	}
 	if r.unseen == nil || r.survey != nil {
-		members := cluster.NewRoster(r.view, r.survey)
-		members.Epoch = r.Site.Cluster.Epoch
-		r.Status.SetMembers(r.Site.Cluster.Instance, members)
+		members := cluster.NewMemberStatus(r.view, r.survey)
+		members.Epoch = r.Node.Cluster.Epoch
+		r.Status.SetMembers(r.Node.Cluster.Instance, members)
 	}
 	if verdict := judge(ctx, r); verdict != nil {
 		defer r.Status.RequestJob()
-		return 0, r.Remember(func(m *state.Membership) { m.Ousted = verdict })
+		return 0, r.Remember(func(m *state.Membership) { m.Removed = verdict })
 	}
 	q.manager.see(false, func(s *sight) { s.survey = r.survey })
 	return r.inCompany(), nil
 }
 
 func (q *quorumWatch) survey(ctx context.Context, r round) *etcd.Survey {
-	if !r.HasEtcd() || !r.Site.Cluster.Others {
+	if !r.HasEtcd() || !r.Node.Cluster.Others {
 		return nil
 	}
 	if q.peers == nil {
-		peers := etcd.NewClient(r.Driver.Datastore(r.Site))
+		peers := etcd.NewClient(r.Driver.Datastore(r.Node))
 		q.manager.running.Go(func() { <-ctx.Done(); peers.Close() })
 		q.peers = peers
 	}
@@ -54,7 +54,7 @@ func judge(ctx context.Context, r round) *problem.Problem {
 		return nil
 	}
 	if r.survey != nil {
-		if verdict := cluster.JudgeByDatastore(r.Site.Cluster, *r.survey); verdict != nil {
+		if verdict := cluster.JudgeByDatastore(r.Node.Cluster, *r.survey); verdict != nil {
 			return verdict
 		}
 	}

@@ -24,11 +24,11 @@ func (m *manager) followRecord(_ context.Context, r round) (time.Duration, error
 	}
 	err := r.Absorb(r.view)
 	informAddons(r)
-	if was, now := r.state.Cluster, r.Site.Cluster; r.state.Node.Stage == state.Member && (!now.Shared.Equal(was.Shared) || now.MustGrow() && !was.MustGrow()) {
+	if was, now := r.state.Cluster, r.Node.Cluster; r.state.Node.Stage == state.Member && (!now.Shared.Equal(was.Shared) || now.MustGrow() && !was.MustGrow()) {
 		r.Status.RequestJob()
 	}
 	// The other controllers go by what has just been stored.
-	if r.Site.Cluster.Others != r.state.Cluster.Others {
+	if r.Node.Cluster.Others != r.state.Cluster.Others {
 		m.see(true, func(*sight) {})
 	}
 	return r.inCompany(), err
@@ -36,11 +36,11 @@ func (m *manager) followRecord(_ context.Context, r round) (time.Duration, error
 
 // informAddons tells their keeper of a view. A lone node leads without a Lease.
 func informAddons(r round) {
-	cfg := r.Site.Config
+	cfg := r.Node.Config
 	c := addon.Cluster{
 		Facts:   catalog.Facts{PodCIDRs: cfg.Network.PodCIDRs, APIPort: cfg.API.Port},
-		Servers: slices.Sorted(maps.Keys(r.view.Servers)), TurnHolder: r.view.Turn.Holder,
-		Elected: r.leads || !r.Site.Cluster.Others,
+		Servers: slices.Sorted(maps.Keys(r.view.Servers)), LockHolder: r.view.Lock.Holder,
+		Elected: r.leads || !r.Node.Cluster.Others,
 	}
 	for _, n := range r.view.Nodes {
 		if n.Role == config.TieBreaker {

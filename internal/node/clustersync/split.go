@@ -27,7 +27,7 @@ func watchForSplit(ctx context.Context, deps *member.Deps) {
 		case split == nil:
 			deps.Status.Note(status.AboutSplit, nil)
 		case stop:
-			deps.Status.NoteError(status.AboutSplit, m.Remember(func(membership *state.Membership) { membership.Ousted = split }))
+			deps.Status.NoteError(status.AboutSplit, m.Remember(func(membership *state.Membership) { membership.Removed = split }))
 			deps.Status.RequestJob()
 		default:
 			if !deps.Status.Noted(status.AboutSplit) {
@@ -39,7 +39,7 @@ func watchForSplit(ctx context.Context, deps *member.Deps) {
 }
 
 func findSplit(ctx context.Context, m *member.Member) (split *problem.Problem, stop bool) {
-	strangers := m.Site.Cluster.Strangers()
+	strangers := m.Node.Cluster.Strangers()
 	if len(strangers) == 0 || !m.HasEtcd() {
 		return nil, false
 	}
@@ -49,5 +49,5 @@ func findSplit(ctx context.Context, m *member.Member) (split *problem.Problem, s
 	if !rival.Agreed {
 		return nil, false
 	}
-	return cluster.JudgeSplit(m.Site.Cluster, d.SurveyAll(ctx), rival)
+	return cluster.JudgeSplit(m.Node.Cluster, d.SurveyAll(ctx), rival)
 }

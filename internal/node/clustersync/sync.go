@@ -33,14 +33,14 @@ type Sync struct {
 }
 
 // Start runs the controllers for a node, in the place of any that run.
-func (s *Sync) Start(site distro.Site) {
+func (s *Sync) Start(node distro.Node) {
 	s.Stop()
 	// While the API is down, the last view is all that there is.
-	if s.mirror == nil || s.mirrored != site.Cluster.Instance {
-		s.mirror, s.mirrored = cluster.NewMirror(), site.Cluster.Instance
+	if s.mirror == nil || s.mirrored != node.Cluster.Instance {
+		s.mirror, s.mirrored = cluster.NewMirror(), node.Cluster.Instance
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	m := newManager(s, site)
+	m := newManager(s, node)
 	s.stop = func() { cancel(); m.running.Wait() }
 	m.start(ctx)
 }

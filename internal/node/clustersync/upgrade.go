@@ -25,7 +25,7 @@ func (m *manager) followUpgrade(ctx context.Context, r round) (again time.Durati
 			}
 		})
 	}
-	st, runtime := r.Store.Get(), m.replacement.Outlook()
+	st, runtime := r.Store.Get(), m.replacement.Plan()
 	if st.Idle() && r.Status.BroughtUp() {
 		move := upgrade.Next(st.Upgrade, r.SituationOf(st, r.view, r.survey))
 		r.Status.SetObstacle(move.Obstacle)

@@ -23,7 +23,7 @@ func (src *Source) Upgrade(version string, bundles []string, stageOnly bool) err
 	if version, err = artifact.ParseVersion(version); err != nil {
 		return err
 	}
-	route, err := src.FindRoute(m.Site.Parts(), version, bundles...)
+	route, err := src.FindRoute(m.Node.Parts(), version, bundles...)
 	if err != nil {
 		return err
 	}

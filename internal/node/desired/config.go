@@ -40,7 +40,7 @@ type Config struct {
 	// Objections say why the input was passed over, and Notes what else to know of it.
 	Objections, Notes problem.List
 	// Awaited is the address for want of which the input was passed over, if it was.
-	Awaited *host.Wish
+	Awaited *host.AddressQuery
 }
 
 // Weigh weighs the input against the state. An input that cannot be used
@@ -59,7 +59,7 @@ func (src *Source) Weigh(input Input, st state.State) Config {
 	switch bundle := src.PendingBundle(st); {
 	case input.Err != nil:
 		d = Config{Bundle: bundle, Objections: problem.List{*Invalid(input.Err)}}
-	case !input.FromFile && (hasLastGood && lastGood.FromFile || st.Setback.Wish != "" && st.Intent.Serial == ""):
+	case !input.FromFile && (hasLastGood && lastGood.FromFile || st.Retry.Request != "" && st.Intent.Serial == ""):
 		d.Bundle = bundle
 		d.object(CodeConfigMissing, layout.ConfigFile+" is gone", "", "put it back, or install another with 'kubetend apply -f'")
 	default:
@@ -80,8 +80,8 @@ func (src *Source) Weigh(input Input, st state.State) Config {
 	if st.Node.Stage == state.Member && d.Move == lifecycle.Stay {
 		d.Difference = d.differenceFrom(st.Node.Settings)
 	}
-	if st.Setback.GaveUp && st.Setback.Wish == "" {
-		d.Notes = slices.Concat(d.Notes, st.Setback.Cause)
+	if st.Retry.GaveUp && st.Retry.Request == "" {
+		d.Notes = slices.Concat(d.Notes, st.Retry.Cause)
 	}
 	return d
 }
@@ -102,9 +102,9 @@ func (src *Source) shape(input Input, st state.State, bundle string) (d Config) 
 	}
 	if d.Move == lifecycle.MoveOut {
 		// It leaves as it is. The input is for what it becomes afterwards.
-		wish := d.Wish
+		request := d.Request
 		d.Settings = st.Node.Settings
-		d.Wish = wish
+		d.Request = request
 		return d
 	}
 	if err := d.Resolve(st); err != nil {

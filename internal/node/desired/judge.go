@@ -76,9 +76,9 @@ func (d *Config) judgeAddress(st state.State) {
 	if cfg.Network.Address == was.Network.Address || cfg.Host.Interface != was.Host.Interface || st.Node.Stage != state.Member {
 		return
 	}
-	wish := host.Wish{Setting: cfg.Network.Address, PodCIDRs: cfg.Network.PodCIDRs}
-	if _, err := host.Address(wish); err != nil && wish.Setting != "" {
-		d.Awaited = &wish
+	query := host.AddressQuery{Setting: cfg.Network.Address, PodCIDRs: cfg.Network.PodCIDRs}
+	if _, err := host.Address(query); err != nil && query.Setting != "" {
+		d.Awaited = &query
 		d.object(CodeConfigRefused, "network.address has to wait for the host: "+err.Error(), problem.From(err, "", "")[0].Evidence,
 			"give the host that address first, or correct the config; the node keeps its address meanwhile")
 	}

@@ -44,23 +44,23 @@ func (d Config) Founds() bool { return d.Token.Kind == token.Founder }
 // weighRequest applies any command to the config, and decides whether the node moves.
 func (d *Config) weighRequest(st state.State) {
 	join := &d.Config.Join
-	d.Wish = RequestOf(*join)
-	if intent := st.Intent; intent.Serial != "" && intent.Over == d.Wish {
-		d.Wish = intent.Serial
+	d.Request = RequestOf(*join)
+	if intent := st.Intent; intent.Serial != "" && intent.Over == d.Request {
+		d.Request = intent.Serial
 		join.Token, join.TokenFile, join.Standalone = intent.Token, "", intent.Token == ""
 	}
 	if join.Standalone {
 		d.Config.Role = config.ControlPlane
 		// A file alone never makes a node give up the last copy of its cluster.
-		if d.Wish != st.Node.Wish && hasCompany(st) && (d.Wish == st.Intent.Serial || !st.HoldsLastCopy()) {
+		if d.Request != st.Node.Request && hasCompany(st) && (d.Request == st.Intent.Serial || !st.HoldsLastCopy()) {
 			d.Move = lifecycle.MoveOut
 		}
 	} else if join.Token != "" {
 		d.weighToken(st)
 	}
-	if setback := st.Setback; setback.Wish == d.Wish && (setback.GaveUp || time.Now().Before(setback.Until)) {
+	if retry := st.Retry; retry.Request == d.Request && (retry.GaveUp || time.Now().Before(retry.Until)) {
 		if d.Move != lifecycle.Stay || d.Founds() && !st.Node.HasCluster() {
-			d.Objections = slices.Concat(d.Objections, setback.Cause)
+			d.Objections = slices.Concat(d.Objections, retry.Cause)
 		}
 	}
 }
@@ -77,14 +77,14 @@ func (d *Config) weighToken(st state.State) {
 		d.object(CodeConfigInvalid, err.Error(), "", "copy all that 'kubetend token create' prints")
 		return
 	}
-	has, ousted := st.Node.HasCluster(), !st.Cluster.Belongs()
+	has, removed := st.Node.HasCluster(), !st.Cluster.Belongs()
 	same, changesRole := has && d.Token.Cluster == st.Cluster.ID, changesRole(d.Token, d.Asked, st)
 	switch was := st.Node.Config.Role; {
-	case same && (d.Wish == st.Node.Wish || !ousted && !changesRole):
-	case same && !ousted:
+	case same && (d.Request == st.Node.Request || !removed && !changesRole):
+	case same && !removed:
 		d.object(CodeRoleFixed, fmt.Sprintf("this node is a %s, and a %s token does not change that while it is a member", was, d.Token.Kind), "",
 			fmt.Sprintf("to change its role, run 'kubetend leave' or 'kubetend reset' and then join again; to keep it, set role: %s", was))
-	case changesRole && (d.Wish != st.Intent.Serial || !st.Intent.ChangeRole):
+	case changesRole && (d.Request != st.Intent.Serial || !st.Intent.ChangeRole):
 		d.object(CodeRoleChange, fmt.Sprintf("this node was a %s of the cluster, and the token would make it a %s", was, d.Token.Kind), "",
 			fmt.Sprintf("if that is meant, set role: %s, or give 'kubetend up --join' a --yes", d.Token.Kind))
 	case !d.Config.Role.AllowedBy(d.Token.Kind):
@@ -93,7 +93,7 @@ func (d *Config) weighToken(st state.State) {
 	case d.Founds() && has:
 		d.object(cluster.CodeWrongCluster, "the token founds a cluster, and this node has one", "", "give it a token to join with, or run 'kubetend reset' first")
 	case d.Founds():
-	case has && st.Cluster.Others && !ousted:
+	case has && st.Cluster.Others && !removed:
 		d.object(cluster.CodeWrongCluster, fmt.Sprintf("the token is for cluster %s, and this node is one of several in cluster %s", d.Token.Cluster, st.Cluster.ID),
 			"", "run 'kubetend leave' first")
 	default:
@@ -151,7 +151,7 @@ func (src *Source) Apply(s *state.State, c Command, input Input) {
 	if input.Err == nil && now.Objections != nil && (input.FromFile || !now.FromFile) {
 		s.Intent.Over = RequestOf(input.Config.Join)
 	}
-	s.Setback = state.Setback{}
+	s.Retry = state.RetryState{}
 }
 
 // dropOutdatedIntent forgets a command once the config says something new, so

@@ -21,15 +21,15 @@ const (
 // NoteFailure is the watchdog: it decides what follows a join or a leave that has
 // failed and been undone.
 func NoteFailure(s *state.State, op state.Operation, cause problem.List) {
-	b := s.Setback
-	if b.Wish != op.Target.Wish {
-		b = state.Setback{Wish: op.Target.Wish}
+	b := s.Retry
+	if b.Request != op.Target.Request {
+		b = state.RetryState{Request: op.Target.Request}
 	}
 	b.Cause, b.Until = cause, time.Time{}
 	dog, hadCluster := op.Target.Config.Join.Watchdog, op.From.Node.HasCluster()
 	// A command that fails must not take effect later, by surprise. A host with no
 	// cluster keeps it, or it would found one.
-	revocable := hadCluster && s.Intent.Serial == b.Wish
+	revocable := hadCluster && s.Intent.Serial == b.Request
 	switch begun := slices.Contains(op.Done, state.StepEnroll); {
 	case cluster.Refusal(cause), op.Name == string(lifecycle.DoLeave), !begun && revocable:
 		b.GaveUp = true
@@ -50,11 +50,11 @@ func NoteFailure(s *state.State, op state.Operation, cause problem.List) {
 		}}, cause...)
 	}
 	if b.GaveUp && revocable {
-		b.Wish = ""
+		b.Request = ""
 		before := s.Intent.Before
 		if s.Intent = (state.Intent{}); before != nil {
 			s.Intent = *before
 		}
 	}
-	s.Setback = b
+	s.Retry = b
 }

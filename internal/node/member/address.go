@@ -17,22 +17,22 @@ import (
 // PickAddresses returns the best that the host has now. With standIn, it has none
 // and the node needs no other, so the first is to be kept on the loopback.
 func (m *Member) PickAddresses() (addresses []netip.Addr, standIn bool, err error) {
-	cfg := m.Site.Config
+	cfg := m.Node.Config
 	var previous [2]netip.Addr
 	copy(previous[:], m.Store.Get().Node.Addresses)
 
-	wish := host.Wish{Setting: cfg.Network.Address, PodCIDRs: cfg.Network.PodCIDRs, Toward: m.toward()}
+	query := host.AddressQuery{Setting: cfg.Network.Address, PodCIDRs: cfg.Network.PodCIDRs, Toward: m.toward()}
 	// What was right for a cluster of its own may not reach another.
-	if m.Site.Founded || !wish.Toward.IsValid() {
-		wish.Previous = previous[0]
+	if m.Node.Founded || !query.Toward.IsValid() {
+		query.Previous = previous[0]
 	}
-	first, err := host.Address(wish)
-	alone := !m.Site.Cluster.Others && (m.Site.Founded || cfg.Join.Token == "")
+	first, err := host.Address(query)
+	alone := !m.Node.Cluster.Others && (m.Node.Founded || cfg.Join.Token == "")
 	// An operation that has begun with the dummy is finished with it. The node moves afterwards.
-	if previous[0] == host.DummyAddress() && m.Site.Founded && m.KeepsStandIn && !m.MovesAddress() {
+	if previous[0] == host.DummyAddress() && m.Node.Founded && m.KeepsStandIn && !m.MovesAddress() {
 		return previous[:1], true, nil
 	}
-	if err != nil && alone && wish.Setting == "" && len(wish.PodCIDRs) == 1 && wish.PodCIDRs[0].Addr().Is4() && host.Isolated(wish.PodCIDRs) {
+	if err != nil && alone && query.Setting == "" && len(query.PodCIDRs) == 1 && query.PodCIDRs[0].Addr().Is4() && host.Isolated(query.PodCIDRs) {
 		return []netip.Addr{cmp.Or(previous[0], host.DummyAddress())}, true, nil
 	} else if err != nil {
 		return nil, false, err
@@ -46,8 +46,8 @@ func (m *Member) PickAddresses() (addresses []netip.Addr, standIn bool, err erro
 
 // toward returns the address of another control plane, if the node knows one.
 func (m *Member) toward() netip.Addr {
-	endpoints := m.Site.PeerAPIs()
-	if t, err := m.Token(); err == nil && !m.Site.Founded && t.Kind != token.Founder {
+	endpoints := m.Node.PeerAPIs()
+	if t, err := m.Token(); err == nil && !m.Node.Founded && t.Kind != token.Founder {
 		endpoints = append(endpoints, t.Endpoints...)
 	}
 	for _, endpoint := range endpoints {
@@ -60,14 +60,14 @@ func (m *Member) toward() netip.Addr {
 
 // ChooseAddresses keeps to the addresses that the cluster knows, unless the node is to move.
 func (m *Member) ChooseAddresses() (err error) {
-	if m.Site.Addresses, m.StandIn, err = m.PickAddresses(); err != nil {
+	if m.Node.Addresses, m.StandIn, err = m.PickAddresses(); err != nil {
 		return err
 	}
-	if had := m.Store.Get().Node.Addresses; m.Site.Founded && !m.MovesAddress() && !slices.Equal(m.Site.Addresses, had) {
+	if had := m.Store.Get().Node.Addresses; m.Node.Founded && !m.MovesAddress() && !slices.Equal(m.Node.Addresses, had) {
 		return &problem.Problem{
 			Code: host.CodeAddress, Severity: problem.Error,
-			Message: fmt.Sprintf("the node's address is %v, and the host now has %v", had, m.Site.Addresses),
-			Remedy:  fmt.Sprintf("give the host its address back; if the node does not follow by itself, set network.address: %s", m.Site.Addresses[0]),
+			Message: fmt.Sprintf("the node's address is %v, and the host now has %v", had, m.Node.Addresses),
+			Remedy:  fmt.Sprintf("give the host its address back; if the node does not follow by itself, set network.address: %s", m.Node.Addresses[0]),
 		}
 	}
 	return nil
@@ -75,7 +75,7 @@ func (m *Member) ChooseAddresses() (err error) {
 
 // MovesAddress reports whether a repair or the config asks for another address than the last good one.
 func (m *Member) MovesAddress() bool {
-	cfg, was := m.Site.Config, m.Store.Get().Node
+	cfg, was := m.Node.Config, m.Store.Get().Node
 	return m.MayMove || cfg.Network.Address != was.Config.Network.Address || cfg.Host.Interface != was.Config.Host.Interface
 }
 
@@ -83,7 +83,7 @@ func (m *Member) MovesAddress() bool {
 func (m *Member) ReachSelf() error {
 	var standIn netip.Addr
 	if m.StandIn {
-		standIn = m.Site.Addresses[0]
+		standIn = m.Node.Addresses[0]
 	}
-	return errors.Join(host.SetStandIn(standIn), host.RouteServices(m.Site.Config.Network.ServiceCIDRs, m.Site.Addresses[0]))
+	return errors.Join(host.SetStandIn(standIn), host.RouteServices(m.Node.Config.Network.ServiceCIDRs, m.Node.Addresses[0]))
 }

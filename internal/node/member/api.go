@@ -21,11 +21,11 @@ import (
 const PeerTimeout = 3 * time.Second
 
 // API returns a connection to the node's own server.
-func (m *Member) API() (*kube.Connection, error) { return m.Kube.Get(m.Driver.Access(m.Site)) }
+func (m *Member) API() (*kube.Connection, error) { return m.Kube.Get(m.Driver.Access(m.Node)) }
 
 // AnyAPI returns the first server to say that it is ready.
 func (m *Member) AnyAPI(ctx context.Context) (*kube.Connection, error) {
-	access := m.Driver.Access(m.Site)
+	access := m.Driver.Access(m.Node)
 	var urls []string
 	if !m.PeersOnly {
 		urls = append(urls, access.Server)

@@ -19,18 +19,18 @@ type Datastore struct {
 
 // HasEtcd reports whether the node runs a member of etcd.
 func (m *Member) HasEtcd() bool {
-	return m.Site.Config.Role.Votes() && m.Driver.Datastore(m.Site).Exists()
+	return m.Node.Config.Role.Votes() && m.Driver.Datastore(m.Node).Exists()
 }
 
 // Datastore returns a client that must be closed.
 func (m *Member) Datastore() Datastore {
-	access := m.Driver.Datastore(m.Site)
+	access := m.Driver.Datastore(m.Node)
 	return Datastore{etcd.NewClient(access), access, m.DatastoreURLs()}
 }
 
 // DatastoreURLs lists the node's own member first.
 func (m *Member) DatastoreURLs() []string {
-	urls := []string{m.Driver.Datastore(m.Site).Local}
+	urls := []string{m.Driver.Datastore(m.Node).Local}
 	for _, server := range m.Servers() {
 		urls = append(urls, server.Datastore)
 	}
@@ -70,7 +70,7 @@ func (m *Member) InQuorum(ctx context.Context) bool {
 	d := m.Datastore()
 	defer d.Close()
 	s := d.SurveyAll(ctx)
-	own, _ := d.Own(s, m.Site.Cluster)
+	own, _ := d.Own(s, m.Node.Cluster)
 	return s.Agreed && own.Up
 }
 
@@ -78,12 +78,12 @@ func (m *Member) InQuorum(ctx context.Context) bool {
 func (m *Member) CheckReplaceable(ctx context.Context) error {
 	d := m.Datastore()
 	defer d.Close()
-	membership := m.Site.Cluster
+	membership := m.Node.Cluster
 	s := d.Survey(ctx, d.URLs[1:])
 	if verdict := cluster.JudgeByDatastore(membership, s); verdict != nil {
 		return verdict
 	}
-	own, _ := s.Find(func(e etcd.Member) bool { return e.Name == m.Site.Config.Name })
+	own, _ := s.Find(func(e etcd.Member) bool { return e.Name == m.Node.Config.Name })
 	others := s.Quorum()
 	if own.ID != 0 {
 		others = others.Without(own)

@@ -64,16 +64,16 @@ func (d *Deps) Close() {
 }
 
 // Current returns the node as it is stored. It knows nothing of the host yet.
-func (d *Deps) Current() *Member { return d.For(SiteOf(d.Store.Get().Life)) }
+func (d *Deps) Current() *Member { return d.For(NodeOf(d.Store.Get().Life)) }
 
 // For returns the node as it is with other settings, or in another cluster.
-func (d *Deps) For(site distro.Site) *Member {
-	return &Member{Deps: d, Driver: d.Drivers.Of(site.Config), Site: site}
+func (d *Deps) For(node distro.Node) *Member {
+	return &Member{Deps: d, Driver: d.Drivers.Of(node.Config), Node: node}
 }
 
-// SiteOf describes a stored node to its driver.
-func SiteOf(life state.Life) distro.Site {
-	return distro.Site{Config: life.Node.Config, Apart: life.Node.Apart, Addresses: life.Node.Addresses, Founded: life.Node.HasCluster(), Cluster: life.Cluster}
+// NodeOf describes a stored node to its driver.
+func NodeOf(life state.Life) distro.Node {
+	return distro.Node{Config: life.Node.Config, ComponentVersions: life.Node.ComponentVersions, Addresses: life.Node.Addresses, Founded: life.Node.HasCluster(), Cluster: life.Cluster}
 }
 
 // Why a command cannot act on the cluster.
@@ -90,7 +90,7 @@ func (d *Deps) InCluster(mustVote bool) (*Member, error) {
 			Code: CodeNotAMember, Severity: problem.Error, Message: "this host is not a node of a cluster yet", Remedy: "run 'kubetend up'",
 		}
 	case !st.Cluster.Belongs():
-		return nil, st.Cluster.Ousted
+		return nil, st.Cluster.Removed
 	case mustVote && !st.Node.Config.Role.Votes():
 		return nil, &problem.Problem{
 			Code: CodeNotAControlPlane, Severity: problem.Error, Message: "a worker has no right to do that", Remedy: "run it on a control plane",
@@ -102,7 +102,7 @@ func (d *Deps) InCluster(mustVote bool) (*Member, error) {
 // Inspected returns the node as it is stored, with the host's facts and a client of its runtime.
 func (d *Deps) Inspected(ctx context.Context) (m *Member, err error) {
 	m = d.Current()
-	if m.Site.Facts, err = host.Inspect(); err != nil {
+	if m.Node.Facts, err = host.Inspect(); err != nil {
 		return nil, err
 	}
 	return m, m.ChooseRuntime(ctx)
@@ -116,7 +116,7 @@ func (d *Deps) LockedOut(st state.State) bool {
 	if st.Node.Stage != state.Member || st.Node.Config.Role.Votes() {
 		return false
 	}
-	_, err := d.Kube.Get(d.Drivers.Of(st.Node.Config).Access(SiteOf(st.Life)))
+	_, err := d.Kube.Get(d.Drivers.Of(st.Node.Config).Access(NodeOf(st.Life)))
 	return err != nil
 }
 

@@ -18,7 +18,7 @@ import (
 type Member struct {
 	*Deps
 	Driver distro.Driver
-	Site   distro.Site
+	Node   distro.Node
 
 	// Runtime and CRI are set by ChooseRuntime. Whoever fetches and renders sets Images and Files.
 	Runtime cri.Runtime
@@ -43,10 +43,10 @@ type Member struct {
 
 // Certificates lists those that the node uses, without asking any server.
 func (m *Member) Certificates() []pki.Certificate {
-	if !m.Site.Founded {
+	if !m.Node.Founded {
 		return nil
 	}
-	return m.Inventory.Read(m.Driver.Certificates(m.Site))
+	return m.Inventory.Read(m.Driver.Certificates(m.Node))
 }
 
 // Running lets the driver look at what runs.
@@ -55,42 +55,42 @@ func (m *Member) Running() distro.Running {
 }
 
 // Token returns the one in the config.
-func (m *Member) Token() (token.Token, error) { return token.Parse(string(m.Site.Config.Join.Token)) }
+func (m *Member) Token() (token.Token, error) { return token.Parse(string(m.Node.Config.Join.Token)) }
 
 // Servers lists the other control planes, as they were last heard of.
 func (m *Member) Servers() []state.Server {
-	known := m.Site.Cluster
+	known := m.Node.Cluster
 	if stored := m.Store.Get().Cluster; stored.Instance == known.Instance {
 		known = stored
 	}
-	return known.Servers.Except(m.Site.Config.Name)
+	return known.Servers.Except(m.Node.Config.Name)
 }
 
 // Remember changes the stored membership, if it is still this instance's.
 func (m *Member) Remember(change func(*state.Membership)) error {
 	return m.Store.Update(func(s *state.State) {
-		if s.Cluster.Instance == m.Site.Cluster.Instance {
+		if s.Cluster.Instance == m.Node.Cluster.Instance {
 			change(&s.Cluster)
-			m.Site.Cluster = s.Cluster
+			m.Node.Cluster = s.Cluster
 		}
 	})
 }
 
-// Fit returns what the files take from the host. It needs the addresses.
-func (m *Member) Fit() state.Fit {
+// HostSettings returns what the files take from the host. It needs the addresses.
+func (m *Member) HostSettings() state.HostSettings {
 	// What cannot be read has no link, and is on no disk.
 	network, _ := host.ReadNetwork()
-	holder, _ := network.Holder(m.Site.Addresses[0])
-	data, _ := host.DiskOf(m.Driver.Store(m.Site).Folder())
+	holder, _ := network.Holder(m.Node.Addresses[0])
+	data, _ := host.DiskOf(m.Driver.Store(m.Node).Folder())
 	own, _ := host.DiskOf(layout.StateDir)
-	return state.Fit{CgroupDriver: m.Site.Facts.CgroupDriver, ResolvConf: m.Site.Facts.ResolvConf, Link: holder.Link, DataApart: data.Device != own.Device}
+	return state.HostSettings{CgroupDriver: m.Node.Facts.CgroupDriver, ResolvConf: m.Node.Facts.ResolvConf, Link: holder.Link, DataOnOwnDisk: data.Device != own.Device}
 }
 
 // BundlePath returns the bundle to take a version's artifacts from. A member
 // passes over one of another version, which may be meant for an upgrade, and one
 // that has served and gone: neither must keep it from booting.
 func (m *Member) BundlePath(version string) string {
-	cfg, node := m.Site.Config, m.Store.Get().Node
+	cfg, node := m.Node.Config, m.Store.Get().Node
 	for _, path := range []string{m.Bundle, cfg.Artifacts.Bundle} {
 		if path == "" {
 			continue

@@ -19,7 +19,7 @@ func (m *Member) AskPeers(ctx context.Context) *problem.Problem {
 	if m.HasEtcd() {
 		d := m.Datastore()
 		defer d.Close()
-		return cluster.JudgeByDatastore(m.Site.Cluster, d.Survey(ctx, d.URLs[1:]))
+		return cluster.JudgeByDatastore(m.Node.Cluster, d.Survey(ctx, d.URLs[1:]))
 	}
 	return m.AskAnyAPI(ctx)
 }
@@ -38,7 +38,7 @@ func (m *Member) AskAPI(ctx context.Context, api *kube.Connection) (*problem.Pro
 	ctx, cancel := context.WithTimeout(ctx, 3*PeerTimeout)
 	defer cancel()
 	record, errRecord := cluster.Read(ctx, api)
-	node, _, errNode := cluster.GetNode(ctx, api, m.Site.Config.Name)
+	node, _, errNode := cluster.GetNode(ctx, api, m.Node.Config.Name)
 	if err := errors.Join(errRecord, errNode); err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (m *Member) AskAPI(ctx context.Context, api *kube.Connection) (*problem.Pro
 
 // JudgeByAPI says why the node no longer belongs, if the view shows that.
 func (m *Member) JudgeByAPI(view cluster.View) *problem.Problem {
-	return cluster.JudgeByAPI(m.Site.Cluster, m.Site.Config.Name, m.Site.Config.Role.Votes(), view)
+	return cluster.JudgeByAPI(m.Node.Cluster, m.Node.Config.Name, m.Node.Config.Role.Votes(), view)
 }
 
 // NoteRemoval records a verdict against the node, and returns it as an error.
@@ -55,7 +55,7 @@ func (m *Member) NoteRemoval(verdict *problem.Problem) error {
 	if verdict == nil {
 		return nil
 	}
-	if err := m.Remember(func(membership *state.Membership) { membership.Ousted = verdict }); err != nil {
+	if err := m.Remember(func(membership *state.Membership) { membership.Removed = verdict }); err != nil {
 		return err
 	}
 	return operation.Later(verdict)
@@ -69,7 +69,7 @@ func (d *Deps) CheckNoRestore(ctx context.Context) error {
 		return err
 	}
 	st, m := store.Get(), d.Current()
-	if st.Restore.Name != "" || st.Operation.Name == string(lifecycle.DoRecover) || st.Cluster.Instance != m.Site.Cluster.Instance {
+	if st.Restore.Name != "" || st.Operation.Name == string(lifecycle.DoRecover) || st.Cluster.Instance != m.Node.Cluster.Instance {
 		return &problem.Problem{
 			Code: cluster.CodeRecovering, Severity: problem.Error, Message: "this node is replacing the cluster's data, which would undo that",
 			Remedy: "run it again once 'kubetend wait' has returned",
@@ -83,7 +83,7 @@ func (d *Deps) CheckNoRestore(ctx context.Context) error {
 	switch s := data.Survey(ctx, data.URLs[:1]); {
 	case s.Epoch > st.Cluster.Epoch:
 		return cluster.Recovered(s)
-	case s.Recovery.Blocks(m.Site.Config.Name):
+	case s.Recovery.Blocks(m.Node.Config.Name):
 		return cluster.Recovering(s.Recovery)
 	}
 	return nil

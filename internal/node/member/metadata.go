@@ -27,8 +27,8 @@ const (
 
 // SetMetadata gives the Node the config's labels, annotations and taints, as far as this node may.
 func (m *Member) SetMetadata(ctx context.Context, api *kube.Connection) error {
-	want, name := m.Metadata(), m.Site.Config.Name
-	if m.Site.Config.Role.Votes() {
+	want, name := m.Metadata(), m.Node.Config.Name
+	if m.Node.Config.Role.Votes() {
 		return errors.Join(kube.TolerateInDNS(ctx, api, want.Taints), kube.SetMetadata(ctx, api, name, want))
 	}
 	left, err := kube.SetAsKubelet(ctx, api, name, want)
@@ -47,10 +47,10 @@ func (m *Member) SetMetadata(ctx context.Context, api *kube.Connection) error {
 
 // Metadata leaves out kubeadm's control-plane taint, so that the node takes workloads.
 func (m *Member) Metadata() kube.Metadata {
-	cfg := m.Site.Config
+	cfg := m.Node.Config
 	meta := kube.Metadata{Labels: map[string]string{}, Annotations: cfg.Annotations}
 	maps.Copy(meta.Labels, cfg.Labels)
-	meta.Labels[cluster.InstanceLabel] = m.Site.Cluster.Instance
+	meta.Labels[cluster.InstanceLabel] = m.Node.Cluster.Instance
 	if cfg.Role.Votes() {
 		meta.Labels[cluster.RolePrefix+string(cfg.Role)] = ""
 		meta.Labels[cluster.RolePrefix+string(config.ControlPlane)] = m.Driver.ControlPlaneLabel()

@@ -25,13 +25,13 @@ func ForwardedPods(cfg config.Config) []netip.Prefix {
 func (m *Member) Absorb(view cluster.View) error {
 	m.routing.Lock()
 	defer m.routing.Unlock()
-	cfg := m.Site.Config
+	cfg := m.Node.Config
 	err := m.Remember(func(membership *state.Membership) {
 		if cluster.Learn(membership, view.Record) {
 			membership.Others = view.HasOthers(cfg.Name)
 		}
 	})
-	if err = errors.Join(err, m.Driver.Reach(m.Site)); cfg.Network.CNI != config.CNIBridge {
+	if err = errors.Join(err, m.Driver.Reach(m.Node)); cfg.Network.CNI != config.CNIBridge {
 		return err
 	}
 	var peers []podnet.Peer
@@ -49,5 +49,5 @@ func (m *Member) Absorb(view cluster.View) error {
 func (m *Member) Reach() error {
 	m.routing.Lock()
 	defer m.routing.Unlock()
-	return errors.Join(m.Remember(func(*state.Membership) {}), m.Driver.Reach(m.Site))
+	return errors.Join(m.Remember(func(*state.Membership) {}), m.Driver.Reach(m.Node))
 }

@@ -35,16 +35,16 @@ func (m *Member) Check(ctx context.Context, p Preflight) problem.List {
 	// Until a joiner has given up its own cluster, that holds the ports.
 	running := m.Store.Get().Node.HasCluster()
 	in := preflight.Input{
-		Config: m.Site.Config, Facts: m.Site.Facts, Prepared: p.Prepared, Adopting: p.Adopting, Founded: running,
+		Config: m.Node.Config, Facts: m.Node.Facts, Prepared: p.Prepared, Adopting: p.Adopting, Founded: running,
 		AddressErr: m.ChooseAddresses(), Open: m.openPorts(),
 	}
 	if p.Images {
 		in.Images = m.checkImages
 	}
-	if m.Site.Addresses != nil {
-		in.Address = m.Site.Addresses[0]
-		if m.Site.Config.Role.Votes() {
-			in.Folders = []string{m.Driver.Store(m.Site).Folder()}
+	if m.Node.Addresses != nil {
+		in.Address = m.Node.Addresses[0]
+		if m.Node.Config.Role.Votes() {
+			in.Folders = []string{m.Driver.Store(m.Node).Folder()}
 		}
 	}
 	runtimeErr := m.ChooseRuntime(ctx)
@@ -52,33 +52,33 @@ func (m *Member) Check(ctx context.Context, p Preflight) problem.List {
 	if runtimeErr == nil {
 		in.Folders = append(in.Folders, m.Runtime.Folder())
 	}
-	site := m.Site
-	site.Founded = running
-	in.Ports = m.Driver.Ports(ctx, site, m.Running())
+	node := m.Node
+	node.Founded = running
+	in.Ports = m.Driver.Ports(ctx, node, m.Running())
 	// What is to be adopted holds its own ports.
 	if p.Adopting {
 		in.Ports = slices.DeleteFunc(in.Ports, func(p distro.Port) bool { return p.Component != distro.ProxyName })
 	}
 	if p.Joining {
-		if in.StaticPods = m.Driver.Traces(site.Config).StaticPods; running {
+		if in.StaticPods = m.Driver.Traces(node.Config).StaticPods; running {
 			in.StaticPods.ControlPlane = nil
 		}
 	}
 	found := preflight.Run(ctx, in)
 	if runtimeErr == nil {
-		found = append(found, m.Runtime.Unapplied(m.Site.Config)...)
+		found = append(found, m.Runtime.Unapplied(m.Node.Config)...)
 	}
 	return found
 }
 
 // openPorts lists those that other nodes have to reach.
 func (m *Member) openPorts() []string {
-	cfg := m.Site.Config
-	if !m.Site.Cluster.Others && cfg.Join.Token == "" {
+	cfg := m.Node.Config
+	if !m.Node.Cluster.Others && cfg.Join.Token == "" {
 		return nil
 	}
 	var ports []string
-	for _, port := range m.Driver.PeerPorts(m.Site) {
+	for _, port := range m.Driver.PeerPorts(m.Node) {
 		ports = append(ports, fmt.Sprint(port, "/tcp"))
 	}
 	if cfg.Network.CNI == config.CNIFlannel {
@@ -109,7 +109,7 @@ func (m *Member) checkRuntime(ctx context.Context) error {
 // checkCNIDirs looks at a runtime that kubetend does not configure.
 func (m *Member) checkCNIDirs(ctx context.Context) error {
 	plugins, configs, err := m.CRI.CNIDirs(ctx)
-	switch cni := m.Site.Config.Network.CNI; {
+	switch cni := m.Node.Config.Network.CNI; {
 	case cni == config.CNIBridge && configs != "" && filepath.Clean(configs) != podnet.ConfDir:
 		return &problem.Problem{
 			Severity: problem.Error, Message: fmt.Sprintf("the host's runtime reads CNI configs from %s, and kubetend writes its own to %s", configs, podnet.ConfDir),
@@ -128,25 +128,25 @@ func (m *Member) checkCNIDirs(ctx context.Context) error {
 // be pulled. A node that has run has had them, and its runtime may be down.
 func (m *Member) checkImages(ctx context.Context) error {
 	runtimeUp := m.CRI != nil && m.CRI.Healthy(ctx) == nil
-	if m.Site.Founded && !runtimeUp || m.Site.Config.Version == "" {
+	if m.Node.Founded && !runtimeUp || m.Node.Config.Version == "" {
 		return nil
 	}
-	site := m.Site.As(m.Site.Config.Version)
-	site.Programs = m.Artifacts.Lookup(site.Config.Version)
-	atHand := site.Programs.ImageNames
-	if path := m.BundlePath(site.Config.Version); path != "" && atHand == nil {
+	node := m.Node.As(m.Node.Config.Version)
+	node.Programs = m.Artifacts.Lookup(node.Config.Version)
+	atHand := node.Programs.ImageNames
+	if path := m.BundlePath(node.Config.Version); path != "" && atHand == nil {
 		manifest, err := bundle.Inspect(path)
 		if err != nil {
 			return err
 		}
-		if manifest.Version != site.Config.Version {
+		if manifest.Version != node.Config.Version {
 			return nil // Fetching the artifacts names this better.
 		}
 		for _, image := range manifest.Images {
 			atHand = append(atHand, image.Name)
 		}
 	}
-	images, err := m.Driver.Images(ctx, site)
+	images, err := m.Driver.Images(ctx, node)
 	if err != nil {
 		return err
 	}
@@ -160,7 +160,7 @@ func (m *Member) checkImages(ctx context.Context) error {
 }
 
 func (m *Member) checkPulls(ctx context.Context, images []string) error {
-	client, err := registry.New(m.Site.Config)
+	client, err := registry.New(m.Node.Config)
 	if err != nil {
 		return err
 	}

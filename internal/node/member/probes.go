@@ -18,7 +18,7 @@ import (
 
 // Serving passes once the API can be used.
 func (m *Member) Serving() []health.Probe {
-	serving, _ := m.Driver.Probes(m.Site, m.Running())
+	serving, _ := m.Driver.Probes(m.Node, m.Running())
 	if m.Runtime.Embedded() {
 		return append(serving, m.RuntimeProbe())
 	}
@@ -27,7 +27,7 @@ func (m *Member) Serving() []health.Probe {
 
 // Components passes once every component is healthy.
 func (m *Member) Components() []health.Probe {
-	_, rest := m.Driver.Probes(m.Site, m.Running())
+	_, rest := m.Driver.Probes(m.Node, m.Running())
 	return append(m.Serving(), rest...)
 }
 
@@ -43,7 +43,7 @@ func (m *Member) Readiness(exceptPods ...string) []health.Probe {
 // Monitoring is readiness for a node that has been ready. It goes by the control
 // plane's own answers: a kubelet that restarts calls its pods unready for a while.
 func (m *Member) Monitoring() []health.Probe {
-	return m.Readiness(m.Driver.ControlPlanePods(m.Site)...)
+	return m.Readiness(m.Driver.ControlPlanePods(m.Node)...)
 }
 
 // RuntimeProbe passes once the container runtime answers.
@@ -71,7 +71,7 @@ func (m *Member) RuntimeProbe() health.Probe {
 // NodeProbe passes once the Node, as kubelet has reported it in this boot, passes a check.
 func (m *Member) NodeProbe(check func(*corev1.Node) error) health.Probe {
 	return m.APIProbe("node", func(ctx context.Context, api *kube.Connection) error {
-		node, err := kube.GetNode(ctx, api, m.Site.Config.Name, m.Site.Facts.BootID)
+		node, err := kube.GetNode(ctx, api, m.Node.Config.Name, m.Node.Facts.BootID)
 		if err != nil {
 			return err
 		}
@@ -92,7 +92,7 @@ func (m *Member) APIProbe(name string, check func(context.Context, *kube.Connect
 
 // checkServices leaves CoreDNS to the control planes, as a worker may not look at it.
 func (m *Member) checkServices(ctx context.Context, api *kube.Connection) error {
-	if err := kube.ProxyReady(ctx, api, m.Site.Config.Name); err != nil || !m.Site.Config.Role.Votes() {
+	if err := kube.ProxyReady(ctx, api, m.Node.Config.Name); err != nil || !m.Node.Config.Role.Votes() {
 		return err
 	}
 	return kube.DNSReady(ctx, api)
@@ -103,7 +103,7 @@ func (m *Member) checkSystemPods(ctx context.Context, api *kube.Connection, exce
 	if err != nil {
 		return err
 	}
-	return kube.SystemPodsReady(ctx, api, m.Site.Config.Name, except, func(id string) bool {
+	return kube.SystemPodsReady(ctx, api, m.Node.Config.Name, except, func(id string) bool {
 		return slices.ContainsFunc(containers, func(c cri.Container) bool { return c.ID == id && c.Running })
 	})
 }

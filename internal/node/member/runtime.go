@@ -52,14 +52,14 @@ func (d *Deps) Dial(runtime state.Runtime) (*cri.Client, error) {
 func (m *Member) ChooseRuntime(ctx context.Context) (err error) {
 	if node := m.Store.Get().Node; node.Stage != state.Untouched {
 		m.Runtime = cri.Runtime(node.Runtime)
-	} else if m.Site.Config.EVE.Enabled && m.Site.Config.Runtime.Endpoint == "" {
+	} else if m.Node.Config.EVE.Enabled && m.Node.Config.Runtime.Endpoint == "" {
 		m.Runtime = cri.Share(m.SharedRuntime)
-	} else if m.Site.Config.Runtime.IsEmbedded() {
+	} else if m.Node.Config.Runtime.IsEmbedded() {
 		m.Runtime = cri.Embed(m.Driver.Folders().Runtime)
-	} else if m.Runtime, err = cri.Choose(ctx, m.Site.Config.Runtime); err != nil {
+	} else if m.Runtime, err = cri.Choose(ctx, m.Node.Config.Runtime); err != nil {
 		return err
 	}
-	m.Site.RuntimeEndpoint = m.Runtime.Endpoint
+	m.Node.RuntimeEndpoint = m.Runtime.Endpoint
 	m.CRI, err = m.Dial(state.Runtime(m.Runtime))
 	return err
 }
@@ -70,14 +70,14 @@ func (m *Member) FollowRuntime(ctx context.Context) error {
 		return nil
 	}
 	driver, err := m.CRI.CgroupDriver(ctx)
-	if driver == "systemd" && !m.Site.Facts.Systemd {
+	if driver == "systemd" && !m.Node.Facts.Systemd {
 		return &problem.Problem{
 			Code: CodeCgroupDriver, Severity: problem.Error,
 			Message: fmt.Sprintf("the host's %s leaves cgroups to systemd, which does not run", m.Runtime.Kind),
 			Remedy:  "set SystemdCgroup = false for containerd, or cgroup_manager = \"cgroupfs\" for CRI-O, and restart it",
 		}
 	}
-	m.Site.Facts.CgroupDriver = cmp.Or(driver, m.Site.Facts.CgroupDriver)
+	m.Node.Facts.CgroupDriver = cmp.Or(driver, m.Node.Facts.CgroupDriver)
 	return err
 }
 

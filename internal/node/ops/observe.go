@@ -16,7 +16,7 @@ const CodeForeign problem.Code = "foreign-node"
 
 // Observe looks at the node. A job knows by itself whether it is settled.
 func Observe(e Env, st state.State, d desired.Config) lifecycle.Observed {
-	have := lifecycle.Observed{Standing: lifecycle.Fresh, Pending: lifecycle.Action(st.Operation.Name), Ousted: !st.Cluster.Belongs()}
+	have := lifecycle.Observed{Standing: lifecycle.Fresh, Pending: lifecycle.Action(st.Operation.Name), Removed: !st.Cluster.Belongs()}
 	switch {
 	case st.Node.Stage == state.Member:
 		have.Standing = lifecycle.Member
@@ -34,7 +34,7 @@ func Observe(e Env, st state.State, d desired.Config) lifecycle.Observed {
 		aim = op.Source
 	}
 	have.PendingOutdated = have.Pending != lifecycle.Nothing && !op.Undoing &&
-		(aim != d.Digest() || d.Bundle != "" && d.Bundle != op.Bundle || missesRestart(st) || have.Ousted && !desired.Joining(st))
+		(aim != d.Digest() || d.Bundle != "" && d.Bundle != op.Bundle || missesRestart(st) || have.Removed && !desired.Joining(st))
 	if def, err := Find(have.Pending); err == nil && def.Outdated != nil {
 		have.PendingOutdated = def.Outdated(NewRun(e, def, op), d, have.PendingOutdated)
 	}
@@ -75,8 +75,8 @@ func Refusal(e Env, st state.State, d desired.Config, have lifecycle.Observed) p
 			Evidence: strings.Join(foreignFiles(e, d), "\n"),
 			Remedy:   "'kubetend adopt' takes it over; if it is no longer wanted, remove it with the tool that made it, such as 'kubeadm reset' or k3s-uninstall.sh",
 		}}
-	case have.Ousted:
-		return problem.List{*st.Cluster.Ousted}
+	case have.Removed:
+		return problem.List{*st.Cluster.Removed}
 	default:
 		return d.Objections
 	}

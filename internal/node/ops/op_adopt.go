@@ -81,7 +81,7 @@ func claimForeign(ctx context.Context, r *Run) error {
 	if err := r.Artifacts.Take(a.Config.Version, a.Programs); err != nil {
 		return err
 	}
-	r.Site.Config, r.Site.Addresses, r.Site.Cluster, r.Site.Keys, r.Site.Founded = target.Config, a.Addresses, a.cluster, a.Keys, true
+	r.Node.Config, r.Node.Addresses, r.Node.Cluster, r.Node.Keys, r.Node.Founded = target.Config, a.Addresses, a.cluster, a.Keys, true
 	return r.Store.Update(func(s *state.State) {
 		recordNode(r, s, state.Founded)
 		s.Cluster, s.Origin, s.Operation = a.cluster, state.Origin{Service: state.Service(a.Service), Version: a.Config.Version}, r.Entry
@@ -100,21 +100,21 @@ func addOwnFiles(ctx context.Context, r *Run) error {
 	if err := r.Member.FollowRuntime(ctx); err != nil {
 		return err
 	}
-	if !r.Site.Config.Role.Votes() {
-		return errors.Join(r.Driver.Adopt(ctx, *r.Site, nil, asideDir(r)), noteFit(r))
+	if !r.Node.Config.Role.Votes() {
+		return errors.Join(r.Driver.Adopt(ctx, *r.Node, nil, asideDir(r)), noteHostSettings(r))
 	}
 	api, err := r.Member.API()
 	if err != nil {
 		return err
 	}
 	// No node has kept up a record that is left from before a release.
-	if r.Site.Cluster.Revision == 0 {
+	if r.Node.Cluster.Revision == 0 {
 		if err := cluster.Forget(ctx, api); err != nil {
 			return err
 		}
 	}
 	operation.Report(ctx, "the files as they were are in "+asideDir(r))
-	return errors.Join(r.Driver.Adopt(ctx, *r.Site, api, asideDir(r)), noteFit(r))
+	return errors.Join(r.Driver.Adopt(ctx, *r.Node, api, asideDir(r)), noteHostSettings(r))
 }
 
 func dropOwnFiles(_ context.Context, r *Run) error { return r.Driver.Disown(asideDir(r)) }

@@ -139,8 +139,8 @@ func (a *Adoption) findServers(ctx context.Context, api *kube.Connection) (serve
 	}
 	servers = state.Servers{}
 	add := func(name string, addresses []netip.Addr) {
-		site := distro.Site{Config: a.Config, Addresses: addresses, Cluster: a.cluster}
-		servers[name] = state.Server{API: site.LocalAPI(), Datastore: a.driver.Datastore(site).URL}
+		node := distro.Node{Config: a.Config, Addresses: addresses, Cluster: a.cluster}
+		servers[name] = state.Server{API: node.LocalAPI(), Datastore: a.driver.Datastore(node).URL}
 	}
 	for _, node := range nodes.Items {
 		if addresses := distro.NodeAddresses(&node); node.Name != a.Config.Name && addresses != nil {

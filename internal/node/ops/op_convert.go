@@ -17,7 +17,7 @@ func convertOp() Definition {
 		Name: lifecycle.DoConvert, Hooks: lifecycle.Transition,
 		Due: func(_ context.Context, e Env, _ *state.Operation) bool {
 			m := e.Current()
-			return m.Site.Cluster.MustGrow() && m.Site.Config.Role.Votes() && !m.HasEtcd()
+			return m.Node.Cluster.MustGrow() && m.Node.Config.Role.Votes() && !m.HasEtcd()
 		},
 		Steps: func(r *Run) steps {
 			converter, converts := r.Driver.(distro.Converter)
@@ -37,7 +37,7 @@ func convertOp() Definition {
 		},
 		Finish: func(_ *Run, s *state.State, cause problem.List) {
 			if cause != nil {
-				s.Cluster.Declined, s.Setback = s.Cluster.Grow, state.Setback{GaveUp: true, Cause: cause}
+				s.Cluster.Declined, s.Retry = s.Cluster.Grow, state.RetryState{GaveUp: true, Cause: cause}
 			}
 		},
 	}
@@ -46,7 +46,7 @@ func convertOp() Definition {
 type conversion struct{ distro.Converter }
 
 func (c conversion) copyData(ctx context.Context, r *Run) error {
-	if err := c.Convert(ctx, *r.Site, asideDir(r)); err != nil {
+	if err := c.Convert(ctx, *r.Node, asideDir(r)); err != nil {
 		return err
 	}
 	return r.Member.Remember(func(m *state.Membership) { m.Replicated = true })

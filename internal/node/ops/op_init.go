@@ -60,7 +60,7 @@ func initOp() Definition {
 // seedDatastore is only for a cluster that has never served.
 func seedDatastore(ctx context.Context, r *Run) error {
 	if seeder, seeds := r.Driver.(distro.Seeder); seeds && r.Store.Get().Node.Stage != state.Member {
-		return seeder.Seed(ctx, *r.Site)
+		return seeder.Seed(ctx, *r.Node)
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ func joinOp() Definition {
 		},
 		Setup: func(r *Run) {
 			enterNewCluster(r)
-			r.Member.StallTimeout = time.Duration(r.Site.Config.Join.Watchdog.Stall)
+			r.Member.StallTimeout = time.Duration(r.Node.Config.Join.Watchdog.Stall)
 		},
 		Steps: func(r *Run) steps {
 			hadCluster := r.Entry.From.Node.HasCluster()
@@ -69,9 +69,9 @@ func noteFailedMove(r *Run, s *state.State, cause problem.List) {
 
 // retryJoin does what the watchdog has decided.
 func retryJoin(ctx context.Context, r *Run, u Undone) (problem.List, error) {
-	retry := r.Store.Get().Setback
+	retry := r.Store.Get().Retry
 	switch {
-	case retry.Rebooted && !u.Before.Setback.Rebooted:
+	case retry.Rebooted && !u.Before.Retry.Rebooted:
 		r.Status.Warn("rebooting, as join.watchdog.reboot asks: " + u.Cause.Error())
 		if err := host.Reboot(ctx); err != nil {
 			r.Status.Warn(err.Error())
@@ -90,22 +90,22 @@ func preflightJoiner(ctx context.Context, r *Run) error {
 
 func enterAsJoiner(ctx context.Context, r *Run) error {
 	// The cluster has gone on without the node, perhaps from a backup.
-	return enterClusterAnd(ctx, r, func(s *state.State) { s.Rewound = r.Entry.From.Cluster.ID == r.Site.Cluster.ID })
+	return enterClusterAnd(ctx, r, func(s *state.State) { s.Rewound = r.Entry.From.Cluster.ID == r.Node.Cluster.ID })
 }
 
 func registerNode(ctx context.Context, r *Run) error {
 	return r.Member.WithAnyAPI(ctx, r.Member.StallTimeout, func(api *kube.Connection) error {
-		if err := claimNode(ctx, r, api); err != nil || !r.Site.Config.Role.Votes() {
+		if err := claimNode(ctx, r, api); err != nil || !r.Node.Config.Role.Votes() {
 			return err
 		}
-		_, err := r.Member.FreeName(ctx, api, r.Site.Config.Name)
+		_, err := r.Member.FreeName(ctx, api, r.Node.Config.Name)
 		return err
 	})
 }
 
 func commitJoin(ctx context.Context, r *Run) error {
 	return commitAnd(ctx, r, func(s *state.State) {
-		s.Setback = state.Setback{}
+		s.Retry = state.RetryState{}
 		// The data of a cluster that has gone on without the node is nothing to go back to.
 		if from := r.Entry.From; from.Node.HasCluster() && from.Cluster.Belongs() {
 			s.Saved = state.Saved{Life: from, Dir: savedDir(r), Time: r.Entry.Started}

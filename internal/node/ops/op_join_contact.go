@@ -52,11 +52,11 @@ func comesEarly(r *Run) bool {
 // preload uses that time to take in a bundle. The same steps run again under the
 // cluster's settings, and only then does a failure count.
 func preload(ctx context.Context, r *Run) error {
-	if r.Member.BundlePath(r.Site.Config.Version) == "" || r.Site.Config.Version == "" {
+	if r.Member.BundlePath(r.Node.Config.Version) == "" || r.Node.Config.Version == "" {
 		return nil
 	}
 	list := []func(context.Context, *Run) error{preflightJoiner, fetchArtifacts}
-	if !r.Site.Config.Runtime.IsEmbedded() {
+	if !r.Node.Config.Runtime.IsEmbedded() {
 		list = append(list, claimHost, installTools, startRuntime, loadImages)
 	}
 	if err := do(ctx, r, list...); err != nil {
@@ -88,7 +88,7 @@ func contactCluster(ctx context.Context, r *Run) error {
 		for name := range record.Servers {
 			// After a rollback, the datastore is ahead, and its own release's could not join.
 			if ahead := record.ReleasesOf(name).Datastore; slices.Contains(r.Driver.UpgradeStages(cfg.Role), upgrade.Datastore) && release.MinorsAhead(ahead, cfg.Version) > 0 {
-				r.Entry.Target.Apart.Datastore = ahead
+				r.Entry.Target.ComponentVersions.Datastore = ahead
 			}
 		}
 		cluster.Learn(&r.Entry.Cluster, record)
@@ -99,7 +99,7 @@ func contactCluster(ctx context.Context, r *Run) error {
 	if err != nil {
 		return err
 	}
-	r.Site.Config, r.Site.Apart, r.Site.Cluster = r.Entry.Target.Config, r.Entry.Target.Apart, r.Entry.Cluster
+	r.Node.Config, r.Node.ComponentVersions, r.Node.Cluster = r.Entry.Target.Config, r.Entry.Target.ComponentVersions, r.Entry.Cluster
 	// The cluster's networks may need more of the host than the config's did.
 	return prepareHost(ctx, r)
 }
@@ -133,14 +133,14 @@ func enroll(ctx context.Context, r *Run) error {
 		return err
 	}
 	get := func(t token.Token, api *kube.Connection, _ cluster.Record) (err error) {
-		r.Entry.Keys, err = r.Driver.Enroll(ctx, *r.Site, t, api)
-		r.Site.Keys = r.Entry.Keys
+		r.Entry.Keys, err = r.Driver.Enroll(ctx, *r.Node, t, api)
+		r.Node.Keys = r.Entry.Keys
 		return err
 	}
 	if t.Kind != token.Founder {
 		return withToken(ctx, r, get)
 	}
-	if !r.Site.Founded {
+	if !r.Node.Founded {
 		if err := member.CheckUnfounded(ctx, t); err != nil {
 			return err
 		}

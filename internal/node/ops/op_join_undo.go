@@ -19,13 +19,13 @@ func unregisterNode(ctx context.Context, r *Run) error {
 	if err := stopMain(ctx, now); err != nil {
 		return err
 	}
-	name, instance := now.Site.Config.Name, now.Site.Cluster.Instance
+	name, instance := now.Node.Config.Name, now.Node.Cluster.Instance
 	err := now.Member.WithAnyAPI(ctx, member.Briefly, func(api *kube.Connection) error {
 		// A Node that it has taken over is the operator's.
 		if created, err := cluster.CreatedBy(ctx, api, name, instance); !created {
 			return err
 		}
-		if now.Site.Config.Role.Votes() {
+		if now.Node.Config.Role.Votes() {
 			return cluster.Expel(ctx, api, name, instance)
 		}
 		return askToLeave(ctx, now, api)
@@ -43,7 +43,7 @@ func dropMember(ctx context.Context, r *Run) error {
 	// As one of two voters, it has to be up to agree to its own removal.
 	mayVote := r.Driver.MayVote(r.Entry)
 	// One whose files do not let it start has no vote to give, or has given it up.
-	if damaged, unfit := now.Driver.Damaged(*now.Site, true); mayVote && unfit == nil {
+	if damaged, unfit := now.Driver.Damaged(*now.Node, true); mayVote && unfit == nil {
 		if err := startRuntime(ctx, now); err != nil {
 			return err
 		}

@@ -23,11 +23,11 @@ func leaveOp() Definition {
 		Name: lifecycle.DoLeave, Hooks: lifecycle.Transition, NeedsStart: true,
 		Begin: func(entry *state.Operation, st state.State, d desired.Config) {
 			entry.Target, entry.From = d.Settings, st.Life
-			if d.Wish != st.Intent.Serial || !st.Intent.Fresh {
+			if d.Request != st.Intent.Serial || !st.Intent.Fresh {
 				entry.Restore = st.Saved
 			}
 		},
-		Setup: func(r *Run) { r.Site.Cluster = r.Entry.From.Cluster },
+		Setup: func(r *Run) { r.Node.Cluster = r.Entry.From.Cluster },
 		Steps: func(r *Run) steps {
 			return slices.Concat(
 				steps{{Name: "bring-up", Do: bringUpToLeave, Rerun: true}},
@@ -54,13 +54,13 @@ func bringUpToLeave(ctx context.Context, r *Run) error {
 // checkQuorum makes sure that the cluster can do without this voter.
 func checkQuorum(ctx context.Context, r *Run) error {
 	if !r.Member.HasEtcd() {
-		return cluster.CheckRemoval(etcd.Quorum{Voters: 1}, etcd.Member{Name: r.Site.Config.Name})
+		return cluster.CheckRemoval(etcd.Quorum{Voters: 1}, etcd.Member{Name: r.Node.Config.Name})
 	}
 	d := r.Member.Datastore()
 	defer d.Close()
 	err := r.Member.Until(ctx, member.Briefly, func(ctx context.Context) error {
 		s, err := d.Agreed(ctx)
-		if own, listed := d.Own(s, r.Site.Cluster); err == nil && listed {
+		if own, listed := d.Own(s, r.Node.Cluster); err == nil && listed {
 			return cluster.CheckRemoval(s.Quorum(), own)
 		}
 		return err
@@ -91,8 +91,8 @@ func lockToLeave(ctx context.Context, r *Run) error {
 
 // drain needs no undo: the start that follows a failure takes the cordon off.
 func drain(ctx context.Context, r *Run) error {
-	// Others may have left while it waited for its turn.
-	if r.Site.Config.Role.Votes() {
+	// Others may have left while it waited for the lock.
+	if r.Node.Config.Role.Votes() {
 		if err := checkQuorum(ctx, r); err != nil {
 			return err
 		}
@@ -105,7 +105,7 @@ func drain(ctx context.Context, r *Run) error {
 		api, err := r.Member.AnyAPI(ctx)
 		if err != nil {
 			// The cluster loses nothing that it cannot replace when a worker just goes.
-			if !r.Site.Config.Role.Votes() && time.Since(reached) > member.Briefly {
+			if !r.Node.Config.Role.Votes() && time.Since(reached) > member.Briefly {
 				return nil
 			}
 			return err
@@ -140,6 +140,6 @@ func standAlone(_ context.Context, r *Run) error {
 	}
 	return r.Store.Update(func(s *state.State) {
 		s.Rewound = true
-		s.Life, s.Saved, s.Stopped, s.Setback, s.Rejected = life, state.Saved{}, false, state.Setback{}, nil
+		s.Life, s.Saved, s.Stopped, s.Retry, s.Rejected = life, state.Saved{}, false, state.RetryState{}, nil
 	})
 }

@@ -39,7 +39,7 @@ func reconfigureOp() Definition {
 
 // proveProxy keeps settings on which kube-proxy dies from becoming the cluster's.
 func proveProxy(ctx context.Context, r *Run) error {
-	if bytes.Equal(r.Site.Config.Shared()["KubeProxyConfiguration"], r.Store.Get().Node.Config.Shared()["KubeProxyConfiguration"]) {
+	if bytes.Equal(r.Node.Config.Shared()["KubeProxyConfiguration"], r.Store.Get().Node.Config.Shared()["KubeProxyConfiguration"]) {
 		return nil
 	}
 	rolled := r.Member.APIProbe(kube.KubeProxy, func(ctx context.Context, api *kube.Connection) error { return kube.ProxyTakesSettings(ctx, api) })
@@ -71,7 +71,7 @@ func rotate(ctx context.Context, r *Run, from, to config.Config) error {
 	if err := do(ctx, old, startRuntime, startMain, waitAPI); err != nil {
 		return err
 	}
-	changed, err := rotator.Rotate(ctx, *old.Site, to)
+	changed, err := rotator.Rotate(ctx, *old.Node, to)
 	if err != nil || !changed {
 		return err
 	}

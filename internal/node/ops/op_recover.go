@@ -39,7 +39,7 @@ func recoverOp() Definition {
 
 func permitRecovery(ctx context.Context, r *Run) error {
 	switch st := r.Store.Get(); {
-	case st.Node.Stage != state.Member || !r.Site.Config.Role.Votes():
+	case st.Node.Stage != state.Member || !r.Node.Config.Role.Votes():
 		return &problem.Problem{
 			Code: member.CodeNotAControlPlane, Severity: problem.Error,
 			Message: "this node holds no copy of a cluster's data", Remedy: "run it on a control plane that has survived",
@@ -59,10 +59,10 @@ func bringUpToRecover(ctx context.Context, r *Run) error {
 }
 
 func checkLost(r *Run, s etcd.Survey) error {
-	if ousted := cluster.JudgeByDatastore(r.Site.Cluster, s); ousted != nil {
-		return ousted
+	if removed := cluster.JudgeByDatastore(r.Node.Cluster, s); removed != nil {
+		return removed
 	}
-	if s.Recovery.Blocks(r.Site.Config.Name) {
+	if s.Recovery.Blocks(r.Node.Config.Name) {
 		return cluster.Recovering(s.Recovery)
 	}
 	if s.Agreed {

@@ -76,7 +76,7 @@ func WithRealEndpoint(input desired.Input, m *member.Member) desired.Input {
 		return input
 	}
 	input = desired.Input{Config: st.Node.Asked, FromFile: st.Node.FromFile}
-	input.Config.API.Endpoint = member.SiteOf(st.Life).LocalAPI()
+	input.Config.API.Endpoint = member.NodeOf(st.Life).LocalAPI()
 	return input
 }
 
@@ -85,7 +85,7 @@ func unmarkNode(ctx context.Context, r *Run) error {
 	r.Sync.Stop()
 	api, err := r.Member.AnyAPI(ctx)
 	if err == nil {
-		err = announce.Target{API: api, Name: r.Site.Config.Name, Instance: r.Site.Cluster.Instance}.Unmark(ctx)
+		err = announce.Target{API: api, Name: r.Node.Config.Name, Instance: r.Node.Cluster.Instance}.Unmark(ctx)
 	}
 	if err != nil && ctx.Err() == nil {
 		r.Status.Warn("the Node keeps kubetend's label and condition: " + err.Error())
@@ -106,7 +106,7 @@ func startServices(ctx context.Context, r *Run) error {
 			r.Status.Notice("have the host's init run this at boot, in the place of kubetend: " + s.CommandLine())
 		}
 	}
-	main, _, err := r.Driver.Processes(*r.Site)
+	main, _, err := r.Driver.Processes(*r.Node)
 	if err != nil || len(main.Ports) == 0 {
 		return err
 	}
@@ -116,7 +116,7 @@ func startServices(ctx context.Context, r *Run) error {
 		if err := service.Stock(r.Entry.Services[len(r.Entry.Services)-1]).Start(ctx); err != nil {
 			return err
 		}
-		if distro.Listening(ctx, []string{net.JoinHostPort(r.Site.Addresses[0].String(), port), "127.0.0.1:" + port}) == "" {
+		if distro.Listening(ctx, []string{net.JoinHostPort(r.Node.Addresses[0].String(), port), "127.0.0.1:" + port}) == "" {
 			return health.Failing(main.Name+" does not listen on port "+port, "", "see its unit's journal, or without systemd /var/log/"+main.Name+".log")
 		}
 		return nil

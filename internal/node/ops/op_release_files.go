@@ -28,11 +28,11 @@ func leavePrograms(ctx context.Context, r *Run) error {
 	if err := inspect(ctx, r); err != nil {
 		return err
 	}
-	tools, hostsServe := r.Driver.Tools(*r.Site), hostsProgramsServe(ctx, r)
+	tools, hostsServe := r.Driver.Tools(*r.Node), hostsProgramsServe(ctx, r)
 	maps.DeleteFunc(tools, func(name, tool string) bool {
 		return !strings.HasPrefix(tool, layout.ArtifactDir) || !ownLink(r, filepath.Join(toolDir, name)) && hostsServe
 	})
-	for _, dir := range r.Site.Programs.RuntimeDirs() {
+	for _, dir := range r.Node.Programs.RuntimeDirs() {
 		entries, err := os.ReadDir(dir)
 		if err != nil {
 			return err
@@ -51,7 +51,7 @@ func leavePrograms(ctx context.Context, r *Run) error {
 
 // hostsProgramsServe asks, as a package manager may have moved them since the adoption.
 func hostsProgramsServe(ctx context.Context, r *Run) bool {
-	origin, version := r.Store.Get().Origin, r.Site.Config.Version
+	origin, version := r.Store.Get().Origin, r.Node.Config.Version
 	return origin.Version == version && origin.Path != "" && distro.HostProgram(ctx, origin.Path, version, "--version") != ""
 }
 
@@ -74,11 +74,11 @@ func leaveSettings(ctx context.Context, r *Run) error {
 	if err := inspect(ctx, r); err != nil {
 		return err
 	}
-	main, settings, err := r.Driver.Release(*r.Site)
+	main, settings, err := r.Driver.Release(*r.Node)
 	if err := errors.Join(err, moveSettingsOut(settings)); err != nil {
 		return err
 	}
-	origin, cfg := r.Store.Get().Origin, r.Site.Config
+	origin, cfg := r.Store.Get().Origin, r.Node.Config
 	if origin.Name == main.Name && origin.Verb == main.Verb {
 		main.Unit = origin.Unit
 	}

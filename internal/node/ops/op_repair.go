@@ -23,7 +23,7 @@ func repairOp() Definition {
 	return Definition{
 		Name: lifecycle.DoRepair, AllowsRepairs: true, NeedsStart: true,
 		Setup: func(r *Run) {
-			r.Site.Renew, r.Member.MayMove = r.Entry.Repair == repair.Certificates, r.Entry.Repair == repair.Address
+			r.Node.Renew, r.Member.MayMove = r.Entry.Repair == repair.Certificates, r.Entry.Repair == repair.Address
 		},
 		Steps: func(r *Run) steps {
 			return judged(func(_ context.Context, _ *Run, err error) error { return operation.Final(err) }, repairSteps(r))
@@ -33,7 +33,7 @@ func repairOp() Definition {
 
 func repairSteps(r *Run) steps {
 	replace := steps{{Name: "replace-files", Do: replaceDamaged, Rerun: true}}
-	lock := when(votes(r) && r.Entry.InTurn, lockStep(lockNow))
+	lock := when(votes(r) && r.Entry.NeedsLock, lockStep(lockNow))
 	switch r.Entry.Repair {
 	case repair.Files:
 		return slices.Concat(prepare(), lock, replace, stopStep(r))
@@ -62,7 +62,7 @@ func lockNow(ctx context.Context, r *Run) error {
 	defer cancel()
 	err := lockForRestart(bounded, r)
 	if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
-		return &problem.Problem{Code: cluster.CodeTurnHeld, Severity: problem.Error, Message: "the turn is not to be had now", Remedy: "see 'kubetend member list'"}
+		return &problem.Problem{Code: cluster.CodeLockHeld, Severity: problem.Error, Message: "the disruption lock is not to be had now", Remedy: "see 'kubetend member list'"}
 	}
 	return err
 }
@@ -73,7 +73,7 @@ func restartDNS(ctx context.Context, r *Run) error {
 }
 
 func noteAddress(_ context.Context, r *Run) error {
-	return r.Store.Update(func(s *state.State) { s.Node.Addresses = r.Site.Addresses })
+	return r.Store.Update(func(s *state.State) { s.Node.Addresses = r.Node.Addresses })
 }
 
 func setAsideMember(_ context.Context, r *Run) error {
@@ -81,5 +81,5 @@ func setAsideMember(_ context.Context, r *Run) error {
 		return err
 	}
 	r.Status.Notice("the member's old data is kept in " + asideDir(r))
-	return distro.SetAside([]string{r.Driver.Datastore(*r.Site).MemberDir()}, asideDir(r))
+	return distro.SetAside([]string{r.Driver.Datastore(*r.Node).MemberDir()}, asideDir(r))
 }

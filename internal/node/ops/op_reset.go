@@ -50,7 +50,7 @@ func permitReset(ctx context.Context, r *Run) error {
 func removePodsAndImages(ctx context.Context, r *Run) error { return removePodsAnd(ctx, r, true) }
 
 func restoreHost(ctx context.Context, r *Run) error {
-	if err := errors.Join(host.Restore(), service.Stock(r.Store.Get().Origin.Service).Forsake(ctx)); err != nil {
+	if err := errors.Join(host.Restore(), service.Stock(r.Store.Get().Origin.Service).Unhold(ctx)); err != nil {
 		return err
 	}
 	return removeOwnFiles(ctx, r)

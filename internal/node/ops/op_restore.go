@@ -61,13 +61,13 @@ func restoreOp() Definition {
 // announceRestore refuses a restore if another can be seen, and lets the others see this one.
 func announceRestore(ctx context.Context, r *Run) error {
 	now := current(r)
-	if !now.Member.HasEtcd() || now.Site.Cluster.ID != r.Entry.Cluster.ID || now.Member.Servers() == nil || r.Entry.Began("stop-"+r.Driver.Main()) {
+	if !now.Member.HasEtcd() || now.Node.Cluster.ID != r.Entry.Cluster.ID || now.Member.Servers() == nil || r.Entry.Began("stop-"+r.Driver.Main()) {
 		return nil
 	}
 	d := now.Member.Datastore()
 	defer d.Close()
-	s, name := d.SurveyAll(ctx), now.Site.Config.Name
-	if s.Epoch > now.Site.Cluster.Epoch || s.Agreed && !cluster.SharesEpoch(now.Site.Cluster, s) {
+	s, name := d.SurveyAll(ctx), now.Node.Config.Name
+	if s.Epoch > now.Node.Cluster.Epoch || s.Agreed && !cluster.SharesEpoch(now.Node.Cluster, s) {
 		return cluster.Recovered(s)
 	}
 	standing := s.Recovery
@@ -88,7 +88,7 @@ func withdrawAnnouncement(ctx context.Context, r *Run) error {
 	if now := current(r); now.Member.HasEtcd() {
 		d := now.Member.Datastore()
 		defer d.Close()
-		if s := d.SurveyAll(ctx); s.Recovery.Node == now.Site.Config.Name {
+		if s := d.SurveyAll(ctx); s.Recovery.Node == now.Node.Config.Name {
 			_, _ = d.Announce(ctx, s, etcd.Recovery{Node: s.Recovery.Node})
 		}
 	}
@@ -102,11 +102,11 @@ func resetRecord(ctx context.Context, r *Run) error {
 	}
 	return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
 		_, err := cluster.Update(ctx, api, func(record *cluster.Record) error {
-			record.Turn, record.Target, record.Grow, record.Addons = cluster.Turn{}, cluster.Target{}, "", r.Site.Config.Version
+			record.Lock, record.Target, record.Grow, record.Addons = cluster.Lock{}, cluster.Target{}, "", r.Node.Config.Version
 			return nil
 		})
 		// The backup may be another node's.
-		_, errName := r.Member.FreeName(ctx, api, r.Site.Config.Name)
+		_, errName := r.Member.FreeName(ctx, api, r.Node.Config.Name)
 		return errors.Join(err, errName)
 	})
 }

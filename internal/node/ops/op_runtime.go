@@ -30,9 +30,9 @@ func runtimeOp() Definition {
 	return Definition{
 		Name: lifecycle.DoRuntime,
 		Due: func(ctx context.Context, e Env, entry *state.Operation) bool {
-			outlook := e.Replacement.Outlook()
-			entry.Runtime = outlook.Next()
-			return outlook.Due(e.Store.Get(), func() cluster.View {
+			plan := e.Replacement.Plan()
+			entry.Runtime = plan.Next()
+			return plan.Due(e.Store.Get(), func() cluster.View {
 				view, _ := e.Current().Look(ctx) // A controller asks again once the API answers.
 				return view
 			})
@@ -63,14 +63,14 @@ func runtimeOp() Definition {
 
 func lockForRuntime(ctx context.Context, r *Run) error {
 	now := current(r)
-	if !now.Site.Cluster.Others {
+	if !now.Node.Cluster.Others {
 		return nil
 	}
 	if err := tryLock(ctx, r); err != nil {
 		return err
 	}
-	if view, err := now.Member.Look(ctx); err != nil || view.Turn.Holder != r.Site.Config.Name {
-		return putOff(errors.Join(err, errors.New("another node has the turn")))
+	if view, err := now.Member.Look(ctx); err != nil || view.Lock.Holder != r.Node.Config.Name {
+		return putOff(errors.Join(err, errors.New("another node holds the disruption lock")))
 	}
 	return nil
 }
@@ -107,7 +107,7 @@ func switchRuntimeBack(ctx context.Context, r *Run) error {
 // tryPod leaves out the network of an add-on, which may ask the API about the pod.
 func tryPod(ctx context.Context, r *Run) error {
 	return r.Member.Until(ctx, member.Briefly, func(ctx context.Context) error {
-		err := r.Member.CRI.TrySandbox(ctx, r.Site.Facts.CgroupDriver, r.Site.Config.Network.CNI != config.CNIBridge)
+		err := r.Member.CRI.TrySandbox(ctx, r.Node.Facts.CgroupDriver, r.Node.Config.Network.CNI != config.CNIBridge)
 		if err != nil {
 			return health.Failing("the new runtime cannot run a pod", err.Error(), "see 'kubetend logs containerd'")
 		}

@@ -81,10 +81,10 @@ func stageSteps(r *Run) steps {
 }
 
 // StageEntry returns the journal entry of a move.
-func StageEntry(st state.State, journey state.Upgrade, move upgrade.Move) state.Operation {
+func StageEntry(st state.State, record state.Upgrade, move upgrade.Move) state.Operation {
 	entry := Begin(lifecycle.DoUpgrade, st, desired.Config{})
 	entry.Stage, entry.OneWay, entry.Snapshot = move.Stage, move.OneWay, move.Snapshot
-	entry.Journey, entry.Back = journey.Serial, journey.Phase == state.RollingBack
+	entry.UpgradeSerial, entry.Back = record.Serial, record.Phase == state.RollingBack
 	if move.Snapshot {
 		entry.Lift = etcd.SmallLift
 	}
@@ -109,13 +109,13 @@ func stageOutdated(r *Run, d desired.Config, _ bool) bool {
 	case op.Undoing, op.OneWay && op.Began(state.StepInstall) && !op.Began(state.StepCommit):
 		return false
 	}
-	return op.Journey != st.Upgrade.Serial || !op.Back && st.Upgrade.Phase == state.RollingBack ||
+	return op.UpgradeSerial != st.Upgrade.Serial || !op.Back && st.Upgrade.Phase == state.RollingBack ||
 		d.Asked.Digest() != op.Target.Asked.Digest() || d.Move != lifecycle.Stay || !st.Cluster.Belongs()
 }
 
 // failStage is called once a stage has been undone.
 func failStage(r *Run, s *state.State, cause problem.List) {
-	if cause != nil && cause[0].Code != codePutOff && s.Upgrade.Serial == r.Entry.Journey {
+	if cause != nil && cause[0].Code != codePutOff && s.Upgrade.Serial == r.Entry.UpgradeSerial {
 		// The undo has struck the steps off the list of those begun.
 		changed := disturbs(r) || slices.ContainsFunc([]string{state.StepInstall, stepPublishAddons}, r.Entry.Did)
 		s.Upgrade.Fail(cause, changed && !r.OneWay(*s))

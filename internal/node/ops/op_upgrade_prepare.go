@@ -30,12 +30,12 @@ func checkUpgrade(ctx context.Context, r *Run) error {
 		return err
 	}
 	if upgrader, looksAhead := r.Driver.(distro.Upgrader); looksAhead {
-		if err := upgrader.CheckUpgrade(ctx, *r.Site); err != nil {
+		if err := upgrader.CheckUpgrade(ctx, *r.Node); err != nil {
 			return err
 		}
 	}
 	// kubeadm may change the Corefile in the hops between.
-	cfg := r.Site.Config
+	cfg := r.Node.Config
 	if r.Member.Images.DNS == "" || cfg.Role != config.ControlPlane || hopsAway(r) > 1 || slices.Contains(cfg.Preflight.Waive, DNSTrial) {
 		return nil
 	}
@@ -44,7 +44,7 @@ func checkUpgrade(ctx context.Context, r *Run) error {
 
 // checkRuntimeFits refuses a containerd that cannot tell kubelet its cgroup driver, once kubelet insists on that.
 func checkRuntimeFits(ctx context.Context, r *Run) error {
-	if r.Member.Runtime.Kind != config.Containerd || r.Member.Runtime.Embedded() || release.MinorsAhead(r.Site.Config.Version, "v1.38") < 0 {
+	if r.Member.Runtime.Kind != config.Containerd || r.Member.Runtime.Embedded() || release.MinorsAhead(r.Node.Config.Version, "v1.38") < 0 {
 		return nil
 	}
 	running, err := r.Member.CRI.Version(ctx)
@@ -53,7 +53,7 @@ func checkRuntimeFits(ctx context.Context, r *Run) error {
 	}
 	return &problem.Problem{
 		Code: cri.CodeUnsupported, Severity: problem.Error,
-		Message: fmt.Sprintf("Kubernetes %s does not run on containerd %s", r.Site.Config.Version, running), Remedy: "install containerd " + release.Minor(release.Containerd) + " first",
+		Message: fmt.Sprintf("Kubernetes %s does not run on containerd %s", r.Node.Config.Version, running), Remedy: "install containerd " + release.Minor(release.Containerd) + " first",
 	}
 }
 
@@ -61,7 +61,7 @@ func checkRuntimeFits(ctx context.Context, r *Run) error {
 func tryDNS(ctx context.Context, r *Run) error {
 	var trial *kube.DNSTrial
 	err := r.Member.WithAPI(ctx, func(api *kube.Connection) (err error) {
-		trial, err = kube.StartDNSTrial(ctx, api, r.Site.Config.Name, r.Member.Images.DNS)
+		trial, err = kube.StartDNSTrial(ctx, api, r.Node.Config.Name, r.Member.Images.DNS)
 		return err
 	})
 	if trial != nil {
@@ -86,7 +86,7 @@ func notePrepared(ctx context.Context, r *Run) error {
 		d := r.Member.Datastore()
 		defer d.Close()
 		s, err := d.Agreed(ctx)
-		own, _ := d.Own(s, r.Site.Cluster)
+		own, _ := d.Own(s, r.Node.Cluster)
 		if bridge := bridgeFor(r, own.Version, tag); err == nil && bridge != "" {
 			err = fetchBridge(ctx, r, tag, repository+":"+bridge)
 		}
@@ -95,19 +95,19 @@ func notePrepared(ctx context.Context, r *Run) error {
 		}
 	}
 	// Status tells of a failure, which need not keep Kubernetes back.
-	if r.Site.Programs.Images == "" {
-		_ = r.Replacement.Download(ctx, r.Site.Config)
+	if r.Node.Programs.Images == "" {
+		_ = r.Replacement.Download(ctx, r.Node.Config)
 	}
 	return r.Store.Update(func(s *state.State) {
-		if r.Entry.Journey != "" && s.Upgrade.Serial == r.Entry.Journey {
-			s.Upgrade.NotePrepared(r.Site.Config.Version, tag)
+		if r.Entry.UpgradeSerial != "" && s.Upgrade.Serial == r.Entry.UpgradeSerial {
+			s.Upgrade.NotePrepared(r.Node.Config.Version, tag)
 		}
 	})
 }
 
 // hopsAway says how many minor versions the one that is being prepared is ahead of the node.
 func hopsAway(r *Run) int {
-	return release.MinorsAhead(r.Site.Config.Version, r.Store.Get().Node.Config.Version)
+	return release.MinorsAhead(r.Node.Config.Version, r.Store.Get().Node.Config.Version)
 }
 
 // bridgeFor cannot know which etcd the hops between will leave, and then takes the bridge for needed.
@@ -115,7 +115,7 @@ func bridgeFor(r *Run, running, tag string) string {
 	if hopsAway(r) <= 1 {
 		return etcd.Bridge(running, tag)
 	}
-	if bridge := release.EtcdBridgeFor(r.Site.Config.Version); etcd.Crosses(running, tag) && release.Older(running, bridge) {
+	if bridge := release.EtcdBridgeFor(r.Node.Config.Version); etcd.Crosses(running, tag) && release.Older(running, bridge) {
 		return bridge
 	}
 	return ""
@@ -123,7 +123,7 @@ func bridgeFor(r *Run, running, tag string) string {
 
 func fetchBridge(ctx context.Context, r *Run, tag, image string) error {
 	want := cri.Images{Required: []string{image}, Progress: operation.Progress(ctx)}
-	if set := r.Site.Programs; set.Bridge == image {
+	if set := r.Node.Programs; set.Bridge == image {
 		want.Archive, want.Archived = set.Images, want.Required
 	}
 	if err := r.Member.CRI.EnsureImages(ctx, want); err != nil {

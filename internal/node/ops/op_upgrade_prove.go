@@ -53,7 +53,7 @@ func stayIfMoved(ctx context.Context, r *Run, err error) error {
 }
 
 func proveNode(ctx context.Context, r *Run) error {
-	want := r.Site.Config.Version
+	want := r.Node.Config.Version
 	reported := r.Member.NodeProbe(func(node *corev1.Node) error {
 		// A kubelet need not name its build.
 		if have := node.Status.NodeInfo.KubeletVersion; have != want && !strings.HasPrefix(want, have+"+") {
@@ -85,7 +85,7 @@ func refreshMirrors(ctx context.Context, r *Run) error {
 	defer cancel()
 	containers, err := r.Member.CRI.Containers(bounded, metav1.NamespaceSystem)
 	for _, c := range containers {
-		if c.Running && slices.Contains(r.Driver.ControlPlanePods(*r.Site), c.PodName) {
+		if c.Running && slices.Contains(r.Driver.ControlPlanePods(*r.Node), c.PodName) {
 			err = errors.Join(err, kube.RefreshMirror(bounded, api, c.PodName, c.PodUID))
 		}
 	}
@@ -102,7 +102,7 @@ func proveWhole(ctx context.Context, r *Run) error {
 	if err == nil || ctx.Err() != nil || !r.Entry.OneWay || crashing(err) {
 		return err
 	}
-	serving, _ := r.Driver.Probes(*r.Site, r.Member.Running())
+	serving, _ := r.Driver.Probes(*r.Node, r.Member.Running())
 	waiter, done := r.Member.Waiter(ctx, member.Briefly)
 	defer done()
 	_, err = waiter.For(ctx, serving)

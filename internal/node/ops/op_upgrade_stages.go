@@ -26,11 +26,11 @@ import (
 // drainTimeout is long, as giving up halts a rollout until someone comes.
 const drainTimeout = 15 * time.Minute
 
-// lockForStage looks at the cluster again once it has the turn, as the last
-// holder may have failed. A rollback waits for the turn, but not for an API.
+// lockForStage looks at the cluster again once it holds the disruption lock, as the last
+// holder may have failed. A rollback waits for the disruption lock, but not for an API.
 func lockForStage(ctx context.Context, r *Run) error {
 	now := current(r)
-	if !now.Site.Cluster.Others {
+	if !now.Node.Cluster.Others {
 		return nil
 	}
 	lock := tryLock
@@ -41,7 +41,7 @@ func lockForStage(ctx context.Context, r *Run) error {
 		return err
 	}
 	s := now.Member.Situation(ctx)
-	if move := upgrade.Next(r.Store.Get().Upgrade, s); move.Stage != r.Entry.Stage || !r.Entry.Back && s.View.Turn.Holder != s.Name {
+	if move := upgrade.Next(r.Store.Get().Upgrade, s); move.Stage != r.Entry.Stage || !r.Entry.Back && s.View.Lock.Holder != s.Name {
 		return putOff(cmp.Or(move.Obstacle, &problem.Problem{Message: "the cluster has changed"}))
 	}
 	// Its backup may be from the start of a long wait.
@@ -80,7 +80,7 @@ func BackUpForUpgrade(ctx context.Context, e Env) error {
 // swapFiles leaves kubelet running, as one that starts calls every pod unready for a while.
 func swapFiles(ctx context.Context, r *Run) error {
 	if swapper, swaps := r.Member.Files.(distro.Swapper); swaps {
-		return swapper.Swap(ctx, *r.Site, r.Member.Running())
+		return swapper.Swap(ctx, *r.Node, r.Member.Running())
 	}
 	return installFiles(ctx, r)
 }
@@ -89,7 +89,7 @@ func swapFiles(ctx context.Context, r *Run) error {
 func drainForUpgrade(ctx context.Context, r *Run) error {
 	drain := &cluster.Drain{Returning: true, Notice: r.Status.Notice}
 	return r.Member.Until(ctx, drainTimeout, func(ctx context.Context) error {
-		if !r.Site.Cluster.Others {
+		if !r.Node.Cluster.Others {
 			return nil
 		}
 		api, err := r.Member.AnyAPI(ctx)
@@ -100,11 +100,11 @@ func drainForUpgrade(ctx context.Context, r *Run) error {
 		if err == nil {
 			view, err = cluster.Look(ctx, api)
 		}
-		if err != nil || !slices.ContainsFunc(view.Hosts(), func(name string) bool { return name != r.Site.Config.Name }) {
+		if err != nil || !slices.ContainsFunc(view.Hosts(), func(name string) bool { return name != r.Node.Config.Name }) {
 			return err
 		}
-		// Without the turn, a worker's request would be taken for that of a leave.
-		if !r.Site.Config.Role.Votes() && view.Turn.Holder != r.Site.Config.Name {
+		// Without the disruption lock, a worker's request would be taken for that of a leave.
+		if !r.Node.Config.Role.Votes() && view.Lock.Holder != r.Node.Config.Name {
 			return nil
 		}
 		return evict(ctx, r, api, drain)
@@ -132,14 +132,14 @@ func restoreDatastore(ctx context.Context, r *Run) error {
 // clearForKubelet ends the control plane ahead of a kubelet of another minor
 // version, which would not know those pods for its own, and start them twice.
 func clearForKubelet(ctx context.Context, r *Run) error {
-	if release.MinorsAhead(r.Site.Config.Version, r.Store.Get().Node.Config.Version) == 0 {
+	if release.MinorsAhead(r.Node.Config.Version, r.Store.Get().Node.Config.Version) == 0 {
 		return nil
 	}
 	return stopControlPlane(ctx, r)
 }
 
 func restoreKubelet(ctx context.Context, r *Run) error {
-	if err := restoreFiles(ctx, r); err != nil || !r.Entry.Began("start-"+r.Driver.Main()) || !r.Site.Config.Role.Votes() {
+	if err := restoreFiles(ctx, r); err != nil || !r.Entry.Began("start-"+r.Driver.Main()) || !r.Node.Config.Role.Votes() {
 		return err
 	}
 	if err := r.Member.ChooseRuntime(ctx); err != nil {
@@ -149,7 +149,7 @@ func restoreKubelet(ctx context.Context, r *Run) error {
 }
 
 func upgradeAddons(ctx context.Context, r *Run) error {
-	return r.Member.WithAPI(ctx, func(api *kube.Connection) error { return r.Driver.PublishAddons(ctx, *r.Site, api) })
+	return r.Member.WithAPI(ctx, func(api *kube.Connection) error { return r.Driver.PublishAddons(ctx, *r.Node, api) })
 }
 
 func commitStage(ctx context.Context, r *Run) error {
@@ -157,14 +157,14 @@ func commitStage(ctx context.Context, r *Run) error {
 	case upgrade.Addons:
 		return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
 			_, err := cluster.Update(ctx, api, func(record *cluster.Record) error {
-				record.Addons = r.Site.Config.Version
+				record.Addons = r.Node.Config.Version
 				encryptAfterUpgrade(r, record)
 				return nil
 			})
 			return err
 		})
 	case upgrade.Datastore, upgrade.Whole:
-		if bridge := r.Site.Apart.Bridge; bridge != "" {
+		if bridge := r.Node.ComponentVersions.Bridge; bridge != "" {
 			r.Status.Notice("etcd runs " + bridge + ", which it has to on its way")
 		}
 		if err := dropRebuilt(ctx, r); err != nil {
@@ -177,10 +177,10 @@ func commitStage(ctx context.Context, r *Run) error {
 	})
 }
 
-// encryptAfterUpgrade has a cluster from before that default follow it. Each control plane then changes in its turn.
+// encryptAfterUpgrade has a cluster from before that default follow it. Each control plane then changes under the lock.
 func encryptAfterUpgrade(r *Run, record *cluster.Record) {
 	encrypter, can := r.Driver.(distro.Encrypter)
-	if recordEncryption(r, record); can && !record.StaysClear && len(r.Store.Get().Upgrade.Onward) == 0 && encrypter.MayEncrypt(*r.Site) {
+	if recordEncryption(r, record); can && !record.StaysClear && len(r.Store.Get().Upgrade.Onward) == 0 && encrypter.MayEncrypt(*r.Node) {
 		record.Shared = maps.Collect(maps.All(record.Shared))
 		record.Shared[config.KeyEncryptAtRest] = json.RawMessage("true")
 	}

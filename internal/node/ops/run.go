@@ -39,9 +39,9 @@ type Run struct {
 	Env
 	Options
 	Entry state.Operation
-	// Member is the node with the settings that the operation aims at. Site and Driver are its own.
+	// Member is the node with the settings that the operation aims at. Node and Driver are its own.
 	Member *member.Member
-	Site   *distro.Site
+	Node   *distro.Node
 	Driver distro.Driver
 
 	// Resetting means that a reset is waiting for this run to end.
@@ -55,11 +55,11 @@ type Run struct {
 
 // NewRun returns the run of a journal entry.
 func NewRun(e Env, def Definition, entry state.Operation) *Run {
-	site := member.SiteOf(e.Store.Get().Life)
-	site.Config, site.Apart, site.Keys = entry.Target.Config, entry.Target.Apart, entry.Keys
-	m := e.For(site)
+	node := member.NodeOf(e.Store.Get().Life)
+	node.Config, node.ComponentVersions, node.Keys = entry.Target.Config, entry.Target.ComponentVersions, entry.Keys
+	m := e.For(node)
 	m.Bundle, m.KeepsStandIn = entry.Bundle, !def.OnlyWaits
-	r := &Run{Env: e, Options: def.Options, Entry: entry, Member: m, Site: &m.Site, Driver: m.Driver}
+	r := &Run{Env: e, Options: def.Options, Entry: entry, Member: m, Node: &m.Node, Driver: m.Driver}
 	if def.Setup != nil {
 		def.Setup(r)
 	}
@@ -84,8 +84,8 @@ func StepNames(e Env, entry state.Operation) ([]string, error) {
 
 // enterNewCluster is the Setup of an operation that has yet to make the node a member of its entry's cluster.
 func enterNewCluster(r *Run) {
-	if r.Site.Cluster.Instance != r.Entry.Cluster.Instance {
-		r.Site.Cluster, r.Site.Founded = r.Entry.Cluster, false
+	if r.Node.Cluster.Instance != r.Entry.Cluster.Instance {
+		r.Node.Cluster, r.Node.Founded = r.Entry.Cluster, false
 	}
 }
 
@@ -106,11 +106,11 @@ func lastGood(ctx context.Context, r *Run, options Options) (*Run, error) {
 // its settings must not be what keeps a node from going back or leaving.
 func inspect(ctx context.Context, r *Run) (err error) {
 	if !r.prepared {
-		if err := host.Prepare(ctx, r.Site.Config); err != nil {
+		if err := host.Prepare(ctx, r.Node.Config); err != nil {
 			r.Status.Warn(err.Error())
 		}
 	}
-	if r.Site.Facts, err = host.Inspect(); err != nil {
+	if r.Node.Facts, err = host.Inspect(); err != nil {
 		return err
 	}
 	if err := r.Member.ChooseRuntime(ctx); err != nil {

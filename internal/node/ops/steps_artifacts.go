@@ -24,7 +24,7 @@ import (
 const toolDir = "/usr/local/bin"
 
 func fetchArtifacts(ctx context.Context, r *Run) (err error) {
-	cfg := r.Site.Config
+	cfg := r.Node.Config
 	transport := cfg.Transport()
 	defer transport.CloseIdleConnections()
 	request := func(version string) artifact.Request {
@@ -39,7 +39,7 @@ func fetchArtifacts(ctx context.Context, r *Run) (err error) {
 	if asked := r.Entry.Target.Asked.Version; asked == "" || asked == cfg.Version {
 		own.Digests = cfg.Artifacts.Digests
 	}
-	if r.Site.Programs, err = r.Artifacts.Ensure(ctx, own); err != nil {
+	if r.Node.Programs, err = r.Artifacts.Ensure(ctx, own); err != nil {
 		return err
 	}
 	// A member takes a newer runtime from a bundle of any Kubernetes version. The medium may be gone when this is resumed.
@@ -48,15 +48,15 @@ func fetchArtifacts(ctx context.Context, r *Run) (err error) {
 			return err
 		}
 	}
-	r.Site.Others = map[string]artifact.Set{}
-	for _, version := range []string{r.Site.Apart.ControlPlane, r.Site.Apart.Datastore} {
+	r.Node.Others = map[string]artifact.Set{}
+	for _, version := range []string{r.Node.ComponentVersions.ControlPlane, r.Node.ComponentVersions.Datastore} {
 		if version != "" {
-			if r.Site.Others[version], err = r.Artifacts.Ensure(ctx, request(version)); err != nil {
+			if r.Node.Others[version], err = r.Artifacts.Ensure(ctx, request(version)); err != nil {
 				return err
 			}
 		}
 	}
-	r.Member.Images, err = r.Driver.Images(ctx, *r.Site)
+	r.Member.Images, err = r.Driver.Images(ctx, *r.Node)
 	return err
 }
 
@@ -69,10 +69,10 @@ func runtimeNeeds(r *Run, isNew bool) (runtime, plugins artifact.Need) {
 		runtime = artifact.Preferred
 	}
 	switch _, hostHasPlugins := podnet.Plugins(); {
-	case r.Site.Config.Network.CNI.BringsPlugins():
+	case r.Node.Config.Network.CNI.BringsPlugins():
 	case !hostHasPlugins:
 		plugins = artifact.Required
-	case isNew && !r.Site.Config.EVE.Enabled:
+	case isNew && !r.Node.Config.EVE.Enabled:
 		plugins = artifact.Preferred
 	}
 	return runtime, plugins
@@ -85,12 +85,12 @@ func importImages(ctx context.Context, r *Run, note func(cri.Images)) error {
 		return err
 	}
 	defer r.Started.Loading().Release(1)
-	for _, set := range r.Site.Others {
+	for _, set := range r.Node.Others {
 		if err := r.Member.CRI.EnsureImages(ctx, cri.Images{Archive: set.Images, Archived: set.ImageNames, Progress: operation.Progress(ctx)}); err != nil {
 			return err
 		}
 	}
-	images := cri.Images{Required: r.Member.Images.Required, Archive: r.Site.Programs.Images, Archived: r.Site.Programs.ImageNames}
+	images := cri.Images{Required: r.Member.Images.Required, Archive: r.Node.Programs.Images, Archived: r.Node.Programs.ImageNames}
 	note(images)
 	images.Progress = operation.Progress(ctx)
 	return r.Member.CRI.EnsureImages(ctx, images)
@@ -102,7 +102,7 @@ func loadForLater(ctx context.Context, r *Run) error {
 }
 
 func installTools(ctx context.Context, r *Run) error {
-	for name, tool := range r.Driver.Tools(*r.Site) {
+	for name, tool := range r.Driver.Tools(*r.Node) {
 		link := filepath.Join(toolDir, name)
 		_, hostHasIt := host.Program(name)
 		if _, err := os.Lstat(link); ownLink(r, link) || !hostHasIt && errors.Is(err, os.ErrNotExist) {
@@ -112,11 +112,11 @@ func installTools(ctx context.Context, r *Run) error {
 			}
 		}
 	}
-	if r.Site.Config.Network.CNI.BringsPlugins() {
+	if r.Node.Config.Network.CNI.BringsPlugins() {
 		return nil
 	}
 	plugins, _ := podnet.Plugins()
-	if err := podnet.InstallPlugins(cmp.Or(r.Site.Programs.CNIDir, plugins)); err != nil || r.Member.Runtime.Managed || r.Member.Runtime.Embedded() {
+	if err := podnet.InstallPlugins(cmp.Or(r.Node.Programs.CNIDir, plugins)); err != nil || r.Member.Runtime.Managed || r.Member.Runtime.Embedded() {
 		return err
 	}
 	// A runtime that is down is for the next step to name.
@@ -126,5 +126,5 @@ func installTools(ctx context.Context, r *Run) error {
 
 func ownLink(r *Run, path string) bool {
 	target, err := os.Readlink(path)
-	return err == nil && (strings.HasPrefix(target, layout.ArtifactDir+"/") || target == r.Driver.Tools(*r.Site)[filepath.Base(path)])
+	return err == nil && (strings.HasPrefix(target, layout.ArtifactDir+"/") || target == r.Driver.Tools(*r.Node)[filepath.Base(path)])
 }

@@ -35,15 +35,15 @@ func rebuildDatastore(ctx context.Context, r *Run) (err error) {
 	if r.Entry.Unpacked != "" {
 		snapshot = filepath.Join(r.Entry.Unpacked, unpackedDatastore)
 	}
-	seed, lift := r.Site.Cluster.Instance+r.Entry.Started.String(), cmp.Or(r.Entry.Lift, etcd.EpochLift)
-	r.Entry.Revision, err = r.Driver.Store(*r.Site).Rebuild(ctx, snapshot, r.Site.Config.Name, seed, lift)
+	seed, lift := r.Node.Cluster.Instance+r.Entry.Started.String(), cmp.Or(r.Entry.Lift, etcd.EpochLift)
+	r.Entry.Revision, err = r.Driver.Store(*r.Node).Rebuild(ctx, snapshot, r.Node.Config.Name, seed, lift)
 	return err
 }
 
-func dropRebuilt(_ context.Context, r *Run) error { return r.Driver.Store(*r.Site).DropRebuilt() }
+func dropRebuilt(_ context.Context, r *Run) error { return r.Driver.Store(*r.Node).DropRebuilt() }
 
 func useRebuilt(_ context.Context, r *Run) error {
-	return r.Driver.Store(*r.Site).UseRebuilt(asideDir(r))
+	return r.Driver.Store(*r.Node).UseRebuilt(asideDir(r))
 }
 
 func rebuildStep(name string) steps {
@@ -63,7 +63,7 @@ func beginEpoch(ctx context.Context, r *Run) error {
 	defer d.Close()
 	probes := r.Member.Serving()
 	return r.Member.Until(ctx, r.Member.StallTimeout, func(ctx context.Context) error {
-		err := d.BeginEpoch(ctx, r.Site.Cluster.Epoch, r.Site.Cluster.EpochID)
+		err := d.BeginEpoch(ctx, r.Node.Cluster.Epoch, r.Node.Cluster.EpochID)
 		if err == nil {
 			return nil
 		}
@@ -88,7 +88,7 @@ func removeFormerPeers(ctx context.Context, r *Run) error {
 			}
 		}
 		for _, name := range names {
-			if n, _ := view.Node(name); name != r.Site.Config.Name {
+			if n, _ := view.Node(name); name != r.Node.Config.Name {
 				if err := errors.Join(cluster.Expel(ctx, api, name, n.Instance), cluster.DropPods(ctx, api, name)); err != nil {
 					return err
 				}

@@ -22,16 +22,16 @@ func forced(r *Run) bool {
 
 // evict takes one step in draining the node, and fails until that is done.
 func evict(ctx context.Context, r *Run, api *kube.Connection, drain *cluster.Drain) error {
-	name := r.Site.Config.Name
+	name := r.Node.Config.Name
 	node, found, err := cluster.GetNode(ctx, api, name)
-	if err != nil || !found || node.Instance != r.Site.Cluster.Instance {
+	if err != nil || !found || node.Instance != r.Node.Cluster.Instance {
 		return err
 	}
 	if err := cluster.Cordon(ctx, api, name); err != nil {
 		return err
 	}
 	switch {
-	case r.Site.Config.Role.Votes():
+	case r.Node.Config.Role.Votes():
 		return drain.Step(ctx, api, node)
 	case node.Request != cluster.RequestDrain || node.Answer == "":
 		if !drain.Returning {
@@ -47,7 +47,7 @@ func evict(ctx context.Context, r *Run, api *kube.Connection, drain *cluster.Dra
 // leaveCluster gives up the node's vote, if it has one.
 func leaveCluster(ctx context.Context, r *Run) error {
 	r.Sync.Stop()
-	if m := r.Site.Cluster; !r.Site.Config.Role.Votes() || !m.Others || !m.Belongs() || r.Member.Servers() == nil && forced(r) {
+	if m := r.Node.Cluster; !r.Node.Config.Role.Votes() || !m.Others || !m.Belongs() || r.Member.Servers() == nil && forced(r) {
 		return nil
 	}
 	err := removeOwnMember(ctx, r)
@@ -72,8 +72,8 @@ func deleteNode(ctx context.Context, r *Run) error {
 		stall = member.Briefly
 	}
 	return leftBehind(ctx, r, r.Member.WithAnyAPI(ctx, stall, func(api *kube.Connection) error {
-		if r.Site.Config.Role.Votes() {
-			return cluster.Expel(ctx, api, r.Site.Config.Name, r.Site.Cluster.Instance)
+		if r.Node.Config.Role.Votes() {
+			return cluster.Expel(ctx, api, r.Node.Config.Name, r.Node.Cluster.Instance)
 		}
 		return askToLeave(ctx, r, api)
 	}))
@@ -81,8 +81,8 @@ func deleteNode(ctx context.Context, r *Run) error {
 
 // askToLeave has the leader delete a worker's Node, and fails until it is gone.
 func askToLeave(ctx context.Context, r *Run, api *kube.Connection) error {
-	node, found, err := cluster.GetNode(ctx, api, r.Site.Config.Name)
-	if err != nil || !found || node.Instance != r.Site.Cluster.Instance {
+	node, found, err := cluster.GetNode(ctx, api, r.Node.Config.Name)
+	if err != nil || !found || node.Instance != r.Node.Cluster.Instance {
 		return err
 	}
 	return cmp.Or(cluster.Ask(ctx, api, node.Name, cluster.RequestLeave), unanswered())
@@ -91,7 +91,7 @@ func askToLeave(ctx context.Context, r *Run, api *kube.Connection) error {
 // leftBehind turns a failure to tell the cluster into a warning.
 func leftBehind(ctx context.Context, r *Run, err error) error {
 	if err != nil && ctx.Err() == nil {
-		r.Status.Warn(fmt.Sprintf("the cluster may still list this node; run 'kubetend member remove %s' on a control plane: %v", r.Site.Config.Name, err))
+		r.Status.Warn(fmt.Sprintf("the cluster may still list this node; run 'kubetend member remove %s' on a control plane: %v", r.Node.Config.Name, err))
 	}
 	return ctx.Err()
 }

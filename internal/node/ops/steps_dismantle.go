@@ -81,33 +81,33 @@ func stopChildren(ctx context.Context, r *Run) error {
 }
 
 func setAsideData(_ context.Context, r *Run) error {
-	if !r.Site.Founded {
+	if !r.Node.Founded {
 		return nil
 	}
 	// The last good config may be from before such a folder was refused.
-	if shelf := backups.DirOf(r.Site.Config); config.Perishes(string(shelf)) != "" {
-		backups, _ := shelf.List() // One that cannot be read has none to save.
+	if dir := backups.DirOf(r.Node.Config); config.Perishes(string(dir)) != "" {
+		backups, _ := dir.List() // One that cannot be read has none to save.
 		for _, e := range backups {
-			if err := host.MoveAside(shelf.Path(e.Name), filepath.Join(layout.BackupDir, e.Name)); err != nil {
+			if err := host.MoveAside(dir.Path(e.Name), filepath.Join(layout.BackupDir, e.Name)); err != nil {
 				return err
 			}
 		}
 	}
 	// An operation that was cut may have left a copy, of either kind.
-	other := *r.Site
+	other := *r.Node
 	other.Cluster.Replicated = true
-	if err := errors.Join(r.Driver.Store(*r.Site).DropRebuilt(), r.Driver.Store(other).DropRebuilt()); err != nil {
+	if err := errors.Join(r.Driver.Store(*r.Node).DropRebuilt(), r.Driver.Store(other).DropRebuilt()); err != nil {
 		return err
 	}
 	return setAside(r, "the cluster's data and keys are kept in ")
 }
 
 func removeFiles(ctx context.Context, r *Run) error {
-	if !r.Site.Founded {
+	if !r.Node.Founded {
 		return nil
 	}
 	forgetCluster(r)
-	return errors.Join(r.Driver.Remove(ctx, *r.Site), podnet.SetAsideAddons(r.Driver.Folders().Network.ConfDir, asideDir(r)), podnet.Remove())
+	return errors.Join(r.Driver.Remove(ctx, *r.Node), podnet.SetAsideAddons(r.Driver.Folders().Network.ConfDir, asideDir(r)), podnet.Remove())
 }
 
 func removeNetworkAndTools(_ context.Context, r *Run) error {
@@ -146,7 +146,7 @@ func removeOwnFiles(ctx context.Context, r *Run) error {
 
 // retireFiles removes the node's files, once those that matter are safe in dir.
 func retireFiles(ctx context.Context, r *Run, dir string) error {
-	if err := r.Driver.SetAside(*r.Site, dir); err != nil {
+	if err := r.Driver.SetAside(*r.Node, dir); err != nil {
 		return err
 	}
 	return removeFiles(ctx, r)
@@ -166,7 +166,7 @@ func saveCluster(ctx context.Context, r *Run) error {
 }
 
 func putBack(r *Run, saved state.Saved) error {
-	if err := r.Driver.PutBack(member.SiteOf(saved.Life), saved.Dir); err != nil {
+	if err := r.Driver.PutBack(member.NodeOf(saved.Life), saved.Dir); err != nil {
 		return err
 	}
 	return host.RemoveEmptyTree(saved.Dir)

@@ -33,11 +33,11 @@ func validate(ctx context.Context, r *Run) error {
 	if err := r.Member.FollowRuntime(ctx); err != nil {
 		return err
 	}
-	return r.Driver.Validate(ctx, *r.Site)
+	return r.Driver.Validate(ctx, *r.Node)
 }
 
 func renderFiles(ctx context.Context, r *Run) (err error) {
-	r.Member.Files, err = r.Driver.Render(ctx, *r.Site)
+	r.Member.Files, err = r.Driver.Render(ctx, *r.Node)
 	return err
 }
 
@@ -47,16 +47,18 @@ func installFiles(ctx context.Context, r *Run) error {
 	if err := stopMain(ctx, r); err != nil {
 		return err
 	}
-	if r.Site.Renew {
+	if r.Node.Renew {
 		r.Status.NoteMended()
 	}
-	if err := errors.Join(clock.Host().Note(), r.Member.Files.Install(*r.Site)); err != nil {
+	if err := errors.Join(clock.Host().Note(), r.Member.Files.Install(*r.Node)); err != nil {
 		return err
 	}
-	return noteFit(r)
+	return noteHostSettings(r)
 }
 
-func noteFit(r *Run) error { return r.Store.Update(func(s *state.State) { s.Fitted = r.Member.Fit() }) }
+func noteHostSettings(r *Run) error {
+	return r.Store.Update(func(s *state.State) { s.HostSettings = r.Member.HostSettings() })
+}
 
 // restoreFiles renders the last good config again, which needs no saved copies.
 func restoreFiles(ctx context.Context, r *Run) error {
@@ -73,7 +75,7 @@ func enterCluster(ctx context.Context, r *Run) error {
 
 // enterClusterAnd clears the ground. From here on, what is found there is this cluster's.
 func enterClusterAnd(_ context.Context, r *Run, also func(*state.State)) error {
-	if !r.Site.Founded {
+	if !r.Node.Founded {
 		if err := distro.SetAsidePods(asideDir(r)); err != nil {
 			return err
 		}
@@ -81,20 +83,20 @@ func enterClusterAnd(_ context.Context, r *Run, also func(*state.State)) error {
 			return err
 		}
 	}
-	if was, role := r.Entry.From.Node, r.Site.Config.Role; was.HasCluster() && was.Config.Role != role {
+	if was, role := r.Entry.From.Node, r.Node.Config.Role; was.HasCluster() && was.Config.Role != role {
 		r.Status.Notice(fmt.Sprintf("the node was a %s, and is a %s from now on", was.Config.Role, role))
 	}
-	r.Site.Founded, r.Site.Cluster.Shared = true, r.Entry.Cluster.Shared
+	r.Node.Founded, r.Node.Cluster.Shared = true, r.Entry.Cluster.Shared
 	return r.Store.Update(func(s *state.State) {
 		recordNode(r, s, state.Founded)
-		s.Life, s.Stopped = state.Life{Node: s.Node, Cluster: r.Site.Cluster}, false
+		s.Life, s.Stopped = state.Life{Node: s.Node, Cluster: r.Node.Cluster}, false
 		s.Rewound = false
 		also(s)
 	})
 }
 
 func setAside(r *Run, notice string) error {
-	if err := r.Driver.SetAside(*r.Site, asideDir(r)); err != nil {
+	if err := r.Driver.SetAside(*r.Node, asideDir(r)); err != nil {
 		return err
 	}
 	if _, err := os.Stat(asideDir(r)); err == nil {

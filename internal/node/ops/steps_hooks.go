@@ -19,7 +19,7 @@ func hookSteps(r *Run, reason lifecycle.Reason) (steps, error) {
 	if reason == "" {
 		return nil, nil
 	}
-	hooks, err := hook.List(layout.HooksDir, r.Site.Config.Hooks.Dirs...)
+	hooks, err := hook.List(layout.HooksDir, r.Node.Config.Hooks.Dirs...)
 	var list steps
 	for _, h := range hooks {
 		list = append(list, step{Name: "hook:" + h.Name, Uninterruptible: true, Do: func(ctx context.Context, r *Run) error {
@@ -53,7 +53,7 @@ func runHook(ctx context.Context, r *Run, h hook.Hook, reason lifecycle.Reason) 
 		return err
 	}
 	defer log.Close()
-	err = h.Run(ctx, string(reason), time.Duration(r.Site.Config.Hooks.Timeout), log)
+	err = h.Run(ctx, string(reason), time.Duration(r.Node.Config.Hooks.Timeout), log)
 	if _, err := logfile.Rotate(path, maxLogSize); err != nil {
 		r.Status.Warn(err.Error())
 	}

@@ -17,18 +17,18 @@ import (
 // The steps in this file make the host ready for a node, and take that back.
 
 func prepareHost(ctx context.Context, r *Run) (err error) {
-	if r.Site.Config.Host.AdvanceClock {
+	if r.Node.Config.Host.AdvanceClock {
 		if moved, err := clock.Host().Advance(); err != nil {
 			return err
 		} else if moved {
 			r.Status.Notice("the clock had gone back, and is set to the last time seen")
 		}
 	}
-	if err := host.Prepare(ctx, r.Site.Config); err != nil {
+	if err := host.Prepare(ctx, r.Node.Config); err != nil {
 		return err
 	}
 	r.prepared = true
-	r.Site.Facts, err = host.Inspect()
+	r.Node.Facts, err = host.Inspect()
 	return err
 }
 
@@ -53,7 +53,7 @@ func checkHost(ctx context.Context, r *Run, allow member.Preflight) error {
 	}
 	r.Status.Note(status.AboutHost, found)
 	// A waiver cannot stand in for an address or a runtime.
-	if r.Site.Addresses == nil {
+	if r.Node.Addresses == nil {
 		return m.ChooseAddresses()
 	}
 	return m.ChooseRuntime(ctx)
@@ -69,9 +69,9 @@ func claimHost(_ context.Context, r *Run) error {
 }
 
 func recordNode(r *Run, s *state.State, stage state.Stage) {
-	s.Node = state.Node{Stage: stage, Settings: r.Entry.Target, Addresses: r.Site.Addresses, Runtime: state.Runtime(r.Member.Runtime), Since: cmp.Or(s.Node.Since, r.Entry.Started)}
+	s.Node = state.Node{Stage: stage, Settings: r.Entry.Target, Addresses: r.Node.Addresses, Runtime: state.Runtime(r.Member.Runtime), Since: cmp.Or(s.Node.Since, r.Entry.Started)}
 	// If they were lost, the host's older containerd must not get the data.
-	s.Node.Runtime.OwnPrograms = r.Member.Runtime.OwnPrograms || r.Site.Programs.ContainerdDir != ""
+	s.Node.Runtime.OwnPrograms = r.Member.Runtime.OwnPrograms || r.Node.Programs.ContainerdDir != ""
 }
 
 // releaseHost undoes claimHost and the steps between it and the founding.

@@ -33,7 +33,7 @@ func lockForRestart(ctx context.Context, r *Run) error {
 		}
 		reached = time.Now()
 		s := d.SurveyAll(ctx)
-		if own, _ := d.Own(s, now.Site.Cluster); own.Up && s.Quorum().Tolerates() == 0 && len(s.Quorum().Down) > 0 {
+		if own, _ := d.Own(s, now.Node.Cluster); own.Up && s.Quorum().Tolerates() == 0 && len(s.Quorum().Down) > 0 {
 			return &problem.Problem{
 				Code: cluster.CodeVoterDown, Severity: problem.Error,
 				Message: "restarting this control plane would break the quorum: " + s.Quorum().String(),
@@ -47,7 +47,7 @@ func lockForRestart(ctx context.Context, r *Run) error {
 // tryLock puts the operation off if it cannot ask. The caller has to look whether it has got the lock.
 func tryLock(ctx context.Context, r *Run) error {
 	err := r.Current().WithAnyAPI(ctx, member.Briefly, func(api *kube.Connection) error {
-		if err := askForLock(ctx, r, api); !problem.Has(err, cluster.CodeTurnHeld) {
+		if err := askForLock(ctx, r, api); !problem.Has(err, cluster.CodeLockHeld) {
 			return err
 		}
 		return nil
@@ -60,19 +60,19 @@ func tryLock(ctx context.Context, r *Run) error {
 
 // askForLock fails until the node has the lock, for which the operation's name is the purpose.
 func askForLock(ctx context.Context, r *Run, api *kube.Connection) error {
-	lock := cluster.Turn{Holder: r.Site.Config.Name, For: r.Entry.Name}
-	if r.Site.Config.Role.Votes() {
-		_, err := cluster.Update(ctx, api, func(record *cluster.Record) error { return record.TakeTurn(lock) })
+	lock := cluster.Lock{Holder: r.Node.Config.Name, For: r.Entry.Name}
+	if r.Node.Config.Role.Votes() {
+		_, err := cluster.Update(ctx, api, func(record *cluster.Record) error { return record.TakeLock(lock) })
 		return err
 	}
 	if err := cluster.AskForLock(ctx, api, lock); err != nil {
 		return err
 	}
 	record, err := cluster.Read(ctx, api)
-	if err != nil || record.Turn.Holder == "" {
+	if err != nil || record.Lock.Holder == "" {
 		return cmp.Or(err, unanswered())
 	}
-	return record.TakeTurn(lock)
+	return record.TakeLock(lock)
 }
 
 func unanswered() error {

@@ -38,18 +38,18 @@ func checkMembership(ctx context.Context, r *Run) error {
 		}
 		registerAgain(ctx, r)
 	}
-	r.Sync.Start(*r.Site)
+	r.Sync.Start(*r.Node)
 	return nil
 }
 
 // registerAgain is for a worker whose Node has been deleted, where its certificate counts only with that.
 func registerAgain(ctx context.Context, r *Run) {
-	if _, keeps := r.Driver.(distro.NameKeeper); !keeps || r.Site.Config.Role.Votes() {
+	if _, keeps := r.Driver.(distro.NameKeeper); !keeps || r.Node.Config.Role.Votes() {
 		return
 	}
 	// A cluster that does not answer is for the wait to name.
 	if api, err := r.Member.AnyAPI(ctx); err == nil {
-		if _, found, err := cluster.GetNode(ctx, api, r.Site.Config.Name); err == nil && !found {
+		if _, found, err := cluster.GetNode(ctx, api, r.Node.Config.Name); err == nil && !found {
 			r.Status.NoteError(status.AboutMetadata, claimNode(ctx, r, api))
 		}
 	}
@@ -60,9 +60,9 @@ func claimNode(ctx context.Context, r *Run, api *kube.Connection) error {
 	if err := unix.Sysinfo(&machine); err != nil {
 		return fmt.Errorf("read the size of the memory: %w", err)
 	}
-	cfg := r.Site.Config
+	cfg := r.Node.Config
 	claimant := cluster.Claimant{
-		Name: cfg.Name, Instance: r.Site.Cluster.Instance, Addresses: r.Site.Addresses,
+		Name: cfg.Name, Instance: r.Node.Cluster.Instance, Addresses: r.Node.Addresses,
 		Metadata: r.Member.Metadata(), Cordoned: cfg.Role == config.TieBreaker,
 		Capacity: corev1.ResourceList{
 			corev1.ResourcePods:   resource.MustParse("110"),
@@ -89,14 +89,14 @@ func configureNode(ctx context.Context, r *Run) error {
 	if err := r.Member.Wait(ctx, append(r.Member.Serving(), registered)); err != nil {
 		return err
 	}
-	name := r.Site.Config.Name
+	name := r.Node.Config.Name
 	return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
 		// An upgrade, or a leave that was undone, has left a request and a cordon.
 		cordon := cluster.Uncordon
-		if r.Site.Config.Role == config.TieBreaker {
+		if r.Node.Config.Role == config.TieBreaker {
 			cordon = cluster.Cordon
 		}
-		// The next node must hear of a failed upgrade before it gets the turn.
+		// The next node must hear of a failed upgrade before it gets the disruption lock.
 		if err := errors.Join(r.Member.SetMetadata(ctx, api), cluster.Tell(ctx, api, name, r.Status.Progress(r.Store.Get())), cordon(ctx, api, name)); err != nil {
 			return err
 		}
@@ -113,7 +113,7 @@ func podNetwork(ctx context.Context, r *Run) error {
 		}
 		return r.Member.Absorb(view)
 	})
-	cfg := r.Site.Config
+	cfg := r.Node.Config
 	// Its check tells of a failure.
 	if r.Repairs.Allow(repair.ForwardRules) == nil {
 		_ = podnet.Admit(ctx, member.ForwardedPods(cfg))
@@ -121,7 +121,7 @@ func podNetwork(ctx context.Context, r *Run) error {
 	if err != nil || cfg.Network.CNI != config.CNIBridge {
 		return err
 	}
-	network := podnet.Network{ClusterCIDRs: cfg.Network.PodCIDRs, Address: r.Site.Addresses[0]}
+	network := podnet.Network{ClusterCIDRs: cfg.Network.PodCIDRs, Address: r.Node.Addresses[0]}
 	allotted := r.Member.NodeProbe(func(node *corev1.Node) error {
 		network.NodeCIDRs = nil
 		for _, text := range node.Spec.PodCIDRs {
@@ -150,7 +150,7 @@ func setAsideReplicas(ctx context.Context, r *Run) error {
 		return nil
 	}
 	err := r.Member.WithAPI(ctx, func(api *kube.Connection) error {
-		moved, err := r.Volumes.SetAsideUnknown(ctx, api.Objects, r.Site.Config, filepath.Base(asideDir(r)))
+		moved, err := r.Volumes.SetAsideUnknown(ctx, api.Objects, r.Node.Config, filepath.Base(asideDir(r)))
 		if moved != nil {
 			r.Status.Warn(fmt.Sprintf("the cluster does not know of %d of Longhorn's replicas on this node; they are kept in %s", len(moved), strings.Join(moved, ", ")))
 		}

@@ -61,15 +61,15 @@ func loadIntoEmbedded(ctx context.Context, r *Run) error {
 }
 
 func runtimeSetup(ctx context.Context, r *Run) (cri.Setup, error) {
-	direct := []string{r.Site.Config.Name}
-	for _, address := range r.Site.Addresses {
+	direct := []string{r.Node.Config.Name}
+	for _, address := range r.Node.Addresses {
 		direct = append(direct, address.String())
 	}
 	settings := cri.Settings{
-		Config: r.Site.Config, Facts: r.Site.Facts, ProgramDirs: r.Site.Programs.RuntimeDirs(),
+		Config: r.Node.Config, Facts: r.Node.Facts, ProgramDirs: r.Node.Programs.RuntimeDirs(),
 		SandboxImage: r.Member.Images.Sandbox, Direct: direct,
 	}
-	if r.Site.Config.Network.CNI.BringsPlugins() {
+	if r.Node.Config.Network.CNI.BringsPlugins() {
 		settings.Network = r.Driver.Folders().Network
 	}
 	return r.Member.Runtime.Setup(ctx, settings)
@@ -101,9 +101,9 @@ const (
 func stagger(ctx context.Context, r *Run) error {
 	var rank int
 	if staggerer, staggers := r.Driver.(distro.Staggerer); staggers && r.Staggers {
-		rank = staggerer.StartsAfter(*r.Site)
+		rank = staggerer.StartsAfter(*r.Node)
 	}
-	peers := r.Site.PeerAPIs()
+	peers := r.Node.PeerAPIs()
 	if rank <= 0 || r.MainRuns() || distro.Listening(ctx, peers) != "" {
 		return nil
 	}
@@ -127,7 +127,7 @@ func startMain(ctx context.Context, r *Run) error {
 	}
 	// A kubelet that starts would run the new pods beside the old, which hold their ports.
 	if !r.Children.Status(main.Name).Running {
-		outdated, err := r.Driver.OutdatedPods(ctx, *r.Site, r.Member.Running())
+		outdated, err := r.Driver.OutdatedPods(ctx, *r.Node, r.Member.Running())
 		if outdated != nil {
 			err = r.Member.CRI.EndPods(ctx, outdated)
 		}
@@ -142,7 +142,7 @@ func startHelpers(ctx context.Context, r *Run) (main supervisor.Spec, err error)
 	if err := r.Member.Reach(); err != nil {
 		return main, err
 	}
-	main, helpers, err := r.Driver.Processes(*r.Site)
+	main, helpers, err := r.Driver.Processes(*r.Node)
 	// It may be left from another role.
 	if !slices.ContainsFunc(helpers, func(s supervisor.Spec) bool { return s.Name == distro.ProxyName }) {
 		err = errors.Join(err, r.Children.Stop(ctx, distro.ProxyName))
@@ -160,7 +160,7 @@ func stopMain(ctx context.Context, r *Run) error {
 func stopControlPlane(ctx context.Context, r *Run) error {
 	r.Sync.Stop()
 	// Removing a pod kills it, and etcd would lose what it has not yet committed.
-	if pods := r.Driver.ControlPlanePods(*r.Site); pods != nil {
+	if pods := r.Driver.ControlPlanePods(*r.Node); pods != nil {
 		return r.Member.CRI.EndPods(ctx, pods)
 	}
 	return nil
@@ -201,7 +201,7 @@ func bringUp(ctx context.Context, r *Run, until string) error {
 	if st := r.Store.Get(); r.Entry.Did(until) || st.Stopped || st.HooksOwed || !st.Cluster.Belongs() {
 		return nil
 	}
-	damaged, unfit := r.Driver.Damaged(*r.Site, true)
+	damaged, unfit := r.Driver.Damaged(*r.Node, true)
 	if unfit != nil {
 		r.Status.Warn(unfit.Error())
 		return nil

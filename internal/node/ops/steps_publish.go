@@ -27,7 +27,7 @@ func share(r *Run, stored config.Shared) config.Shared {
 }
 
 // shareAll gives the cluster this node's settings.
-func shareAll(r *Run, _ config.Shared) config.Shared { return r.Site.Config.Shared() }
+func shareAll(r *Run, _ config.Shared) config.Shared { return r.Node.Config.Shared() }
 
 // shareChanges gives it those that this node's files have changed.
 func shareChanges(r *Run, stored config.Shared) config.Shared {
@@ -35,18 +35,18 @@ func shareChanges(r *Run, stored config.Shared) config.Shared {
 }
 
 func releases(r *Run) cluster.Releases {
-	parts := r.Site.Parts()
+	parts := r.Node.Parts()
 	return cluster.Releases{ControlPlane: parts.ControlPlane, Datastore: parts.Datastore}
 }
 
 func publishConfig(ctx context.Context, r *Run) error {
-	cfg, version := r.Site.Config, releases(r).ControlPlane
+	cfg, version := r.Node.Config, releases(r).ControlPlane
 	return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
 		record, err := cluster.Read(ctx, api)
 		// In a new cluster, the administrator gets its rights from the driver.
 		founding := apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
 		if founding {
-			record = cluster.Record{ID: r.Site.Cluster.ID, Addons: version, Shared: cfg.Shared(), Servers: r.Site.Cluster.Servers}
+			record = cluster.Record{ID: r.Node.Cluster.ID, Addons: version, Shared: cfg.Shared(), Servers: r.Node.Cluster.Servers}
 		} else if err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func publishConfig(ctx context.Context, r *Run) error {
 		if record.Report(cfg.Name, releases(r)); record.Version != version || !share(r, record.Shared).Equal(cfg.Shared()) {
 			return nil
 		}
-		if err := r.Driver.Publish(ctx, r.Site.As(version), api); err != nil {
+		if err := r.Driver.Publish(ctx, r.Node.As(version), api); err != nil {
 			return err
 		}
 		if err := publishAddons(ctx, r, api, record); err != nil || !founding {
@@ -69,23 +69,23 @@ func publishConfig(ctx context.Context, r *Run) error {
 	})
 }
 
-// publishAddons leaves them to another node if that has the turn, and may be
+// publishAddons leaves them to another node if that holds the disruption lock, and may be
 // upgrading them, or if this one has never had their release.
 func publishAddons(ctx context.Context, r *Run, api *kube.Connection, record cluster.Record) error {
-	site := r.Site.As(record.Addons)
-	site.Programs = r.Artifacts.Lookup(record.Addons)
-	if turn := record.Turn; site.Programs.Kubeadm == "" || turn.For == string(lifecycle.DoUpgrade) && turn.Holder != site.Config.Name {
+	node := r.Node.As(record.Addons)
+	node.Programs = r.Artifacts.Lookup(record.Addons)
+	if lock := record.Lock; node.Programs.Kubeadm == "" || lock.For == string(lifecycle.DoUpgrade) && lock.Holder != node.Config.Name {
 		return nil
 	}
-	return r.Driver.PublishAddons(ctx, site, api)
+	return r.Driver.PublishAddons(ctx, node, api)
 }
 
 // updateRecord tells the cluster where this control plane is and what its config
-// has changed, now that it has worked here, and gives back any turn.
+// has changed, now that it has worked here, and gives back the lock.
 func updateRecord(ctx context.Context, r *Run) error {
 	d := r.Member.Datastore()
 	defer d.Close()
-	name := r.Site.Config.Name
+	name := r.Node.Config.Name
 	return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
 		var member uint64
 		if d.Exists() {
@@ -95,12 +95,12 @@ func updateRecord(ctx context.Context, r *Run) error {
 			}
 		}
 		record, err := cluster.Update(ctx, api, func(record *cluster.Record) error {
-			record.Servers[name] = state.Server{API: strings.TrimPrefix(r.Driver.Access(*r.Site).Server, "https://"), Datastore: d.URL}
+			record.Servers[name] = state.Server{API: strings.TrimPrefix(r.Driver.Access(*r.Node).Server, "https://"), Datastore: d.URL}
 			record.Shared = share(r, record.Shared)
 			recordEncryption(r, record)
-			record.Enter(r.Site.Cluster, d.URL)
+			record.Enter(r.Node.Cluster, d.URL)
 			record.Report(name, releases(r))
-			record.EndTurn(name)
+			record.ReleaseLock(name)
 			return nil
 		})
 		if err != nil {
@@ -115,7 +115,7 @@ func updateRecord(ctx context.Context, r *Run) error {
 
 // recordEncryption notes when this API server has begun to encrypt, and any reason for which no upgrade may have it do so.
 func recordEncryption(r *Run, record *cluster.Record) {
-	st, cfg, asked := r.Store.Get(), r.Site.Config, r.Entry.Target.Asked
+	st, cfg, asked := r.Store.Get(), r.Node.Config, r.Entry.Target.Asked
 	if cfg.Secrets.EncryptAtRest && !st.Node.Config.Secrets.EncryptAtRest || r.Entry.Cluster.ClearUntil.After(record.ClearUntil) {
 		record.ClearUntil = time.Now().UTC()
 	}

@@ -26,7 +26,7 @@ import (
 // verifyFiles replaces what the node needs to start. While it runs, that is left
 // to the check, which has a budget and can be switched off.
 func verifyFiles(ctx context.Context, r *Run) error {
-	damaged, err := r.Driver.Damaged(*r.Site, r.Store.Get().Node.Stage == state.Member)
+	damaged, err := r.Driver.Damaged(*r.Node, r.Store.Get().Node.Stage == state.Member)
 	if err != nil || damaged == nil || r.OnlyWaits && r.MainRuns() && !r.LockedOut(r.Store.Get()) {
 		return err
 	}
@@ -45,7 +45,7 @@ func verifyFiles(ctx context.Context, r *Run) error {
 
 func replaceDamaged(ctx context.Context, r *Run) error {
 	// A datastore that is gone has its own check.
-	damaged, _ := r.Driver.Damaged(*r.Site, true)
+	damaged, _ := r.Driver.Damaged(*r.Node, true)
 	if damaged == nil {
 		return nil
 	}
@@ -70,7 +70,7 @@ func replaceFiles(ctx context.Context, r *Run, damaged []string) error {
 			}
 		}
 		if err = lack; len(keys) > 0 {
-			r.Site.Keys = keys
+			r.Node.Keys = keys
 			err = render(ctx, r)
 		}
 	}
@@ -83,7 +83,7 @@ func replaceFiles(ctx context.Context, r *Run, damaged []string) error {
 		}
 	}
 	r.Status.NoteMended()
-	return r.Member.Files.Install(*r.Site)
+	return r.Member.Files.Install(*r.Node)
 }
 
 // keysFromBackup returns those at the paths, from the newest backup that can be read.
@@ -108,22 +108,22 @@ func keysFromBackup(r *Run, paths []string) distro.Keys {
 
 // enrollAgain gets a worker new credentials with the last token that it was given.
 func enrollAgain(ctx context.Context, r *Run) (distro.Keys, error) {
-	t, err := token.Parse(string(cmp.Or(r.Store.Get().Intent.Token, r.Site.Config.Join.Token)))
-	if err != nil || t.Cluster != r.Site.Cluster.ID {
+	t, err := token.Parse(string(cmp.Or(r.Store.Get().Intent.Token, r.Node.Config.Join.Token)))
+	if err != nil || t.Cluster != r.Node.Cluster.ID {
 		return nil, errors.New("the node has no token for its cluster")
 	}
-	t.Endpoints = append(t.Endpoints, r.Site.PeerAPIs()...)
+	t.Endpoints = append(t.Endpoints, r.Node.PeerAPIs()...)
 	api, record, err := member.Contact(ctx, t)
 	if err != nil {
 		return nil, err
 	}
 	defer api.Close()
 	// A token never brings back a node that has been removed.
-	node, _, err := cluster.GetNode(ctx, api, r.Site.Config.Name)
+	node, _, err := cluster.GetNode(ctx, api, r.Node.Config.Name)
 	if err = cmp.Or(err, r.Member.NoteRemoval(r.Member.JudgeByAPI(cluster.View{Record: record, Nodes: []cluster.Node{node}}))); err != nil {
 		return nil, err
 	}
-	return r.Driver.Enroll(ctx, *r.Site, t, api)
+	return r.Driver.Enroll(ctx, *r.Node, t, api)
 }
 
 // clearKubeletState has each start of the main process first move aside the

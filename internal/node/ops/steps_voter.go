@@ -33,12 +33,12 @@ func addLearner(ctx context.Context, r *Run) error {
 	if err != nil {
 		return err
 	}
-	return r.Member.Files.Install(*r.Site)
+	return r.Member.Files.Install(*r.Node)
 }
 
 // makePlace takes one step towards a place as a learner, and says what is next.
 func makePlace(ctx context.Context, r *Run, d member.Datastore, s etcd.Survey) error {
-	name := r.Site.Config.Name
+	name := r.Node.Config.Name
 	waiting := func(message string, cause error) error {
 		const remedy = "see 'kubetend member list' on a control plane; 'kubetend member remove' takes out a member that is gone"
 		if cause != nil {
@@ -68,7 +68,7 @@ func takePlace(r *Run, s etcd.Survey, own etcd.Member) error {
 	var peers []string
 	for _, m := range s.Members {
 		if m.ID == own.ID {
-			m.Name = r.Site.Config.Name
+			m.Name = r.Node.Config.Name
 		}
 		peers = append(peers, cmp.Or(m.Name, fmt.Sprintf("%x", m.ID))+"="+m.PeerURL)
 	}
@@ -90,7 +90,7 @@ func promote(ctx context.Context, r *Run) error {
 		}
 		const remedy = "see 'kubetend logs etcd', and check that the control planes reach each other's peer port"
 		var listed bool
-		switch own, listed = d.Own(s, r.Site.Cluster); {
+		switch own, listed = d.Own(s, r.Node.Cluster); {
 		case !listed:
 			return r.Driver.LearnerGone(remedy)
 		case !own.Learner:
@@ -109,15 +109,15 @@ func promote(ctx context.Context, r *Run) error {
 	if err := r.Member.Remember(func(m *state.Membership) { m.Member, m.Learner = own.ID, false }); err != nil {
 		return err
 	}
-	return r.Member.Files.Install(*r.Site)
+	return r.Member.Files.Install(*r.Node)
 }
 
 // moveMember tells the datastore of a new address: etcd reads that flag only when it first starts.
 func moveMember(ctx context.Context, r *Run) error {
 	d := r.Member.Datastore()
 	defer d.Close()
-	m := r.Site.Cluster
-	if known := m.Servers[r.Site.Config.Name].Datastore; m.Member == 0 || m.Learner || !m.Moving && (known == "" || known == d.URL) {
+	m := r.Node.Cluster
+	if known := m.Servers[r.Node.Config.Name].Datastore; m.Member == 0 || m.Learner || !m.Moving && (known == "" || known == d.URL) {
 		return nil
 	}
 	// If the move is undone, the record still has the old address, and the member the new.
@@ -142,8 +142,8 @@ func removeOwnMember(ctx context.Context, r *Run) error {
 	defer d.Close()
 	return r.Member.Until(ctx, member.Briefly, func(ctx context.Context) error {
 		s, err := d.Agreed(ctx)
-		own, listed := d.Own(s, r.Site.Cluster)
-		if err != nil || !listed || s.Epoch > r.Site.Cluster.Epoch && r.Site.Cluster.Member != 0 {
+		own, listed := d.Own(s, r.Node.Cluster)
+		if err != nil || !listed || s.Epoch > r.Node.Cluster.Epoch && r.Node.Cluster.Member != 0 {
 			return err
 		}
 		if err := cluster.CheckRemoval(s.Quorum(), own); err != nil {

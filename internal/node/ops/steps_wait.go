@@ -23,19 +23,19 @@ func waitAPI(ctx context.Context, r *Run) error {
 	if err := clock.Host().Note(); err != nil {
 		r.Status.Warn(err.Error())
 	}
-	return r.Driver.Flush(*r.Site)
+	return r.Driver.Flush(*r.Node)
 }
 
 // freeLeases only saves time, as a Lease ends by itself.
 func freeLeases(ctx context.Context, r *Run) error {
 	elector, elects := r.Driver.(distro.Elector)
 	api, err := r.Member.API()
-	if err != nil || !elects || r.Member.Servers() != nil || r.Site.Config.Components.StockTiming {
+	if err != nil || !elects || r.Member.Servers() != nil || r.Node.Config.Components.StockTiming {
 		return err
 	}
 	bounded, cancel := context.WithTimeout(ctx, member.PeerTimeout)
 	defer cancel()
-	freed, err := elector.FreeLeases(bounded, *r.Site, r.Member.Running(), api)
+	freed, err := elector.FreeLeases(bounded, *r.Node, r.Member.Running(), api)
 	if freed != nil {
 		r.Status.Notice("freed the Leases of the last " + strings.Join(freed, " and "))
 	}
@@ -50,7 +50,7 @@ func waitComponents(ctx context.Context, r *Run) error {
 }
 
 func waitReady(ctx context.Context, r *Run) error {
-	if r.Site.Config.Network.CNI != config.CNINone {
+	if r.Node.Config.Network.CNI != config.CNINone {
 		return r.Member.Wait(ctx, r.Member.Readiness())
 	}
 	return r.Member.Wait(ctx, append(r.Member.Readiness(), networkAddonProbe(r)))

@@ -53,7 +53,7 @@ func TestRealHost(t *testing.T) {
 
 	shell(`ip link add eth0 up type veth peer name peer; ip addr add 192.0.2.10/24 dev eth0
 		echo nameserver 192.0.2.1 >/etc/resolv.conf; rm -rf /etc/ufw; mount -o remount,size=2g /var/lib`)
-	in.Address, in.AddressErr = host.Address(host.Wish{PodCIDRs: in.Config.Network.PodCIDRs})
+	in.Address, in.AddressErr = host.Address(host.AddressQuery{PodCIDRs: in.Config.Network.PodCIDRs})
 	want("forwarding:error service-route:warning")
 	if err := host.Prepare(t.Context(), in.Config); err != nil {
 		t.Fatal(err)

@@ -61,7 +61,7 @@ func (g *Gate) Ask(ctx context.Context, name string) error {
 	}
 }
 
-// NeedsLock reports whether the node's member is part of a quorum, in a cluster that can be asked for the turn.
+// NeedsLock reports whether the node's member is part of a quorum, in a cluster that can be asked for the disruption lock.
 func (g *Gate) NeedsLock(ctx context.Context) bool {
 	m := g.Current()
 	if !m.HasEtcd() || m.Servers() == nil {
@@ -71,13 +71,13 @@ func (g *Gate) NeedsLock(ctx context.Context) bool {
 	return err == nil && m.InQuorum(ctx)
 }
 
-// checkLock spares the node an operation that could not get the turn.
+// checkLock spares the node an operation that could not get the disruption lock.
 func (g *Gate) checkLock() error {
 	cfg := g.Store.Get().Node.Config
 	switch r := g.Status.Members(g.Store.Get()); {
 	case r == nil || !cfg.Role.Votes():
-	case r.Turn.Holder != "" && r.Turn.Holder != cfg.Name:
-		return upkeep.HeldError(r.Turn.Holder + " has the turn")
+	case r.Lock.Holder != "" && r.Lock.Holder != cfg.Name:
+		return upkeep.HeldError(r.Lock.Holder + " holds the disruption lock")
 	case r.Tolerates == 0 && r.VotersUp < r.Voters:
 		return upkeep.HeldError("restarting this control plane would break the quorum")
 	}

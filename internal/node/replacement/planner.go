@@ -26,8 +26,8 @@ type Planner struct {
 	*member.Deps
 	downloading sync.Mutex
 
-	mu      sync.Mutex
-	outlook Outlook
+	mu   sync.Mutex
+	plan Plan
 }
 
 func (p *Planner) locked(do func()) {
@@ -42,8 +42,8 @@ const (
 	CodeRuntimeFailed   problem.Code = "runtime-replacement-failed"
 )
 
-// Outlook is what the store held when it was last looked at.
-type Outlook struct {
+// Plan is what the store held when it was last looked at.
+type Plan struct {
 	inUse, missing []state.Release
 	next           state.Replacement
 	// unfetched is why the missing releases could not be downloaded.
@@ -54,17 +54,17 @@ type Outlook struct {
 func (p *Planner) Review() {
 	digests := p.Store.Get().Node.Config.Artifacts.Digests
 	inUse, missing, next := p.Artifacts.Runtime(), p.Artifacts.MissingRuntime(digests), p.Artifacts.NextRuntime(digests)
-	p.locked(func() { p.outlook.inUse, p.outlook.missing, p.outlook.next = inUse, missing, next })
+	p.locked(func() { p.plan.inUse, p.plan.missing, p.plan.next = inUse, missing, next })
 }
 
-// Outlook returns what the last review has found.
-func (p *Planner) Outlook() (o Outlook) {
-	p.locked(func() { o = p.outlook })
+// Plan returns what the last review has found.
+func (p *Planner) Plan() (o Plan) {
+	p.locked(func() { o = p.plan })
 	return o
 }
 
 // failure returns why the next replacement has been undone, if it has been tried.
-func (o Outlook) failure(st state.State) problem.List {
+func (o Plan) failure(st state.State) problem.List {
 	if i := slices.IndexFunc(st.Rejected, func(r state.Rejection) bool { return r.Digest == o.next.Digest() }); i >= 0 {
 		return st.Rejected[i].Cause
 	}
@@ -72,12 +72,12 @@ func (o Outlook) failure(st state.State) problem.List {
 }
 
 // Pending reports whether a replacement will come by itself.
-func (o Outlook) Pending(st state.State) bool {
+func (o Plan) Pending(st state.State) bool {
 	upgrading := st.Upgrade.Phase == state.Upgrading && st.Upgrade.Ready()
 	return o.next.To != nil && o.failure(st) == nil && (upgrading || st.Node.Config.Upgrade.Runtime == config.RuntimeAuto)
 }
 
-// runtimeHold says what a pending replacement waits for, other than the turn, or "".
+// runtimeHold says what a pending replacement waits for, other than the disruption lock, or "".
 func runtimeHold(st state.State) string {
 	// An upgrade that does not wait for the window brings its runtime along.
 	urgent := st.Upgrade.Phase == state.Upgrading && st.Upgrade.Ready() && !st.Upgrade.Windowed
@@ -93,16 +93,16 @@ func runtimeHold(st state.State) string {
 }
 
 // Due reports whether the next replacement may begin. The cluster is looked at only if that is all that is left to know.
-func (o Outlook) Due(st state.State, look func() cluster.View) bool {
+func (o Plan) Due(st state.State, look func() cluster.View) bool {
 	if !st.Idle() || !o.Pending(st) || runtimeHold(st) != "" {
 		return false
 	}
 	view := look()
-	return view.Nodes != nil && (view.Turn.Holder == "" || view.Turn.Holder == st.Node.Config.Name)
+	return view.Nodes != nil && (view.Lock.Holder == "" || view.Lock.Holder == st.Node.Config.Name)
 }
 
 // Next returns the replacement that comes next.
-func (o Outlook) Next() state.Replacement { return o.next }
+func (o Plan) Next() state.Replacement { return o.next }
 
 // KeepFetching downloads the missing releases, and tries again every hour.
 func (p *Planner) KeepFetching(ctx context.Context, cfg config.Config) {
@@ -110,7 +110,7 @@ func (p *Planner) KeepFetching(ctx context.Context, cfg config.Config) {
 		// Some may have come although others have not.
 		before := p.Artifacts.NextRuntime(cfg.Artifacts.Digests).Digest()
 		err := p.Download(ctx, cfg)
-		if p.Review(); p.Outlook().next.Digest() != before {
+		if p.Review(); p.Plan().next.Digest() != before {
 			p.Status.RequestJob()
 		}
 		if err == nil {
@@ -134,13 +134,13 @@ func (p *Planner) Download(ctx context.Context, cfg config.Config) error {
 	defer transport.CloseIdleConnections()
 	err := p.Artifacts.FetchRuntime(ctx, artifact.Request{Mirror: cfg.Artifacts.Mirror, Digests: cfg.Artifacts.Digests, Transport: transport, Progress: operation.Progress(ctx)})
 	if ctx.Err() == nil {
-		p.locked(func() { p.outlook.unfetched = err })
+		p.locked(func() { p.plan.unfetched = err })
 	}
 	return err
 }
 
 // Problems says why a node in that state has an outdated runtime.
-func (o Outlook) Problems(st state.State) problem.List {
+func (o Plan) Problems(st state.State) problem.List {
 	if cause := o.failure(st); cause != nil {
 		return problem.List{{
 			Code: CodeRuntimeFailed, Message: "the replacement of " + o.next.String() + " has failed, and was undone", Evidence: problem.Quote(cause),
@@ -167,7 +167,7 @@ func (o Outlook) Problems(st state.State) problem.List {
 	case hold != "":
 		p.Remedy = "its replacement waits for " + hold
 	default:
-		p.Remedy = "it is replaced as soon as the node is ready and has the turn"
+		p.Remedy = "it is replaced as soon as the node is ready and holds the disruption lock"
 	}
 	return problem.List{p}
 }

@@ -47,7 +47,7 @@ type Board struct {
 
 	mu           sync.Mutex
 	notes        [topics]problem.List
-	members      *cluster.Roster
+	members      *cluster.MemberStatus
 	membersOf    string // the instance whose cluster they are in
 	waiting      problem.List
 	waitingSince time.Time
@@ -124,12 +124,12 @@ func (b *Board) Waiting() problem.List {
 }
 
 // SetMembers posts the cluster as one instance of the node sees it.
-func (b *Board) SetMembers(instance string, members cluster.Roster) {
+func (b *Board) SetMembers(instance string, members cluster.MemberStatus) {
 	b.locked(func() { b.members, b.membersOf, b.notes[AboutQuorum] = &members, instance, members.Problems() })
 }
 
 // Members returns the cluster of a node in that state as it was last seen, or nil.
-func (b *Board) Members(st state.State) *cluster.Roster {
+func (b *Board) Members(st state.State) *cluster.MemberStatus {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !st.InCluster() || b.membersOf != st.Cluster.Instance {

@@ -51,8 +51,8 @@ func (e *Etcd) Address() string { return e.Config.IPs[0] }
 
 func (e *Etcd) url(port string) string { return "https://" + net.JoinHostPort(e.Address(), port) }
 
-// Bury moves the files of a removed member away.
-func (e *Etcd) Bury() error {
+// RemoveDead moves the files of a removed member away.
+func (e *Etcd) RemoveDead() error {
 	if !layout.Exists(e.path("tombstone")) {
 		return nil
 	}

@@ -70,7 +70,7 @@ func (s *server) fetchBootstrap(ctx context.Context) (files datastore.Bootstrap,
 		return s.store.Load(ctx, s.token)
 	}
 	s.etcd = etcd
-	if err := etcd.Bury(); err != nil {
+	if err := etcd.RemoveDead(); err != nil {
 		return nil, err
 	}
 	switch {

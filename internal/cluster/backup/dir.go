@@ -14,14 +14,14 @@ import (
 	"github.com/kubetend/kubetend/internal/base/durable"
 )
 
-// Shelf is the folder of a host's backups.
-type Shelf string
+// Dir is the folder of a host's backups.
+type Dir string
 
 // Path returns where a backup is.
-func (s Shelf) Path(name string) string { return filepath.Join(string(s), name) }
+func (s Dir) Path(name string) string { return filepath.Join(string(s), name) }
 
 // List returns the backups, and passes over any other file.
-func (s Shelf) List() (Entries, error) {
+func (s Dir) List() (Entries, error) {
 	files, err := os.ReadDir(string(s))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("list the backups: %w", err)
@@ -40,7 +40,7 @@ func (s Shelf) List() (Entries, error) {
 
 // Add makes a backup. It gets its name only once it has been read back whole.
 // Calls must not overlap.
-func (s Shelf) Add(c Contents, datastore string, publicKeys []string) (Entry, error) {
+func (s Dir) Add(c Contents, datastore string, publicKeys []string) (Entry, error) {
 	recipients, checker, err := recipientsOf(publicKeys)
 	if err != nil {
 		return Entry{}, err
@@ -107,7 +107,7 @@ func readBack(file *os.File, checker []age.Identity) (size int64, err error) {
 }
 
 // Remove deletes backups.
-func (s Shelf) Remove(list Entries) error {
+func (s Dir) Remove(list Entries) error {
 	for _, e := range list {
 		if err := durable.Remove(s.Path(e.Name)); err != nil {
 			return err

@@ -10,8 +10,8 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 )
 
-// Roster is who is in a cluster, and how safe that makes it.
-type Roster struct {
+// MemberStatus is who is in a cluster, and how safe that makes it.
+type MemberStatus struct {
 	ID string `json:"id"`
 	// Epoch counts how often quorum has been recovered. Workers do not know it.
 	Epoch    int `json:"epoch"`
@@ -20,7 +20,7 @@ type Roster struct {
 	// Tolerates is how many more voters can fail.
 	Tolerates int      `json:"tolerates"`
 	Members   []Member `json:"members"`
-	Turn      Turn     `json:"turn,omitzero"`
+	Lock      Lock     `json:"turn,omitzero"`
 
 	quorum etcd.Quorum
 }
@@ -39,9 +39,9 @@ type Member struct {
 	Upgrade     Progress `json:"upgrade,omitzero"`
 }
 
-// NewRoster joins what the API says with what the datastore does. A worker
+// NewMemberStatus joins what the API says with what the datastore does. A worker
 // cannot ask the datastore, so it passes nil, and Nodes stand in for voters.
-func NewRoster(v View, s *etcd.Survey) Roster {
+func NewMemberStatus(v View, s *etcd.Survey) MemberStatus {
 	members := map[string]Member{}
 	for _, n := range v.Nodes {
 		m := Member{Name: n.Name, Role: n.Role, Version: n.Version, Ready: n.Ready, Upgrade: n.Upgrade}
@@ -65,7 +65,7 @@ func NewRoster(v View, s *etcd.Survey) Roster {
 		members[name] = m
 	}
 	q := s.Quorum()
-	r := Roster{ID: v.ID, Epoch: s.Epoch, Voters: q.Voters, VotersUp: q.Up(), Tolerates: q.Tolerates(), Turn: v.Turn, quorum: q, Members: []Member{}}
+	r := MemberStatus{ID: v.ID, Epoch: s.Epoch, Voters: q.Voters, VotersUp: q.Up(), Tolerates: q.Tolerates(), Lock: v.Lock, quorum: q, Members: []Member{}}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
 		r.Members = append(r.Members, members[name])
 	}
@@ -93,7 +93,7 @@ func hostOf(address string) string {
 }
 
 // Problems says where the cluster is less safe than it looks.
-func (r Roster) Problems() problem.List {
+func (r MemberStatus) Problems() problem.List {
 	switch q := r.quorum; {
 	case q.Voters < 2:
 		return nil
