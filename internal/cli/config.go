@@ -23,6 +23,7 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/node/admin"
 	"github.com/kubetend/kubetend/internal/node/desired"
+	"github.com/kubetend/kubetend/internal/node/linux"
 	"github.com/kubetend/kubetend/internal/node/ops"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -157,7 +158,7 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := desired.CheckStorage(c.Config.Host.WaitFor); err != nil {
+			if err := linux.CheckStorage(c.Config.Host.WaitFor); err != nil {
 				return err
 			}
 			if version != "" {

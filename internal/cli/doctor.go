@@ -12,6 +12,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/node/desired"
+	"github.com/kubetend/kubetend/internal/node/linux"
 )
 
 // diagnosis is the result of doctor.
@@ -59,8 +60,8 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func (a *app) diagnose(ctx context.Context, input desired.Input) (problem.List, error) {
-	if err := desired.CheckStorage(input.Config.Host.WaitFor); err != nil {
-		return problem.From(err, desired.CodeStorageAwaited, "check host.waitFor"), nil
+	if err := linux.CheckStorage(input.Config.Host.WaitFor); err != nil {
+		return problem.From(err, linux.CodeStorageAwaited, "check host.waitFor"), nil
 	}
 	n, err := daemon.OpenAdmin(nil)
 	if err != nil {

@@ -2,8 +2,6 @@ package cluster
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,7 +9,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/cert"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/token"
@@ -24,6 +21,14 @@ const (
 	newTokenRemedy = "make a new one on a control plane with 'kubetend token create'"
 )
 
+// Dialer reaches the servers that a token names.
+type Dialer interface {
+	// ShakeHands fails unless the server proves that it is of the token's cluster. It sends no secret.
+	ShakeHands(ctx context.Context, t token.Token, endpoint string) error
+	// Dial returns a connection with the token's rights.
+	Dial(t token.Token, endpoint string) (*kube.Connection, error)
+}
+
 // CheckExpiry refuses a token whose time has passed.
 func CheckExpiry(t token.Token) error {
 	if now := time.Now(); now.After(t.Expires) {
@@ -35,14 +40,14 @@ func CheckExpiry(t token.Token) error {
 
 // Contact reaches the token's cluster with the token's rights. The secret goes
 // only to a server that has proved both its CA and its identity.
-func Contact(ctx context.Context, t token.Token) (*kube.Connection, Record, error) {
+func Contact(ctx context.Context, d Dialer, t token.Token) (*kube.Connection, Record, error) {
 	if err := CheckExpiry(t); err != nil {
 		return nil, Record{}, err
 	}
-	proven, refusal := Recognise(ctx, t, t.Endpoints)
+	proven, refusal := Recognise(ctx, d, t, t.Endpoints)
 	var failures error
 	for _, endpoint := range proven {
-		api, record, err := readWithRetry(ctx, t, endpoint)
+		api, record, err := readWithRetry(ctx, d, t, endpoint)
 		switch {
 		case err == nil || Refusal(err):
 			return api, record, err
@@ -59,10 +64,10 @@ func Contact(ctx context.Context, t token.Token) (*kube.Connection, Record, erro
 
 // readWithRetry believes a rejection only once it has lasted. An API server
 // that has just started serves before its cache of tokens is filled.
-func readWithRetry(ctx context.Context, t token.Token, endpoint string) (*kube.Connection, Record, error) {
+func readWithRetry(ctx context.Context, d Dialer, t token.Token, endpoint string) (*kube.Connection, Record, error) {
 	settled := time.After(rejectionLasts)
 	for {
-		api, record, err := read(ctx, t, endpoint)
+		api, record, err := read(ctx, d, t, endpoint)
 		if !apierrors.IsUnauthorized(err) {
 			return api, record, err
 		}
@@ -76,14 +81,10 @@ func readWithRetry(ctx context.Context, t token.Token, endpoint string) (*kube.C
 	}
 }
 
-func read(ctx context.Context, t token.Token, endpoint string) (*kube.Connection, Record, error) {
+func read(ctx context.Context, d Dialer, t token.Token, endpoint string) (*kube.Connection, Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
-	config, err := pinned(t)
-	if err != nil {
-		return nil, Record{}, err
-	}
-	api, err := kube.Dial("https://"+endpoint, config, t.Bearer())
+	api, err := d.Dial(t, endpoint)
 	if err != nil {
 		return nil, Record{}, err
 	}
@@ -95,22 +96,13 @@ func read(ctx context.Context, t token.Token, endpoint string) (*kube.Connection
 	return api, record, nil
 }
 
-func pinned(t token.Token) (*tls.Config, error) {
-	roots, err := cert.NewPoolFromBytes(t.CAPEM())
-	return &tls.Config{RootCAs: roots, ServerName: token.ServerName(t.Cluster), MinVersion: tls.VersionTLS12}, err
-}
-
 // Recognise returns those endpoints at which the token's cluster answers, or
 // else why there are none. It only shakes hands.
-func Recognise(ctx context.Context, t token.Token, endpoints []string) ([]string, error) {
-	config, err := pinned(t)
-	if err != nil {
-		return nil, err
-	}
+func Recognise(ctx context.Context, d Dialer, t token.Token, endpoints []string) ([]string, error) {
 	errs := make([]error, len(endpoints))
 	var wg sync.WaitGroup
 	for i, endpoint := range endpoints {
-		wg.Go(func() { errs[i] = shakeHands(ctx, endpoint, config) })
+		wg.Go(func() { errs[i] = d.ShakeHands(ctx, t, endpoint) })
 	}
 	wg.Wait()
 
@@ -128,30 +120,6 @@ func Recognise(ctx context.Context, t token.Token, endpoints []string) ([]string
 		return nil, errs[0]
 	}
 	return nil, Unreachable(errors.Join(errs...))
-}
-
-func shakeHands(ctx context.Context, endpoint string, config *tls.Config) error {
-	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
-	defer cancel()
-	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", endpoint)
-	if err == nil {
-		conn.Close()
-		return nil
-	}
-	unverified, ok := errors.AsType[*tls.CertificateVerificationError](err)
-	if !ok {
-		return err
-	}
-	// The name is checked first, so that error does not tell whether the CA is right.
-	const remedy = "use a token of the cluster that is there; this one's secret was not sent"
-	switch _, err := unverified.UnverifiedCertificates[0].Verify(x509.VerifyOptions{Roots: config.RootCAs}); {
-	case err == nil:
-		return failure(CodeWrongCluster, "the server at "+endpoint+" has the token's CA, but belongs to another cluster", "", remedy)
-	case errors.As(err, new(x509.UnknownAuthorityError)):
-		return failure(CodeWrongCA, "the server at "+endpoint+" does not have the CA that the token pins", "", remedy)
-	default:
-		return fmt.Errorf("%s: %w", endpoint, err)
-	}
 }
 
 // Unreachable describes a cluster of which no server can be used.

@@ -5,19 +5,16 @@ import (
 	"slices"
 
 	"github.com/kubetend/kubetend/internal/addon/longhorn"
-	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/base/event"
-	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/pki"
-	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/distro/k3s"
 	"github.com/kubetend/kubetend/internal/distro/kubeadm"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
-	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/node/admin"
+	"github.com/kubetend/kubetend/internal/node/linux"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/ops"
 	"github.com/kubetend/kubetend/internal/node/status"
@@ -40,28 +37,33 @@ func Drivers() distro.Drivers {
 	return distro.Drivers{config.Kubeadm: kubeadm.Driver{}, config.K3s: k3s.Driver{}}
 }
 
-// Open reads the node's state. It changes nothing.
+// Open reads this host's state. It changes nothing.
 func Open(observer Observer) (*member.Deps, error) {
-	store, err := state.OpenInstalled()
+	deps, err := Assemble(observer, Drivers(), linux.Platform)
 	if err != nil {
 		return nil, err
 	}
+	deps.Loader, deps.Volumes = Loader(), longhorn.Replicas{}
+	deps.SharedRuntime = state.Folders{Root: overlay.RuntimeRoot, State: overlay.RuntimeState}
+	return deps, nil
+}
+
+// Assemble puts a node together on a platform, without the extensions.
+func Assemble(observer Observer, drivers distro.Drivers, platform func(member.Observer) member.Platform) (_ *member.Deps, err error) {
 	board := status.New(observer.Event, observer.Change)
-	deps := &member.Deps{
-		Store: store, Status: board, Drivers: Drivers(), Loader: Loader(), Artifacts: artifact.NewStore(layout.ArtifactDir),
-		Kube:          &kube.Client{OnDelete: func(message string) { board.Publish(event.Event{Type: event.Deleted, Message: message}) }},
-		Volumes:       longhorn.Replicas{},
-		SharedRuntime: state.Folders{Root: overlay.RuntimeRoot, State: overlay.RuntimeState},
-		Children: supervisor.New(supervisor.Options{
-			RunDir: layout.ChildrenDir, LogDir: layout.LogDir, Systemd: service.Systemd(),
-			OnError: func(err error) { board.Warn(err.Error()) },
-			OnExit: func(exit supervisor.Exit) {
-				board.Publish(event.Event{Type: event.ChildExited, Message: fmt.Sprintf("%s exited: %s", exit.Name, exit.Status)})
-				if observer.Crash != nil {
-					observer.Crash()
-				}
-			},
-		}),
+	deps := &member.Deps{Status: board, Drivers: drivers, Platform: platform(member.Observer{
+		Warn:    board.Warn,
+		Deleted: func(message string) { board.Publish(event.Event{Type: event.Deleted, Message: message}) },
+		Exited: func(exit supervisor.Exit) {
+			board.Publish(event.Event{Type: event.ChildExited, Message: fmt.Sprintf("%s exited: %s", exit.Name, exit.Status)})
+			if observer.Crash != nil {
+				observer.Crash()
+			}
+		},
+	})}
+	if deps.Store, err = state.OpenOn(deps.Disk); err != nil {
+		deps.Close()
+		return nil, err
 	}
 	deps.Addons = deps.NewAddons()
 	return deps, nil

@@ -24,7 +24,7 @@ type exposure struct {
 	woken chan struct{}
 }
 
-func newExposure(d *daemon) *exposure {
+func newExposure(d *process) *exposure {
 	tally := metrics.NewTally(checks.RepairNames())
 	return &exposure{endpoints: metrics.NewServer(d, tally), tally: tally, announcer: announce.New(), woken: make(chan struct{}, 1)}
 }
@@ -43,7 +43,7 @@ func (x *exposure) follow(e event.Event) {
 
 // expose keeps the endpoints where the config wants them, and the announcer
 // informed, until ctx is done.
-func (d *daemon) expose(ctx context.Context) {
+func (d *process) expose(ctx context.Context) {
 	defer d.shown.endpoints.Close()
 	tick := time.NewTicker(lookEvery)
 	defer tick.Stop()
@@ -61,11 +61,11 @@ func (d *daemon) expose(ctx context.Context) {
 	}
 }
 
-func (d *daemon) announce(ctx context.Context) {
+func (d *process) announce(ctx context.Context) {
 	d.shown.announcer.Run(ctx, d.self, func(err error) { d.warn("kubectl does not show this node's problems", err) })
 }
 
-func (d *daemon) isOpen() bool {
+func (d *process) isOpen() bool {
 	select {
 	case <-d.opened:
 		return true
@@ -75,7 +75,7 @@ func (d *daemon) isOpen() bool {
 }
 
 // monitoring returns the settings in force. Until there are any, the files have the say.
-func (d *daemon) monitoring() config.Monitoring {
+func (d *process) monitoring() config.Monitoring {
 	if d.isOpen() {
 		if n := d.node.Store.Get().Node; n.Stage != state.Untouched {
 			return n.Config.MonitoringInForce()
@@ -85,7 +85,7 @@ func (d *daemon) monitoring() config.Monitoring {
 }
 
 // Holdings implements [metrics.Source].
-func (d *daemon) Holdings() (h metrics.Holdings) {
+func (d *process) Holdings() (h metrics.Holdings) {
 	if d.isOpen() {
 		h.Certificates = d.node.Current().Certificates()
 		h.Backups, h.MakesBackups = d.node.Backups.Own(d.node.Store.Get())
@@ -95,7 +95,7 @@ func (d *daemon) Holdings() (h metrics.Holdings) {
 }
 
 // Alive implements [metrics.Source]. The loop begins only once the state has been read.
-func (d *daemon) Alive(ctx context.Context) bool {
+func (d *process) Alive(ctx context.Context) bool {
 	if !d.isOpen() {
 		return true
 	}
@@ -108,7 +108,7 @@ func (d *daemon) Alive(ctx context.Context) bool {
 }
 
 // self is an [announce.Locate].
-func (d *daemon) self() (announce.Target, error) {
+func (d *process) self() (announce.Target, error) {
 	if !d.node.Store.Get().InCluster() {
 		return announce.Target{}, announce.ErrNoNode
 	}

@@ -36,7 +36,7 @@ func TestTheLogFollowsItsFormat(t *testing.T) {
 
 func TestAliveAsksTheLoop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := &daemon{opened: make(chan struct{}), inbox: make(chan message)}
+		d := &process{Daemon: New(Sources{})}
 		alive := func() bool {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
@@ -48,7 +48,7 @@ func TestAliveAsksTheLoop(t *testing.T) {
 		if close(d.opened); alive() {
 			t.Error("a daemon without a loop is alive")
 		}
-		l := &loop{daemon: d, machine: lifecycle.New()}
+		l := &loop{Daemon: d.Daemon, machine: lifecycle.New()}
 		go func() { l.handle(t.Context(), <-d.inbox) }()
 		if !alive() {
 			t.Error("a daemon with a loop is not alive")

@@ -3,10 +3,8 @@ package daemon
 import (
 	"context"
 	"errors"
-	"os"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
@@ -16,7 +14,7 @@ import (
 )
 
 // Submit implements [control.Backend].
-func (d *daemon) Submit(ctx context.Context, request control.Request) (uint64, <-chan control.Result, error) {
+func (d *Daemon) Submit(ctx context.Context, request control.Request) (uint64, <-chan control.Result, error) {
 	select {
 	case <-d.opened:
 	case <-time.After(2 * time.Second):
@@ -49,14 +47,14 @@ func (d *daemon) Submit(ctx context.Context, request control.Request) (uint64, <
 }
 
 // accept stores what a request asks for, so that it outlasts the daemon.
-func (d *daemon) accept(m *message, request control.Request) error {
+func (d *Daemon) accept(m *message, request control.Request) error {
 	input := d.input
 	switch request.Verb {
 	case lifecycle.Reconcile, lifecycle.Restore, lifecycle.Adopt:
-		input = ReadInput()
+		input = d.sources.Input()
 	case lifecycle.Leave, lifecycle.Upgrade, lifecycle.Rollback, lifecycle.Maintain, lifecycle.Unmaintain:
 		if input.Config.Reload != config.ReloadManual {
-			input = ReadInput()
+			input = d.sources.Input()
 		}
 	default:
 		return nil
@@ -113,16 +111,16 @@ func requested(verb lifecycle.Verb, reason lifecycle.Reason) lifecycle.Event {
 }
 
 // reload makes input the config that jobs go by. The caller holds d.intake.
-func (d *daemon) reload(m *message, input desired.Input) {
+func (d *Daemon) reload(m *message, input desired.Input) {
 	d.input = input
 	m.input, m.Job.Goal = &input, d.node.Goal(input)
 }
 
-// reconcile reads the config and asks for it to be applied, without following.
-func (d *daemon) reconcile(reason lifecycle.Reason) {
+// Reconcile reads the config and asks for it to be applied, without following.
+func (d *Daemon) Reconcile(reason lifecycle.Reason) {
 	d.intake.Lock()
 	defer d.intake.Unlock()
-	input := ReadInput()
+	input := d.sources.Input()
 	if reason == lifecycle.ConfigChange {
 		// A file that asks for manual reloads waits for one itself.
 		manual := d.input.Config.Reload == config.ReloadManual || d.node.Store.Get().Node.Config.Reload == config.ReloadManual
@@ -142,28 +140,10 @@ func (d *daemon) reconcile(reason lifecycle.Reason) {
 }
 
 // revisit asks for a reconcile with the config as it was last read.
-func (d *daemon) revisit() {
+func (d *Daemon) revisit() {
 	d.intake.Lock()
 	defer d.intake.Unlock()
 	m := message{Event: requested(lifecycle.Reconcile, lifecycle.ClusterChange)}
 	d.reload(&m, d.input)
 	d.send(m)
-}
-
-func (d *daemon) watchConfig(ctx context.Context) {
-	err := config.Watch(ctx, layout.ConfigFile, layout.DropInDir, func() { d.reconcile(lifecycle.ConfigChange) })
-	if err != nil && ctx.Err() == nil {
-		d.warn("config changes now need 'kubetend apply'", err)
-	}
-}
-
-func (d *daemon) watchHangups(ctx context.Context, hangups <-chan os.Signal) {
-	for {
-		select {
-		case <-hangups:
-			d.reconcile(lifecycle.Operator)
-		case <-ctx.Done():
-			return
-		}
-	}
 }

@@ -24,7 +24,7 @@ const LogName = "kubetend"
 
 // writeLog copies the events to the daemon's log file and to stderr until ctx
 // is done. The file waits for d.opened, as its disk may be one that is awaited.
-func (d *daemon) writeLog(ctx context.Context, stderr io.Writer) {
+func (d *process) writeLog(ctx context.Context, stderr io.Writer) {
 	// client-go would log the errors that it also returns.
 	klog.SetLogger(logr.Discard())
 

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"runtime/debug"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/base/event"
@@ -44,9 +43,9 @@ type restored struct {
 }
 
 // post hands an event to the loop, unless that has ended.
-func (d *daemon) post(e lifecycle.Event) { d.send(message{Event: e}) }
+func (d *Daemon) post(e lifecycle.Event) { d.send(message{Event: e}) }
 
-func (d *daemon) send(m message) bool {
+func (d *Daemon) send(m message) bool {
 	select {
 	case d.inbox <- m:
 		return true
@@ -57,7 +56,7 @@ func (d *daemon) send(m message) bool {
 
 // loop is the only goroutine that touches the machine.
 type loop struct {
-	*daemon
+	*Daemon
 	machine lifecycle.Machine
 	input   desired.Input
 	result  node.Result
@@ -69,8 +68,8 @@ type loop struct {
 	timer             *time.Timer
 }
 
-func (d *daemon) loop(ctx context.Context) {
-	l := &loop{daemon: d, machine: lifecycle.New(), waiters: map[lifecycle.RequestID]*waiter{}, input: ReadInput()}
+func (d *Daemon) loop(ctx context.Context) {
+	l := &loop{Daemon: d, machine: lifecycle.New(), waiters: map[lifecycle.RequestID]*waiter{}, input: d.sources.Input()}
 	defer context.AfterFunc(ctx, func() { d.post(lifecycle.Event{Trigger: lifecycle.Shutdown}) })()
 	for l.machine.State != lifecycle.Exited {
 		select {
@@ -158,8 +157,6 @@ func (l *loop) run(ctx context.Context, run lifecycle.Run) {
 		defer cancel()
 		result := l.node.Serve(ctx, giveWay, run.Job, input)
 		l.send(message{Event: lifecycle.Event{Trigger: result.Trigger, Attempt: run.Attempt}, result: &result})
-		// Go would take minutes to give back what the job has needed.
-		debug.FreeOSMemory()
 	}()
 }
 

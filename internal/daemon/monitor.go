@@ -14,7 +14,7 @@ const (
 	whileDegraded = time.Second
 )
 
-func (d *daemon) monitor(ctx context.Context) {
+func (d *Daemon) monitor(ctx context.Context) {
 	for {
 		interval := whileReady
 		if d.board.read().state == lifecycle.Degraded {
@@ -30,7 +30,7 @@ func (d *daemon) monitor(ctx context.Context) {
 }
 
 // probe checks a node that is between jobs, and tells the loop.
-func (d *daemon) probe(ctx context.Context) {
+func (d *Daemon) probe(ctx context.Context) {
 	before := d.board.read()
 	if before.state != lifecycle.Ready && before.state != lifecycle.Degraded {
 		return

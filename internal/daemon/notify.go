@@ -14,7 +14,7 @@ import (
 // keepNotifying keeps systemd's status line current, and feeds its watchdog for
 // as long as the loop takes messages. A sick node is no reason to starve it: a
 // new daemon would not help.
-func (d *daemon) keepNotifying(ctx context.Context, notify func(string) error, watchdog time.Duration) {
+func (d *Daemon) keepNotifying(ctx context.Context, notify func(string) error, watchdog time.Duration) {
 	// Two beats may be late or lost. Without a watchdog this is nil.
 	beats := time.Tick(watchdog / 4)
 	var due chan<- struct{}

@@ -15,7 +15,7 @@ import (
 
 // overhear starts d's notifying, and returns a function that lets time pass on
 // the bubble's clock and checks what systemd has been told since its last call.
-func overhear(t *testing.T, d *daemon, watchdog time.Duration) func(time.Duration, ...string) {
+func overhear(t *testing.T, d *Daemon, watchdog time.Duration) func(time.Duration, ...string) {
 	told := make(chan string, 100)
 	go d.keepNotifying(t.Context(), func(s string) error { told <- s; return nil }, watchdog)
 	return func(after time.Duration, want ...string) {
@@ -35,7 +35,7 @@ func overhear(t *testing.T, d *daemon, watchdog time.Duration) func(time.Duratio
 func TestOnlyALiveLoopFeedsTheWatchdog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const beat = "WATCHDOG=1"
-		d := newDaemon()
+		d := New(Sources{Input: ReadInput})
 		expect := overhear(t, d, time.Minute)
 		expect(time.Hour, "STATUS=starting")
 
@@ -50,7 +50,7 @@ func TestOnlyALiveLoopFeedsTheWatchdog(t *testing.T) {
 
 func TestStatusLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := newDaemon()
+		d := New(Sources{Input: ReadInput})
 		expect := overhear(t, d, 0)
 		expect(0, "STATUS=starting")
 		sick := &problem.Problem{Code: health.Unhealthy, Message: "secret\nREADY=1"}
@@ -74,7 +74,7 @@ func TestStatusLine(t *testing.T) {
 
 func TestALostSystemdIsReportedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := newDaemon()
+		d := New(Sources{Input: ReadInput})
 		go d.keepNotifying(t.Context(), func(string) error { return errors.New("refused") }, time.Minute)
 		time.Sleep(time.Hour)
 		for range 3 {

@@ -84,7 +84,7 @@ func (b *board) jobEnded(result node.Result) {
 }
 
 // holdUp posts why the daemon cannot begin.
-func (d *daemon) holdUp(err error) {
+func (d *Daemon) holdUp(err error) {
 	if old := d.board.read().failure; old == nil || old.Error() != err.Error() {
 		d.publish(event.Event{Type: event.Warning, Message: err.Error()})
 	}
@@ -92,7 +92,7 @@ func (d *daemon) holdUp(err error) {
 }
 
 // Status implements [control.Backend].
-func (d *daemon) Status(ctx context.Context, fresh bool) control.Status {
+func (d *Daemon) Status(ctx context.Context, fresh bool) control.Status {
 	if fresh {
 		d.probe(ctx)
 	}
@@ -123,7 +123,7 @@ func (d *daemon) Status(ctx context.Context, fresh bool) control.Status {
 	}
 	status.Ready = status.State == lifecycle.Ready
 	status.Problems = problem.List{}
-	for _, p := range slices.Concat(b.failure, b.report.Problems(), warnings, d.shown.endpoints.Problems()) {
+	for _, p := range slices.Concat(b.failure, b.report.Problems(), warnings) {
 		// A job that is tried again waits for what it last failed on.
 		if !slices.ContainsFunc(status.Problems, func(q problem.Problem) bool { return q.Code == p.Code && strings.HasPrefix(q.Message, p.Message) }) {
 			status.Problems = append(status.Problems, p)

@@ -239,8 +239,15 @@ type Files interface {
 // Running lets a driver look at what runs.
 type Running struct {
 	Child   func(name string) supervisor.Status
-	Runtime *cri.Client
-	Kube    *kube.Client
+	Runtime Containers
+	Kube    kube.Connections
+}
+
+// Containers is the part of a runtime's client that a driver may use.
+type Containers interface {
+	Healthy(context.Context) error
+	Containers(ctx context.Context, namespace string) ([]cri.Container, error)
+	Death(ctx context.Context, id string) (cri.Death, error)
 }
 
 // Environment is that of a main process.

@@ -21,7 +21,7 @@ import (
 // own tools, and hands it back. None of it restarts a pod.
 type Adopter interface {
 	// Examine reads the node, which has to be working. It changes nothing.
-	Examine(context.Context, *kube.Client) (Finding, error)
+	Examine(context.Context, kube.Connections) (Finding, error)
 	// Adopt adds what the driver needs, and keeps below aside all that it may replace.
 	Adopt(ctx context.Context, node Node, api *kube.Connection, aside string) error
 	// Disown undoes as much of that as the distribution's tools need.

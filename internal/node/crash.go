@@ -1,7 +1,6 @@
 package node
 
 import (
-	"os"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/base/layout"
@@ -21,7 +20,7 @@ func (n *Node) rejectAfterCrash() error {
 	if op.Name != string(lifecycle.DoUpdate) && op.Name != string(lifecycle.DoReconfigure) || op.Undoing || op.Began(state.StepCommit) {
 		return nil
 	}
-	if info, err := os.Stat(path); err != nil || info.Size() == 0 || info.ModTime().Before(op.Started) || info.ModTime().After(time.Now()) {
+	if info, err := n.Disk.Stat(path); err != nil || info.Size() == 0 || info.ModTime().Before(op.Started) || info.ModTime().After(time.Now()) {
 		return nil //nolint:nilerr // Without a log, there has been no crash.
 	}
 	return n.Store.Update(func(s *state.State) {

@@ -11,12 +11,12 @@ import (
 
 	gocmp "github.com/google/go-cmp/cmp"
 
-	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/cluster/kube"
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/node/linux"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/ops"
 	"github.com/kubetend/kubetend/internal/node/repair"
@@ -81,7 +81,7 @@ func variants(cfg config.Config, hooks string) (list []variant) {
 
 func nodeWith(t *testing.T, st state.State) ops.Env {
 	t.Helper()
-	store, err := state.Open(filepath.Join(t.TempDir(), "state.json"))
+	store, err := state.Open(durable.Host(), filepath.Join(t.TempDir(), "state.json"))
 	if err == nil {
 		st.Format = store.Get().Format
 		err = store.Update(func(s *state.State) { *s = st })
@@ -89,11 +89,11 @@ func nodeWith(t *testing.T, st state.State) ops.Env {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return envOf(t, store)
+	return envOf(store)
 }
 
-func envOf(t *testing.T, store *state.Store) ops.Env {
-	return ops.NewEnv(&member.Deps{Store: store, Drivers: daemon.Drivers(), Status: status.New(nil, nil), Kube: new(kube.Client), Artifacts: artifact.NewStore(t.TempDir())})
+func envOf(store *state.Store) ops.Env {
+	return ops.NewEnv(&member.Deps{Store: store, Drivers: daemon.Drivers(), Status: status.New(nil, nil), Platform: linux.Platform(member.Observer{})})
 }
 
 func operationOf(env ops.Env, entry state.Operation) (operation.Operation[*ops.Run], error) {

@@ -16,6 +16,7 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
 	"github.com/kubetend/kubetend/internal/artifact"
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/config"
@@ -74,7 +75,7 @@ func openStored(t *testing.T, stored []byte) ops.Env {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "state.json")
 	writeGolden(t, path, stored)
-	store, err := state.Open(path)
+	store, err := state.Open(durable.Host(), path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -85,7 +86,7 @@ func openStored(t *testing.T, stored []byte) ops.Env {
 	if overlaid, err := jsonpatch.MergePatch(again, stored); err != nil || !jsonpatch.Equal(overlaid, again) {
 		t.Errorf("the state does not open whole (%v), but as\n%s", err, again)
 	}
-	return envOf(t, store)
+	return envOf(store)
 }
 
 func parseInput(t *testing.T, text string) desired.Input {

@@ -67,7 +67,7 @@ func (n *Node) Run(ctx context.Context) {
 // awaitAddress asks for a job once the host has the address for which a config waits.
 func (n *Node) awaitAddress(context.Context) error {
 	if query := n.awaited.Load(); query != nil {
-		if _, err := host.Address(*query); err == nil && n.awaited.CompareAndSwap(query, nil) {
+		if _, err := n.Network.Address(*query); err == nil && n.awaited.CompareAndSwap(query, nil) {
 			n.Status.RequestJob()
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/upgrade"
@@ -32,7 +31,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, entry state.
 	}
 	runner := operation.Runner[*ops.Run]{
 		Journal:     ops.Journal{Definition: def, Run: r},
-		Breakpoints: operation.Breakpoints{Path: layout.BreakpointFile},
+		Breakpoints: j.Breakpoints,
 		Publish:     j.Status.Publish,
 		GiveWay:     j.giveWay,
 	}

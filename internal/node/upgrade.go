@@ -12,7 +12,6 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/operation"
-	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/ops"
@@ -86,7 +85,7 @@ func (j *job) arrive(ctx context.Context, st state.State, s upgrade.Situation) e
 // dropVersions gives back the disk space of the versions before all that are needed.
 func (n *Node) dropVersions(ctx context.Context, needed []string) error {
 	before := len(n.Artifacts.Versions())
-	if err := n.Artifacts.DropBefore(cri.SearchedDirs(), needed...); err != nil || len(n.Artifacts.Staged()) == before {
+	if err := n.Artifacts.DropOlder(needed...); err != nil || len(n.Artifacts.Staged()) == before {
 		return err
 	}
 	// Images that stay pinned are no reason to call an upgrade failed.

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
@@ -52,7 +53,7 @@ func FuzzOpen(f *testing.F) {
 			t.Fatal(err)
 		}
 
-		store, err := Open(path)
+		store, err := Open(durable.Host(), path)
 		if !bytes.Equal(contentOf(t, path), data) {
 			t.Error("opening changed the file")
 		}
@@ -75,7 +76,7 @@ func checkSurvivesSave(t *testing.T, path string, before *Store) {
 	if err := before.Update(func(*State) {}); err != nil {
 		t.Fatalf("what opens cannot be saved: %v", err)
 	}
-	after, err := Open(path)
+	after, err := Open(durable.Host(), path)
 	if err != nil {
 		t.Fatalf("what was saved does not open: %v", err)
 	}

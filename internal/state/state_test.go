@@ -10,6 +10,7 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
@@ -30,7 +31,7 @@ func saveAgain(t *testing.T, file, operation string) {
 	if err := os.WriteFile(path, sample, 0o644); err != nil {
 		t.Fatal(err)
 	}
-	store, err := Open(path)
+	store, err := Open(durable.Host(), path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,7 +54,7 @@ func TestAnEarlierFormatStaysUntilAnOperation(t *testing.T) {
 	if err := os.WriteFile(path, []byte(`{"format": 1}`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	store, err := Open(path)
+	store, err := Open(durable.Host(), path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -79,7 +80,7 @@ func TestAFileThatCannotBeTrustedIsNotAnEmptyNode(t *testing.T) {
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		_, err := Open(path)
+		_, err := Open(durable.Host(), path)
 		if p, ok := errors.AsType[*problem.Problem](err); !ok || p.Code != want {
 			t.Errorf("%q: got %v, want %s", content, err, want)
 		}
@@ -89,7 +90,7 @@ func TestAFileThatCannotBeTrustedIsNotAnEmptyNode(t *testing.T) {
 func TestAChangeIsSavedThoughItsCopyIsNot(t *testing.T) {
 	dir := t.TempDir()
 	path, copied := filepath.Join(dir, "state.json"), filepath.Join(dir, "copy")
-	store, err := Open(path, copied)
+	store, err := Open(durable.Host(), path, copied)
 	if err = errors.Join(err, os.MkdirAll(filepath.Join(copied, "in-the-way"), 0o700)); err != nil {
 		t.Fatal(err)
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -18,6 +17,7 @@ import (
 
 // Store is the file. Only the holder of the daemon's lock may change it.
 type Store struct {
+	disk   durable.Disk
 	path   string
 	copies []string
 	mu     sync.Mutex
@@ -28,19 +28,22 @@ type Store struct {
 }
 
 // OpenInstalled opens this host's state.
-func OpenInstalled() (*Store, error) { return Open(layout.StateFile, layout.StateCopy) }
+func OpenInstalled() (*Store, error) { return OpenOn(durable.Host()) }
+
+// OpenOn opens the state of the host with that disk.
+func OpenOn(disk durable.Disk) (*Store, error) { return Open(disk, layout.StateFile, layout.StateCopy) }
 
 // Open reads the file, or if that is damaged or gone a copy. If there is none, the
 // state is that of an untouched host. The copies are kept while there is a cluster.
-func Open(path string, copies ...string) (*Store, error) {
-	s := &Store{path: path, copies: copies}
+func Open(disk durable.Disk, path string, copies ...string) (*Store, error) {
+	s := &Store{disk: disk, path: path, copies: copies}
 	var err error
-	s.state, err = read(path)
+	s.state, err = read(disk, path)
 	if p, ok := errors.AsType[*problem.Problem](err); err == nil || ok && p.Code == CodeTooNew {
 		return s, err
 	}
 	for _, path := range copies {
-		if copied, err := read(path); err == nil {
+		if copied, err := read(disk, path); err == nil {
 			s.state = copied
 			return s, nil
 		}
@@ -52,8 +55,8 @@ func Open(path string, copies ...string) (*Store, error) {
 	return nil, err
 }
 
-func read(path string) (s State, err error) {
-	data, err := os.ReadFile(path)
+func read(disk durable.Disk, path string) (s State, err error) {
+	data, err := disk.ReadFile(path)
 	if err != nil {
 		return s, fmt.Errorf("read the node's state: %w", err)
 	}
@@ -86,12 +89,21 @@ func (s *Store) Get() State {
 	return s.state
 }
 
+// Reread returns the state as the files have it now. It is for a command, beside which the daemon may change them.
+func (s *Store) Reread() (State, error) {
+	now, err := Open(s.disk, s.path, s.copies...)
+	if err != nil {
+		return State{}, err
+	}
+	return now.state, nil
+}
+
 // Damaged lists those of a cluster's files that cannot be opened, or are outdated.
 func (s *Store) Damaged() (paths []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, path := range append([]string{s.path}, s.copies...) {
-		if _, err := read(path); (err != nil || slices.Contains(s.outdated, path)) && s.state.Node.HasCluster() {
+		if _, err := read(s.disk, path); (err != nil || slices.Contains(s.outdated, path)) && s.state.Node.HasCluster() {
 			paths = append(paths, path)
 		}
 	}
@@ -110,10 +122,10 @@ func (s *Store) Update(change func(*State)) error {
 	data, err := json.MarshalIndent(next, "", "  ")
 	data = append(data, '\n')
 	write := func(path string) error {
-		if bytes.Equal(data, s.synced) && durable.Holds(path, data, 0o600) {
+		if bytes.Equal(data, s.synced) && s.disk.Holds(path, data, 0o600) {
 			return nil
 		}
-		return durable.WriteFile(path, data, 0o600)
+		return s.disk.WriteFile(path, data, 0o600)
 	}
 	if err == nil {
 		err = write(s.path)
@@ -125,7 +137,7 @@ func (s *Store) Update(change func(*State)) error {
 	s.state, s.outdated = next, nil
 	for _, path := range s.copies {
 		// An outdated copy is worse than none. The change is saved, so it is for Damaged to report either.
-		if (!next.Node.HasCluster() || write(path) != nil) && removeCopy(path) != nil {
+		if (!next.Node.HasCluster() || write(path) != nil) && s.removeCopy(path) != nil {
 			s.outdated = append(s.outdated, path)
 		}
 	}
@@ -133,12 +145,12 @@ func (s *Store) Update(change func(*State)) error {
 	return nil
 }
 
-func removeCopy(path string) error {
-	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+func (s *Store) removeCopy(path string) error {
+	if _, err := s.disk.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	dir := filepath.Dir(path)
-	return errors.Join(durable.RemoveDrafts(dir, filepath.Base(path)), durable.Remove(path), durable.RemoveIfEmpty(dir))
+	return errors.Join(s.disk.RemoveDrafts(dir, filepath.Base(path)), s.disk.Remove(path), s.disk.RemoveIfEmpty(dir))
 }
 
 // Delete removes the files.
@@ -146,11 +158,11 @@ func (s *Store) Delete() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, path := range s.copies {
-		if err := removeCopy(path); err != nil {
+		if err := s.removeCopy(path); err != nil {
 			return err
 		}
 	}
-	if err := durable.Remove(s.path); err != nil {
+	if err := s.disk.Remove(s.path); err != nil {
 		return err
 	}
 	s.state = State{Format: Format}

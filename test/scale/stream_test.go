@@ -114,13 +114,16 @@ func BenchmarkBundle(b *testing.B) {
 }
 
 func BenchmarkBackup(b *testing.B) {
-	datastore, shelf := noise(b), backup.Dir(b.TempDir())
+	dir := backup.Dir{Disk: durable.Host(), Name: b.TempDir()}
+	datastore, err := os.Open(noise(b))
+	must(b, err)
+	defer datastore.Close()
 	key, err := age.GenerateX25519Identity()
 	must(b, err)
 	m := backup.Manifest{Created: time.Now(), Reason: backup.Manual, Node: "n1", Cluster: "abcdefgh"}
 	var made backup.Entry
 	peak(b, "make", func() (err error) {
-		made, err = shelf.Add(backup.Contents{Manifest: m}, datastore, []string{key.Recipient().String()})
+		made, err = dir.Add(backup.Contents{Manifest: m}, datastore, []string{key.Recipient().String()})
 		return err
 	})
 	peak(b, "upload", func() error {
@@ -134,13 +137,13 @@ func BenchmarkBackup(b *testing.B) {
 			return err
 		}
 		defer bucket.Close()
-		if err = bucket.Sync(b.Context(), shelf, m.Node, m.Cluster); err == nil && received < made.Size {
+		if err = bucket.Sync(b.Context(), dir, m.Node, m.Cluster); err == nil && received < made.Size {
 			return fmt.Errorf("the bucket got %d of %d bytes", received, made.Size)
 		}
 		return err
 	})
 	peak(b, "read", func() error {
-		file, err := os.Open(shelf.Path(made.Name))
+		file, err := os.Open(dir.Path(made.Name))
 		if err != nil {
 			return err
 		}

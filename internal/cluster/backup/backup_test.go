@@ -15,6 +15,7 @@ import (
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
@@ -22,14 +23,12 @@ const keys = "the datastore's keys"
 
 func add(t *testing.T, dir Dir, recipients ...string) (Entry, []byte) {
 	t.Helper()
-	datastore := filepath.Join(t.TempDir(), "db")
-	err := os.WriteFile(datastore, []byte(keys), 0o600)
 	e, errAdd := dir.Add(Contents{
 		Manifest: Manifest{Created: time.Unix(1e9, 0), Reason: Manual, Node: "edge-01.site", Cluster: "abcdefghij"},
 		Files:    map[string][]byte{"keys/ca.key": []byte("secret")},
-	}, datastore, recipients)
+	}, strings.NewReader(keys), recipients)
 	data, errRead := os.ReadFile(dir.Path(e.Name))
-	if err := errors.Join(err, errAdd, errRead); err != nil {
+	if err := errors.Join(errAdd, errRead); err != nil {
 		t.Fatal(err)
 	}
 	return e, data
@@ -44,7 +43,7 @@ func codeOf(data []byte, identities ...age.Identity) problem.Code {
 }
 
 func TestABackupComesBackWhole(t *testing.T) {
-	dir := Dir(filepath.Join(t.TempDir(), "dir"))
+	dir := Dir{durable.Host(), filepath.Join(t.TempDir(), "dir")}
 	first, data := add(t, dir)
 	second, _ := add(t, dir)
 	var datastore strings.Builder
@@ -83,7 +82,7 @@ func TestNoDamageGoesUnnoticed(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, recipients := range [][]string{nil, {key.Recipient().String()}} {
-		_, data := add(t, Dir(t.TempDir()), recipients...)
+		_, data := add(t, (Dir{durable.Host(), t.TempDir()}), recipients...)
 		if code := codeOf(data, key); code != "" {
 			t.Fatalf("a sound backup: %s", code)
 		}
@@ -106,7 +105,7 @@ func TestAnEncryptedBackupNeedsItsKey(t *testing.T) {
 	if err := errors.Join(errKey, errOther); err != nil {
 		t.Fatal(err)
 	}
-	e, data := add(t, Dir(t.TempDir()), key.Recipient().String())
+	e, data := add(t, (Dir{durable.Host(), t.TempDir()}), key.Recipient().String())
 	if !e.Encrypted || codeOf(data) != CodeLocked || codeOf(data, other) != CodeLocked {
 		t.Errorf("%+v opens without its key", e)
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -15,14 +14,17 @@ import (
 )
 
 // Dir is the folder of a host's backups.
-type Dir string
+type Dir struct {
+	Disk durable.Disk
+	Name string
+}
 
 // Path returns where a backup is.
-func (s Dir) Path(name string) string { return filepath.Join(string(s), name) }
+func (d Dir) Path(name string) string { return filepath.Join(d.Name, name) }
 
 // List returns the backups, and passes over any other file.
-func (s Dir) List() (Entries, error) {
-	files, err := os.ReadDir(string(s))
+func (d Dir) List() (Entries, error) {
+	files, err := d.Disk.ReadDir(d.Name)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("list the backups: %w", err)
 	}
@@ -40,12 +42,12 @@ func (s Dir) List() (Entries, error) {
 
 // Add makes a backup. It gets its name only once it has been read back whole.
 // Calls must not overlap.
-func (s Dir) Add(c Contents, datastore string, publicKeys []string) (Entry, error) {
+func (d Dir) Add(c Contents, datastore io.ReadSeeker, publicKeys []string) (Entry, error) {
 	recipients, checker, err := recipientsOf(publicKeys)
 	if err != nil {
 		return Entry{}, err
 	}
-	list, err := s.List()
+	list, err := d.List()
 	if err != nil {
 		return Entry{}, err
 	}
@@ -58,11 +60,11 @@ func (s Dir) Add(c Contents, datastore string, publicKeys []string) (Entry, erro
 	}
 
 	// What a power cut leaves under this name is replaced by the next try.
-	unfinished := s.Path(".unfinished-" + e.Node)
-	if err := errors.Join(durable.MkdirAll(string(s), 0o700), durable.Remove(unfinished)); err != nil {
+	unfinished := d.Path(".unfinished-" + e.Node)
+	if err := errors.Join(d.Disk.MkdirAll(d.Name, 0o700), d.Disk.Remove(unfinished)); err != nil {
 		return e, err
 	}
-	file, err := os.OpenFile(unfinished, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := d.Disk.Create(unfinished, 0o600)
 	if err != nil {
 		return e, err
 	}
@@ -70,9 +72,9 @@ func (s Dir) Add(c Contents, datastore string, publicKeys []string) (Entry, erro
 		e.Size, err = readBack(file, checker)
 	}
 	if err = errors.Join(err, file.Close()); err != nil {
-		return e, errors.Join(err, durable.Remove(unfinished))
+		return e, errors.Join(err, d.Disk.Remove(unfinished))
 	}
-	return e, durable.Rename(unfinished, s.Path(e.Name))
+	return e, d.Disk.Move(unfinished, d.Path(e.Name))
 }
 
 // recipientsOf adds a key that lives just long enough to read the backup back:
@@ -95,7 +97,7 @@ func recipientsOf(publicKeys []string) (recipients []age.Recipient, checker []ag
 	return append(recipients, own.Recipient()), []age.Identity{own}, nil
 }
 
-func readBack(file *os.File, checker []age.Identity) (size int64, err error) {
+func readBack(file durable.File, checker []age.Identity) (size int64, err error) {
 	if size, err = file.Seek(0, io.SeekCurrent); err != nil {
 		return 0, err
 	}
@@ -107,9 +109,9 @@ func readBack(file *os.File, checker []age.Identity) (size int64, err error) {
 }
 
 // Remove deletes backups.
-func (s Dir) Remove(list Entries) error {
+func (d Dir) Remove(list Entries) error {
 	for _, e := range list {
-		if err := durable.Remove(s.Path(e.Name)); err != nil {
+		if err := d.Disk.Remove(d.Path(e.Name)); err != nil {
 			return err
 		}
 	}

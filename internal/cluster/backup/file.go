@@ -13,14 +13,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
-
-	"github.com/kubetend/kubetend/internal/artifact/download"
 )
 
 // Format is the number of the format that this package writes, and the newest
@@ -65,7 +62,7 @@ type Contents struct {
 	Files    map[string][]byte `json:"files"`
 }
 
-func write(w io.Writer, c Contents, datastore string, recipients []age.Recipient) (err error) {
+func write(w io.Writer, c Contents, datastore io.ReadSeeker, recipients []age.Recipient) (err error) {
 	if len(recipients) > 0 {
 		var sealed io.WriteCloser
 		if sealed, err = age.Encrypt(w, recipients...); err != nil {
@@ -83,27 +80,26 @@ func write(w io.Writer, c Contents, datastore string, recipients []age.Recipient
 	return errors.Join(writeFiles(archive, c, datastore), archive.Close(), packed.Close())
 }
 
-func writeFiles(archive *tar.Writer, c Contents, datastore string) error {
+func writeFiles(archive *tar.Writer, c Contents, datastore io.ReadSeeker) error {
 	m := c.Manifest
 	m.Format, m.Files = Format, nil
 	for _, name := range slices.Sorted(maps.Keys(c.Files)) {
 		sum := sha256.Sum256(c.Files[name])
 		m.Files = append(m.Files, File{name, int64(len(c.Files[name])), hex.EncodeToString(sum[:])})
 	}
-	sum, size, err := download.Measure(datastore)
+	sum := sha256.New()
+	size, err := io.Copy(sum, datastore)
 	if err != nil {
 		return err
 	}
-	m.Files = append(m.Files, File{datastoreName, size, sum})
+	m.Files = append(m.Files, File{datastoreName, size, hex.EncodeToString(sum.Sum(nil))})
 	manifest, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
 		return err
 	}
-	snapshot, err := os.Open(datastore)
-	if err != nil {
+	if _, err := datastore.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	defer snapshot.Close()
 
 	for _, f := range append([]File{{Name: manifestName, Size: int64(len(manifest))}}, m.Files...) {
 		var content io.Reader = bytes.NewReader(c.Files[f.Name])
@@ -111,7 +107,7 @@ func writeFiles(archive *tar.Writer, c Contents, datastore string) error {
 		case manifestName:
 			content = bytes.NewReader(manifest)
 		case datastoreName:
-			content = snapshot
+			content = datastore
 		}
 		err := archive.WriteHeader(&tar.Header{Name: f.Name, Size: f.Size, Mode: 0o600, ModTime: m.Created})
 		if err == nil {

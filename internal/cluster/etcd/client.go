@@ -5,15 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
 	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/engine/health"
 )
 
 // How long a member may take to answer a question, and to agree on a change.
@@ -36,6 +39,22 @@ type Access struct {
 	Election time.Duration
 	// Tagged means that each member's name is its node's, a hyphen and a tag.
 	Tagged bool
+	// Network, if set, takes the place of the host's network and credentials.
+	Network Network
+}
+
+// Network reaches members. Its round trips go to their metrics.
+type Network interface {
+	Dial(url string) (*clientv3.Client, error)
+	http.RoundTripper
+}
+
+// metrics returns a client for MetricsURL.
+func (a Access) metrics() *http.Client {
+	if a.Network != nil {
+		return &http.Client{Transport: a.Network}
+	}
+	return health.NewClient(nil)
 }
 
 // Exists reports whether the node has a member. The zero value stands for none.
@@ -91,15 +110,26 @@ func (c *Client) connect(url string) (*clientv3.Client, error) {
 	if member := c.open[url]; member != nil {
 		return member, nil
 	}
-	ca, errCA := os.ReadFile(c.access.CA)
-	cert, errCert := os.ReadFile(c.access.Cert)
-	key, errKey := os.ReadFile(c.access.Key)
+	member, err := c.access.dial(url)
+	if err == nil {
+		c.open[url] = member
+	}
+	return member, err
+}
+
+func (a Access) dial(url string) (*clientv3.Client, error) {
+	if a.Network != nil {
+		return a.Network.Dial(url)
+	}
+	ca, errCA := os.ReadFile(a.CA)
+	cert, errCert := os.ReadFile(a.Cert)
+	key, errKey := os.ReadFile(a.Key)
 	if err := errors.Join(errCA, errCert, errKey); err != nil {
 		return nil, fmt.Errorf("read the credentials for etcd: %w", err)
 	}
 	tlsConfig, err := pki.Pair{Cert: cert, Key: key}.ClientTLS(ca)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", c.access.Cert, err)
+		return nil, fmt.Errorf("read %s: %w", a.Cert, err)
 	}
 	member, err := clientv3.New(clientv3.Config{
 		Endpoints: []string{url}, TLS: tlsConfig, Logger: zap.NewNop(),
@@ -108,6 +138,18 @@ func (c *Client) connect(url string) (*clientv3.Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to etcd at %s: %w", url, err)
 	}
-	c.open[url] = member
+	member.Maintenance = directStatus{member.Maintenance, etcdserverpb.NewMaintenanceClient(member.ActiveConnection())}
 	return member, nil
+}
+
+// directStatus asks over the connection that is open, and fails at once if that is
+// refused. The client's own Status would open a second one each time, and wait for it.
+type directStatus struct {
+	clientv3.Maintenance
+	remote etcdserverpb.MaintenanceClient
+}
+
+func (d directStatus) Status(ctx context.Context, _ string) (*clientv3.StatusResponse, error) {
+	status, err := d.remote.Status(ctx, &etcdserverpb.StatusRequest{})
+	return (*clientv3.StatusResponse)(status), err
 }

@@ -79,7 +79,9 @@ func (a Access) UseRebuilt(aside string) error {
 
 // Applied returns how far the member has applied its log, or "0". It reads the
 // metrics, because a member that starts without a quorum serves nothing else.
-func (a Access) Applied(ctx context.Context, client *http.Client) (string, error) {
+func (a Access) Applied(ctx context.Context) (string, error) {
+	client := a.metrics()
+	defer client.CloseIdleConnections()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.MetricsURL+"/metrics", http.NoBody)
 	if err != nil {
 		return "", err

@@ -18,7 +18,7 @@ const defragmentTimeout = 10 * time.Minute
 
 // Full reports whether the own member says that one has reached its quota, so that none takes writes.
 func (a Access) Full(ctx context.Context) bool {
-	client := health.NewClient(nil)
+	client := a.metrics()
 	defer client.CloseIdleConnections()
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()

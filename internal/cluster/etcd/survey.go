@@ -101,9 +101,8 @@ func (c *Client) askAll(ctx context.Context, urls []string) []answer {
 func (c *Client) ask(ctx context.Context, url string) answer {
 	a := answer{url: url}
 	a.err = c.call(ctx, url, askTimeout, func(ctx context.Context, member *clientv3.Client) error {
-		// The client's own Status would open a second connection each time.
-		status, err := etcdserverpb.NewMaintenanceClient(member.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
-		if a.status = (*clientv3.StatusResponse)(status); err != nil || status.IsLearner {
+		status, err := member.Status(ctx, url)
+		if a.status = status; err != nil || status.IsLearner {
 			return err
 		}
 		if err := a.readOwnKeys(ctx, member); err != nil {

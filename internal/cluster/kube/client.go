@@ -48,7 +48,12 @@ type Access struct {
 	Key string
 }
 
-// Client hands out connections made from the credentials as they are now. The
+// Connections hands out connections made from the credentials as they are now.
+type Connections interface {
+	Get(Access) (*Connection, error)
+}
+
+// Client implements [Connections] with the host's files and network. The
 // zero value is ready for use.
 type Client struct {
 	// OnDelete, if set, is told of each object that a connection has deleted or evicted.
@@ -156,6 +161,11 @@ func Dial(server string, tlsConfig *tls.Config, bearer string) (*Connection, err
 	if bearer != "" {
 		transport = kubetransport.NewBearerAuthRoundTripper(bearer, transport)
 	}
+	return Over(server, transport)
+}
+
+// Over returns a connection whose requests go through a transport.
+func Over(server string, transport http.RoundTripper) (*Connection, error) {
 	config := &rest.Config{Host: server, QPS: -1, WarningHandler: rest.NoWarnings{}}
 	client := &http.Client{Timeout: requestTimeout, Transport: transport}
 	unbounded := &http.Client{Transport: transport}
@@ -185,6 +195,6 @@ func stale(access Access, err error) error {
 type Connect func() (*Connection, error)
 
 // Connector returns a function that calls Get.
-func (c *Client) Connector(access Access) Connect {
+func Connector(c Connections, access Access) Connect {
 	return func() (*Connection, error) { return c.Get(access) }
 }

@@ -91,7 +91,7 @@ func (o options) take(name string) string {
 }
 
 // Examine implements [distro.Adopter].
-func (d Driver) Examine(ctx context.Context, client *kube.Client) (f distro.Finding, err error) {
+func (d Driver) Examine(ctx context.Context, client kube.Connections) (f distro.Finding, err error) {
 	f.Config = config.K3s.Default()
 	f.Config.Role, f.Replicated = config.ControlPlane, distro.Exists(etcdDir+"/member")
 	verb, unit := "server", "k3s.service"
@@ -126,7 +126,7 @@ func (d Driver) Examine(ctx context.Context, client *kube.Client) (f distro.Find
 }
 
 // findNode fills in the name and the way to the API.
-func findNode(ctx context.Context, client *kube.Client, f *distro.Finding) (*corev1.Node, error) {
+func findNode(ctx context.Context, client kube.Connections, f *distro.Finding) (*corev1.Node, error) {
 	certs, err := cert.CertsFromFile(kubeletClient.cert())
 	if err != nil {
 		return nil, err

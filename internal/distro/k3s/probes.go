@@ -84,7 +84,7 @@ func (d Driver) Probes(node distro.Node, running distro.Running) (serving, rest 
 }
 
 // deployed keeps a node from being ready before there is any CoreDNS to be unready.
-func deployed(ctx context.Context, client *kube.Client, access kube.Access) error {
+func deployed(ctx context.Context, client kube.Connections, access kube.Access) error {
 	api, err := client.Get(access)
 	if err == nil {
 		_, err = api.AppsV1().Deployments(metav1.NamespaceSystem).Get(ctx, kube.CoreDNS, metav1.GetOptions{ResourceVersion: "0"})
@@ -96,7 +96,7 @@ func deployed(ctx context.Context, client *kube.Client, access kube.Access) erro
 }
 
 // hasKubeProxy asks the servers, which decide that for their agents.
-func hasKubeProxy(ctx context.Context, client *kube.Client, access kube.Access) bool {
+func hasKubeProxy(ctx context.Context, client kube.Connections, access kube.Access) bool {
 	api, errAPI := client.Get(access)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, access.Server+"/v1-k3s/config", http.NoBody)
 	if errAPI != nil || err != nil {

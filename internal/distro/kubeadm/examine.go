@@ -32,7 +32,7 @@ type examination struct {
 }
 
 // Examine implements [distro.Adopter].
-func (Driver) Examine(ctx context.Context, client *kube.Client) (distro.Finding, error) {
+func (Driver) Examine(ctx context.Context, client kube.Connections) (distro.Finding, error) {
 	e := &examination{live: readLive()}
 	e.Config = config.Default()
 	e.Config.Network.CNI = config.CNINone

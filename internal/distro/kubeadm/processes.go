@@ -154,7 +154,7 @@ func (Driver) PeerPorts(node distro.Node) []int {
 	return slices.Concat(ports, []int{node.Config.API.Port}, etcdPorts(node)[:2])
 }
 
-func podsMayRun(ctx context.Context, runtime *cri.Client) bool {
+func podsMayRun(ctx context.Context, runtime distro.Containers) bool {
 	if runtime == nil {
 		return true
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/ops"
@@ -81,7 +80,7 @@ func (a *Admin) Doctor(ctx context.Context, input desired.Input) (_ problem.List
 		}
 		// The host can be judged for the role that the config names, whatever else is wrong.
 		d.Settings = desired.SettingsOf(input, state.State{})
-		_ = d.Resolve(state.State{}) // The objections have this error already.
+		_ = d.Resolve(state.State{}, a.Deps) // The objections have this error already.
 	}
 	def, entry := ops.Definition{Options: ops.Options{OnlyWaits: true}}, state.Operation{Target: d.Settings, Bundle: d.Bundle}
 	joins := d.Move == lifecycle.MoveIn && !desired.Joining(st)
@@ -92,7 +91,7 @@ func (a *Admin) Doctor(ctx context.Context, input desired.Input) (_ problem.List
 		entry = ops.Begin(lifecycle.DoJoin, st, d)
 	}
 	m := ops.NewRun(a.Env, def, entry).Member
-	if m.Node.Facts, err = host.Inspect(); err != nil {
+	if m.Node.Facts, err = a.Host.Inspect(); err != nil {
 		return nil, err
 	}
 	return slices.Concat(found, m.Check(ctx, member.Preflight{Prepared: a.MainRuns(), Images: true, Joining: joins})), nil

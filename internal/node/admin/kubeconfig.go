@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -35,7 +34,7 @@ func (a *Admin) Kubeconfig(ctx context.Context, server string, debugUser bool) (
 	if _, err := a.Kube.Get(access); err != nil {
 		return nil, err
 	}
-	data, err := os.ReadFile(access.Kubeconfig)
+	data, err := a.Disk.ReadFile(access.Kubeconfig)
 	if err != nil {
 		return nil, err
 	}

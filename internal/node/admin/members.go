@@ -132,7 +132,7 @@ func (a *Admin) FindCluster(ctx context.Context, text config.Secret) error {
 	if errMember != nil || err != nil || t.Cluster != m.Node.Cluster.ID {
 		return nil //nolint:nilerr // Those are for the join to judge.
 	}
-	api, record, err := member.Contact(ctx, t)
+	api, record, err := member.Contact(ctx, a.Dialer, t)
 	if err != nil {
 		return ctx.Err() // The node names a cluster that it cannot reach by itself.
 	}

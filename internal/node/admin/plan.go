@@ -46,7 +46,7 @@ func (a *Admin) Plan(input desired.Input, o desired.Offer) (Plan, error) {
 	// Applying a config also tries again what has failed before.
 	st.Rejected, st.Retry = nil, state.RetryState{}
 	if st.Node.Stage != state.Member {
-		st.Bundle = cmp.Or(o.Bundle, desired.EarlierOffer(st))
+		st.Bundle = cmp.Or(o.Bundle, a.Desired.EarlierOffer(st))
 	}
 	if o.Join.Token != "" {
 		a.Desired.Apply(&st, o.Join, input)

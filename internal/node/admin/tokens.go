@@ -16,7 +16,6 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/health"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/node/member"
-	"github.com/kubetend/kubetend/internal/state"
 )
 
 // CreateToken makes a token for this node's cluster.
@@ -26,7 +25,11 @@ func (a *Admin) CreateToken(ctx context.Context, kind token.Kind, expires time.T
 		return token.Token{}, err
 	}
 	access := m.Driver.Access(m.Node)
-	authorities, err := cert.CertsFromFile(access.CA)
+	pem, err := a.Disk.ReadFile(access.CA)
+	if err != nil {
+		return token.Token{}, err
+	}
+	authorities, err := cert.ParseCertsPEM(pem)
 	if err != nil {
 		return token.Token{}, err
 	}
@@ -56,12 +59,11 @@ func (a *Admin) AwaitGrowth(ctx context.Context, t token.Token, waiting func()) 
 	waiting()
 	failed := false
 	return health.Waiter{StallTimeout: conversionTimeout, Waiting: func(string, problem.List) {}, Hopeless: func(error) bool { return failed }}.Until(ctx, func(context.Context) error {
-		// It is the daemon that changes the file.
-		store, err := state.OpenInstalled()
+		st, err := a.Store.Reread()
 		if failed = err != nil; failed {
 			return err
 		}
-		switch st := store.Get(); {
+		switch {
 		case st.Cluster.Replicated && st.Operation.Name != string(lifecycle.DoConvert):
 			return nil
 		case st.Cluster.Declined == t.ID:
@@ -99,9 +101,9 @@ func TryToken(ctx context.Context, text string) error {
 	case err != nil:
 		return err
 	case t.Kind == token.Founder:
-		return member.CheckUnfounded(ctx, t)
+		return member.CheckUnfounded(ctx, cluster.TLS{}, t)
 	}
-	api, _, err := member.Contact(ctx, t)
+	api, _, err := member.Contact(ctx, cluster.TLS{}, t)
 	if err == nil {
 		api.Close()
 	}

@@ -23,7 +23,7 @@ const asideRound = 5 * time.Second
 
 // Aside lists what has been set aside on this host, without the sizes.
 func (k *Keeper) Aside() []aside.Entry {
-	return aside.List(append(k.Volumes.AsideDirs(k.Store.Get().Node.Config), layout.AsideDir)...)
+	return k.Storage.Aside(append(k.Volumes.AsideDirs(k.Store.Get().Node.Config), layout.AsideDir)...)
 }
 
 // AsideUse says what the node still needs an entry for, or returns "".

@@ -8,7 +8,6 @@ import (
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster/etcd"
-	"github.com/kubetend/kubetend/internal/host/aside"
 )
 
 // CodeClearSecrets is the problem of files from before Secrets were encrypted.
@@ -48,9 +47,9 @@ func (c *ClearText) Find(context.Context) error {
 	own, _ := c.Own(st)
 	for _, e := range own {
 		// A backup's time is cut to the second.
-		add(DirOf(st.Node.Config).Path(e.Name), func() bool { return !e.Encrypted && e.Created.Before(until.Truncate(time.Second)) })
+		add(DirOn(c.Disk, st.Node.Config).Path(e.Name), func() bool { return !e.Encrypted && e.Created.Before(until.Truncate(time.Second)) })
 	}
-	for _, e := range aside.List(layout.AsideDir) {
+	for _, e := range c.Storage.Aside(layout.AsideDir) {
 		add(e.Paths[0], func() bool { return e.Created.Before(until) && e.Holds("member") })
 	}
 	if paths == nil {

@@ -8,19 +8,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/gofrs/flock"
+	"golang.org/x/sync/semaphore"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/cluster/backup"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host/aside"
-	"github.com/kubetend/kubetend/internal/host/clock"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -28,12 +27,15 @@ import (
 // Keeper may be used by several goroutines at once. It needs no daemon, other than for the schedule.
 type Keeper struct {
 	*member.Deps
-	scheduling sync.Mutex // held while a scheduled backup is made
+	scheduling *semaphore.Weighted // held while a scheduled backup is made
 
 	mu    sync.Mutex
 	due   time.Time
 	aside aside.Total
 }
+
+// New returns the keeper of a node.
+func New(deps *member.Deps) *Keeper { return &Keeper{Deps: deps, scheduling: semaphore.NewWeighted(1)} }
 
 func (k *Keeper) locked(do func()) {
 	k.mu.Lock()
@@ -48,9 +50,12 @@ const (
 	configDir = "config"
 )
 
-// DirOf returns the folder of backups that a config names.
-func DirOf(cfg config.Config) backup.Dir {
-	return backup.Dir(cmp.Or(cfg.Backup.Dir, layout.BackupDir))
+// DirOf returns the folder of backups that a config names on this host.
+func DirOf(cfg config.Config) backup.Dir { return DirOn(durable.Host(), cfg) }
+
+// DirOn is DirOf for the host with that disk.
+func DirOn(disk durable.Disk, cfg config.Config) backup.Dir {
+	return backup.Dir{Disk: disk, Name: cmp.Or(cfg.Backup.Dir, layout.BackupDir)}
 }
 
 // Create backs up the cluster, and deletes the backups that expire by that.
@@ -59,14 +64,11 @@ func (k *Keeper) Create(ctx context.Context, reason backup.Reason) (backup.Entry
 	if err != nil {
 		return backup.Entry{}, err
 	}
-	if err := os.MkdirAll(layout.RunDir, 0o755); err != nil {
-		return backup.Entry{}, err
-	}
-	lock := flock.New(layout.BackupLock)
-	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
+	release, err := k.Storage.Lock(ctx, layout.BackupLock)
+	if err != nil {
 		return backup.Entry{}, fmt.Errorf("wait for another backup: %w", err)
 	}
-	defer lock.Close()
+	defer release()
 
 	made, err := Write(ctx, m, reason)
 	if err != nil {
@@ -74,17 +76,17 @@ func (k *Keeper) Create(ctx context.Context, reason backup.Reason) (backup.Entry
 	}
 	cfg := m.Node.Config
 	// Old backups have to go on a full disk above all.
-	if err := clock.Host().Note(); err != nil {
+	if err := k.Clock.Note(); err != nil {
 		m.Status.Warn(err.Error())
 	}
-	all, err := DirOf(cfg).List()
+	all, err := DirOn(k.Disk, cfg).List()
 	if err != nil {
 		return made, err
 	}
 	// 'rollback --data' needs the one from before an upgrade, however often that has been tried since.
 	st := k.Store.Get()
 	expired := all.Of(cfg.Name, m.Node.Cluster.ID).Expired(cfg.Backup.Keep, made.Created)
-	return made, DirOf(cfg).Remove(slices.DeleteFunc(expired, func(e backup.Entry) bool { return e.Name == st.Upgrade.Made(st.Node.Parts()).Backup }))
+	return made, DirOn(k.Disk, cfg).Remove(slices.DeleteFunc(expired, func(e backup.Entry) bool { return e.Name == st.Upgrade.Made(st.Node.Parts()).Backup }))
 }
 
 // Write adds a backup to a node's folder, and deletes none.
@@ -97,11 +99,16 @@ func Write(ctx context.Context, m *member.Member, reason backup.Reason) (_ backu
 	if contents.Files, err = filesToBackUp(m); err != nil {
 		return backup.Entry{}, err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(layout.SnapshotFile)) }()
+	defer func() { err = errors.Join(err, m.Disk.RemoveAll(layout.SnapshotFile)) }()
 	if contents.Manifest.Revision, err = m.Driver.Store(m.Node).Snapshot(ctx, layout.SnapshotFile); err != nil {
 		return backup.Entry{}, err
 	}
-	return DirOf(cfg).Add(contents, layout.SnapshotFile, cfg.Backup.Recipients)
+	snapshot, err := m.Disk.Open(layout.SnapshotFile)
+	if err != nil {
+		return backup.Entry{}, err
+	}
+	defer snapshot.Close()
+	return DirOn(m.Disk, cfg).Add(contents, snapshot, cfg.Backup.Recipients)
 }
 
 func filesToBackUp(m *member.Member) (map[string][]byte, error) {
@@ -109,7 +116,7 @@ func filesToBackUp(m *member.Member) (map[string][]byte, error) {
 	life, errLife := json.MarshalIndent(state.Life{Node: st.Node, Cluster: st.Cluster}, "", "  ")
 	keys, errKeys := m.Driver.Keys()
 	// A folder that cannot be read is not in force either.
-	dropIns, _ := config.DropIns(layout.DropInDir)
+	dropIns, _ := config.DropIns(m.DropInDir)
 	if err := errors.Join(errLife, errKeys); err != nil {
 		return nil, err
 	}
@@ -117,7 +124,7 @@ func filesToBackUp(m *member.Member) (map[string][]byte, error) {
 	for path, key := range keys {
 		files[KeysDir+path] = key
 	}
-	for _, path := range append(dropIns, layout.ConfigFile) {
+	for _, path := range append(dropIns, m.ConfigFile) {
 		// A file that cannot be read is not in force, and what is in force is in the node's record.
 		if text, err := config.ReadFile(path); err == nil {
 			files[configDir+strings.TrimPrefix(path, layout.ConfigDir)] = text
@@ -134,7 +141,7 @@ func (k *Keeper) Copy(ctx context.Context) error {
 		return err
 	}
 	defer bucket.Close()
-	return bucket.Sync(ctx, DirOf(st.Node.Config), st.Node.Config.Name, st.Cluster.ID)
+	return bucket.Sync(ctx, DirOn(k.Disk, st.Node.Config), st.Node.Config.Name, st.Cluster.ID)
 }
 
 // Own lists those that the node has made of its cluster. It reports false for a node that makes none.
@@ -143,13 +150,13 @@ func (k *Keeper) Own(st state.State) (backup.Entries, bool) {
 		return nil, false
 	}
 	// A folder that cannot be read fails the next backup, which says so.
-	all, _ := DirOf(st.Node.Config).List()
+	all, _ := DirOn(k.Disk, st.Node.Config).List()
 	return all.Of(st.Node.Config.Name, st.Cluster.ID), true
 }
 
 // Read checks one of the node's own, unless it is encrypted.
 func (k *Keeper) Read(name string) (backup.Contents, error) {
-	file, err := os.Open(DirOf(k.Store.Get().Node.Config).Path(name))
+	file, err := k.Disk.Open(DirOn(k.Disk, k.Store.Get().Node.Config).Path(name))
 	if err != nil {
 		return backup.Contents{}, err
 	}

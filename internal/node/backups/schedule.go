@@ -84,8 +84,10 @@ func (k *Keeper) backUpIfDue(ctx context.Context, c *chore) {
 	if due.IsZero() || time.Now().Before(due) {
 		k.Status.Note(status.AboutBackups, nil)
 	} else if st.Operation.Name == "" && (k.Status.BroughtUp() || st.Stopped) {
-		k.scheduling.Lock()
-		defer k.scheduling.Unlock()
+		if k.scheduling.Acquire(ctx, 1) != nil {
+			return
+		}
+		defer k.scheduling.Release(1)
 		tried, err := c.try(fmt.Sprint(due, st.Node.Config.Digest()), func() error {
 			// The job that has founded the cluster may just have made it.
 			if own, _ := k.Own(st); len(own) > 0 && time.Now().Before(st.Node.Config.Backup.Due(lastScheduled(own, st))) {

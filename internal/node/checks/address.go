@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/repair"
@@ -23,7 +22,7 @@ const lateLease = 5 * time.Minute
 
 func (c *checker) findMissingRoutes(context.Context) error {
 	m := c.Current()
-	network, err := host.ReadNetwork()
+	network, err := c.Network.Read()
 	// An address that has changed is for its own check to name.
 	if err != nil || m.ChooseAddresses() != nil {
 		return err
@@ -34,7 +33,7 @@ func (c *checker) findMissingRoutes(context.Context) error {
 		message = "a link has the node's address again"
 	case !has && m.StandIn:
 		message = "no link of the host has an address"
-	case !host.Routable(m.Node.Config.Network.ServiceCIDRs[0].Addr().Next()):
+	case !c.Network.Routable(m.Node.Config.Network.ServiceCIDRs[0].Addr().Next()):
 		message = "the host has no route for Services"
 	default:
 		return nil
@@ -58,7 +57,7 @@ func (c *checker) findNewAddress(context.Context) error {
 func (c *checker) followAddress(ctx context.Context) (string, error) {
 	m, st := c.Current(), c.Store.Get()
 	addresses, _, errPick := m.PickAddresses()
-	network, err := host.ReadNetwork()
+	network, err := c.Network.Read()
 	if errPick != nil || err != nil {
 		return "", upkeep.HeldError("the host has no address to move to")
 	}
@@ -68,7 +67,7 @@ func (c *checker) followAddress(ctx context.Context) (string, error) {
 		return "", upkeep.HeldError("an address without a subnet may be a VIP")
 	case holder.Link != st.HostSettings.Link && st.HostSettings.Link != "lo" && c.Status.UnwellFor() < lateLease:
 		return "", upkeep.HeldError("the new address is on another link, and " + st.HostSettings.Link + " may yet get its own back")
-	case st.Cluster.Others && holder.Link != st.HostSettings.Link && distro.Listening(ctx, peers) == "":
+	case st.Cluster.Others && holder.Link != st.HostSettings.Link && c.Network.Listening(ctx, peers) == "":
 		return "", upkeep.HeldError("the new address is on another link, and no control plane answers there")
 	}
 	return fmt.Sprintf("moved the node to %v", addresses), c.Repairs.Ask(ctx, repair.Address)

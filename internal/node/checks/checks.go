@@ -8,7 +8,6 @@ import (
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
-	"github.com/kubetend/kubetend/internal/host/clock"
 	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/node/ops"
 	"github.com/kubetend/kubetend/internal/node/repair"
@@ -61,7 +60,7 @@ func (c *checker) checks() []upkeep.Check {
 		{Name: "runtime", Every: wait, Detect: c.findUnusableRuntime},
 		{Name: "host-runtime", Every: time.Minute, Unhurried: true, Detect: c.findOldHostRuntime},
 		{Name: "disk", Every: 10 * time.Second, Detect: c.findFullDisk},
-		{Name: "clock", Every: 10 * time.Second, Detect: func(context.Context) error { return clock.Host().Check() }},
+		{Name: "clock", Every: 10 * time.Second, Detect: func(context.Context) error { return c.Clock.Check() }},
 		{Name: "authorities", Every: time.Minute, Unhurried: true, Detect: c.findAgingAuthorities},
 		{Name: "network-policy", Every: time.Minute, Unhurried: true, Detect: c.findIdlePolicies},
 		{Name: "clear-secrets", Every: 10 * time.Second, Unhurried: true, Detect: (&backups.ClearText{Keeper: c.Backups}).Find},

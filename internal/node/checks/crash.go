@@ -8,13 +8,12 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubetend/kubetend/internal/base/logfile"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/host/cri"
-	"github.com/kubetend/kubetend/internal/host/supervisor"
+	"github.com/kubetend/kubetend/internal/node/member"
 )
 
 // CodeCrashed is the problem of a component that has failed after it had been working.
@@ -36,9 +35,6 @@ type run struct {
 	// crash is set once it has exited, if that was one.
 	crash *problem.Problem
 }
-
-// ended costs one system call, so that it can be asked several times a second.
-func (r *run) ended() bool { return unix.Kill(r.pid, 0) != nil }
 
 func (c *crashWatch) find(ctx context.Context) error {
 	m := c.Current()
@@ -75,7 +71,7 @@ func (c *crashWatch) rest(ctx context.Context) {
 		}
 	}
 	if m := c.Current(); !m.Node.Config.Role.Votes() || len(pids) == len(m.Driver.ControlPlanePods(m.Node)) {
-		supervisor.AwaitAny(ctx, pids)
+		c.Host.AwaitExit(ctx, pids)
 	}
 }
 
@@ -84,7 +80,7 @@ func (c *crashWatch) rest(ctx context.Context) {
 func (c *crashWatch) outdated(pods int) bool {
 	missing := len(c.byPod) < pods
 	for _, r := range c.byPod {
-		if r.Running && r.ended() {
+		if r.Running && !c.Host.Runs(r.pid) {
 			return true
 		}
 		missing = missing || !r.Running
@@ -93,7 +89,7 @@ func (c *crashWatch) outdated(pods int) bool {
 }
 
 // follow finds the newest container of each pod. What the runtime does not tell is asked again.
-func (c *crashWatch) follow(ctx context.Context, client *cri.Client, pods []string) {
+func (c *crashWatch) follow(ctx context.Context, client member.CRI, pods []string) {
 	containers, err := client.Containers(ctx, metav1.NamespaceSystem)
 	if c.asked = time.Now(); err != nil {
 		return // what is known stays, or a crash while the runtime restarts would go unseen
@@ -117,7 +113,7 @@ func (c *crashWatch) follow(ctx context.Context, client *cri.Client, pods []stri
 	}
 }
 
-func (c *crashWatch) judge(ctx context.Context, client *cri.Client, r *run) *problem.Problem {
+func (c *crashWatch) judge(ctx context.Context, client member.CRI, r *run) *problem.Problem {
 	lastWell := c.Status.LastWell()
 	death, err := client.Death(ctx, r.ID)
 	// With status 0 it was told to end, as by kubelet when its manifest has changed.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -208,7 +207,7 @@ func (d *datastoreWatch) restore(ctx context.Context) (string, error) {
 	if d.read = (time.Time{}); d.find(ctx) == nil {
 		return "", upkeep.HeldError("the damage is gone")
 	}
-	file, err := os.Open(backups.DirOf(st.Node.Config).Path(e.Name))
+	file, err := d.Disk.Open(backups.DirOn(d.Disk, st.Node.Config).Path(e.Name))
 	if err != nil {
 		return "", err
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -27,7 +26,7 @@ func (c *checker) findDamagedState(context.Context) error {
 
 func (c *checker) rewriteState(context.Context) (string, error) {
 	aside := layout.Aside(time.Now(), "state")
-	return "wrote it again", errors.Join(distro.SetAside(c.Store.Damaged(), aside), c.Store.Update(func(*state.State) {}))
+	return "wrote it again", errors.Join(c.Storage.SetAside(c.Store.Damaged(), aside), c.Store.Update(func(*state.State) {}))
 }
 
 func (c *checker) findDamagedFiles(context.Context) error {

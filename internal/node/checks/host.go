@@ -75,7 +75,7 @@ func (c *checker) recheckHost(ctx context.Context) error {
 func (c *checker) findFullDisk(context.Context) error {
 	m := c.Current()
 	for _, path := range []string{layout.StateDir, layout.LogDir, filepath.Dir(layout.StateCopy), m.Driver.Store(m.Node).Folder()} {
-		if disk, err := host.DiskOf(path); err != nil || disk.Free >= fullDisk {
+		if disk, err := c.Storage.DiskOf(path); err != nil || disk.Free >= fullDisk {
 			continue
 		}
 		return &problem.Problem{

@@ -8,14 +8,15 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/node/member"
 )
 
-func (c *checker) findLostRules(context.Context) error { return podnet.Check(c.Started.Network()) }
+func (c *checker) findLostRules(context.Context) error {
+	return c.PodNetwork.Check(c.Started.Network())
+}
 
 func (c *checker) restoreRules(ctx context.Context) (string, error) {
-	if err := podnet.Ensure(c.Started.Network()); err != nil || podnet.HasProxyTable() {
+	if err := c.PodNetwork.Ensure(c.Started.Network()); err != nil || c.PodNetwork.HasProxyTable() {
 		return "added them again", err
 	}
 	// kube-proxy would notice only at its next full sync, which may be an hour away.
@@ -27,11 +28,11 @@ func (c *checker) restoreRules(ctx context.Context) (string, error) {
 }
 
 func (c *checker) findDroppedPods(ctx context.Context) error {
-	return podnet.CheckAdmitted(ctx, member.ForwardedPods(c.Store.Get().Node.Config))
+	return c.PodNetwork.CheckAdmitted(ctx, member.ForwardedPods(c.Store.Get().Node.Config))
 }
 
 func (c *checker) admitPods(ctx context.Context) (string, error) {
-	return "admitted the pods' networks at the end of that chain", podnet.Admit(ctx, member.ForwardedPods(c.Store.Get().Node.Config))
+	return "admitted the pods' networks at the end of that chain", c.PodNetwork.Admit(ctx, member.ForwardedPods(c.Store.Get().Node.Config))
 }
 
 func (c *checker) findIdlePolicies(ctx context.Context) error {

@@ -78,7 +78,7 @@ func (c *checker) endHung(context.Context) (string, error) {
 	name := c.hanging
 	if runtime := c.Store.Get().Node.Runtime; name == string(runtime.Kind) && !runtime.Managed {
 		// Nothing may be there to start it again.
-		return "sent it the signal to go on", cri.Runtime(runtime).Wake()
+		return "sent it the signal to go on", c.Runtimes.Wake(cri.Runtime(runtime))
 	}
 	return "killed it, so that it starts again", c.Children.Kill(name)
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/state"
@@ -57,9 +56,9 @@ func (c *checker) findOldHostRuntime(ctx context.Context) error {
 		}
 		// A runtime that is down is for its probe to name.
 		containerd, _ := client.Version(ctx)
-		faults = oldRuntime(node.Config.Version, containerd, host.ProgramVersion(ctx, "runc"), time.Now())
+		faults = oldRuntime(node.Config.Version, containerd, c.Programs.Version(ctx, "runc"), time.Now())
 	}
-	if portmap := podnet.CapturingPortmap(ctx); portmap != "" {
+	if portmap := c.PodNetwork.CapturingPortmap(ctx); portmap != "" {
 		faults = append(faults, "With portmap "+portmap+" in "+podnet.BinDir+", a pod's hostPort captures other pods' traffic.")
 	}
 	if faults == nil {

@@ -43,7 +43,7 @@ func newManager(s *Sync, node distro.Node) *manager {
 }
 
 func (m *manager) connect() kube.Connect {
-	return m.Kube.Connector(m.Drivers.Of(m.node.Config).Access(m.node))
+	return kube.Connector(m.Kube, m.Drivers.Of(m.node.Config).Access(m.node))
 }
 
 func (m *manager) start(ctx context.Context) {

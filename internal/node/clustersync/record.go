@@ -11,7 +11,6 @@ import (
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -62,5 +61,5 @@ func keepAnchor(_ context.Context, r round) (time.Duration, error) {
 	if r.state.Operation.Name != "" {
 		return calmRound, nil
 	}
-	return calmRound, host.SetAnchor(anchor)
+	return calmRound, r.Network.SetAnchor(anchor)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/kubetend/kubetend/internal/artifact/bundle"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -34,10 +33,10 @@ func (src *Source) Accept(input Input, o Offer) error {
 // ReplacedBundle returns the config's bundle if another of the node's version has been put at its path.
 func (src *Source) ReplacedBundle(input Input, st state.State) (string, error) {
 	path := input.Config.Artifacts.Bundle
-	if st.Node.Stage != state.Member || path == "" || !distro.Exists(path) {
+	if st.Node.Stage != state.Member || path == "" || !src.Disk.Exists(path) {
 		return "", nil
 	}
-	manifest, err := bundle.Inspect(path)
+	manifest, err := src.Artifacts.Inspect(path)
 	if err != nil || manifest.Version != st.Node.Config.Version || src.Artifacts.Holds(manifest) {
 		return "", err
 	}
@@ -50,14 +49,14 @@ func (src *Source) ReplacedBundle(input Input, st state.State) (string, error) {
 func (src *Source) offer(path string, input Input) (err error) {
 	st := src.Store.Get()
 	if st.Node.Stage != state.Member {
-		return src.Store.Update(func(s *state.State) { s.Bundle = cmp.Or(path, EarlierOffer(*s)) })
+		return src.Store.Update(func(s *state.State) { s.Bundle = cmp.Or(path, src.EarlierOffer(*s)) })
 	}
 	if path == "" {
 		if path, err = src.ReplacedBundle(input, st); path == "" {
 			return err
 		}
 	}
-	manifest, err := bundle.Inspect(path)
+	manifest, err := src.Artifacts.Inspect(path)
 	onlyRuntime := manifest.Version != st.Node.Config.Version && manifest.Version != input.Config.Version
 	if err == nil && !src.Artifacts.Holds(manifest) && (!onlyRuntime || !src.Artifacts.Extracted(manifest)) {
 		src.locked(func() { src.bundle = path })
@@ -71,8 +70,8 @@ func (src *Source) RenewsRuntime(m bundle.Manifest) bool {
 }
 
 // EarlierOffer returns the stored bundle, unless it is gone and nothing depends on it.
-func EarlierOffer(st state.State) string {
-	if _, err := bundle.Inspect(st.Bundle); err != nil && st.Operation.Name == "" {
+func (src *Source) EarlierOffer(st state.State) string {
+	if _, err := src.Artifacts.Inspect(st.Bundle); err != nil && st.Operation.Name == "" {
 		return ""
 	}
 	return st.Bundle

@@ -107,14 +107,14 @@ func (src *Source) shape(input Input, st state.State, bundle string) (d Config) 
 		d.Request = request
 		return d
 	}
-	if err := d.Resolve(st); err != nil {
+	if err := d.Resolve(st, src.Deps); err != nil {
 		d.Objections = problem.From(err, CodeConfigInvalid, "correct the config")
 	} else if d.Move == lifecycle.Stay {
-		if d.judge(st); st.Node.Stage == state.Member {
+		if d.judge(st, src.Deps); st.Node.Stage == state.Member {
 			d.judgeVersion(st, src.Deps)
 		}
 	}
-	d.judgeFolders(st)
+	d.judgeFolders(st, src.Deps)
 	d.noteKept(st)
 	return d
 }

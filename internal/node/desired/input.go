@@ -4,12 +4,10 @@ package desired
 
 import (
 	"errors"
-	"strings"
 	"sync"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -20,23 +18,6 @@ type Input struct {
 	// FromFile is false if there is no main file.
 	FromFile bool
 	Err      error
-}
-
-// CodeStorageAwaited is the problem of a node that waits for a mount or a path.
-const CodeStorageAwaited problem.Code = "storage-awaited"
-
-// CheckStorage fails unless all that is to be waited for is there. Until then
-// no state may be read: a node whose disk is late would look like an empty one.
-func CheckStorage(wanted config.WaitFor) error {
-	missing, err := host.Missing(wanted)
-	if err != nil || len(missing) == 0 {
-		return err
-	}
-	return &problem.Problem{
-		Code: CodeStorageAwaited, Severity: problem.Error,
-		Message: "waiting for " + strings.Join(missing, ", "),
-		Remedy:  "provide it, or take it out of host.waitFor",
-	}
 }
 
 // Invalid is the problem of a config with those faults.

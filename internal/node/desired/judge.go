@@ -16,7 +16,7 @@ import (
 // This file objects to a valid config that this node cannot have.
 
 // judge objects to what a node that stays where it is cannot do.
-func (d *Config) judge(st state.State) {
+func (d *Config) judge(st state.State, deps *member.Deps) {
 	cfg := d.Config
 	alone := !st.Node.HasCluster() && !st.Adopting || st.Node.HasCluster() && !st.Cluster.Others && cfg.Role != st.Node.Config.Role
 	if alone && cfg.Role != config.ControlPlane {
@@ -38,11 +38,11 @@ func (d *Config) judge(st state.State) {
 	}
 	// One that is mistyped would otherwise show only at the next boot, and stop that.
 	if slices.ContainsFunc(d.Changes, func(c config.Change) bool { return strings.HasPrefix(c.Path, "host.waitFor") }) {
-		if err := CheckStorage(cfg.Host.WaitFor); err != nil {
+		if err := deps.Storage.Check(cfg.Host.WaitFor); err != nil {
 			d.object(CodeConfigRefused, "host.waitFor names what is not there now", err.Error(), "provide it first, or correct the path")
 		}
 	}
-	d.judgeAddress(st)
+	d.judgeAddress(st, deps)
 	i := slices.IndexFunc(st.Rejected, func(r state.Rejection) bool { return r.Digest == cfg.Digest() })
 	if d.Objections == nil && d.Changes != nil && i >= 0 {
 		d.object(CodeConfigRejected, "the config did not work, so the last good one is in force", problem.Quote(st.Rejected[i].Cause),
@@ -70,14 +70,14 @@ func (d *Config) judgeVersion(st state.State, deps *member.Deps) {
 }
 
 // judgeAddress leaves the node where it is until the host has the address that the config names.
-func (d *Config) judgeAddress(st state.State) {
+func (d *Config) judgeAddress(st state.State, deps *member.Deps) {
 	cfg, was := d.Config, st.Node.Config
 	// An interface that changes with it may bring the address.
 	if cfg.Network.Address == was.Network.Address || cfg.Host.Interface != was.Host.Interface || st.Node.Stage != state.Member {
 		return
 	}
 	query := host.AddressQuery{Setting: cfg.Network.Address, PodCIDRs: cfg.Network.PodCIDRs}
-	if _, err := host.Address(query); err != nil && query.Setting != "" {
+	if _, err := deps.Network.Address(query); err != nil && query.Setting != "" {
 		d.Awaited = &query
 		d.object(CodeConfigRefused, "network.address has to wait for the host: "+err.Error(), problem.From(err, "", "")[0].Evidence,
 			"give the host that address first, or correct the config; the node keeps its address meanwhile")
@@ -85,15 +85,15 @@ func (d *Config) judgeAddress(st state.State) {
 }
 
 // judgeFolders looks behind the links and mounts that the loader cannot see.
-func (d *Config) judgeFolders(st state.State) {
+func (d *Config) judgeFolders(st state.State, deps *member.Deps) {
 	accepted := slices.Concat(config.Default().DataFolders(), st.Node.Config.DataFolders())
 	folders := d.Config.DataFolders()
-	datastore, _ := host.Resolve(folders[0].Path)
+	datastore, _ := deps.Storage.Resolve(folders[0].Path)
 	for i, f := range folders {
 		if slices.ContainsFunc(accepted, func(old config.DataFolder) bool { return old.Path == f.Path }) {
 			continue
 		}
-		resolved, inMemory := host.Resolve(f.Path)
+		resolved, inMemory := deps.Storage.Resolve(f.Path)
 		why := config.Perishes(resolved)
 		if inMemory {
 			why = "lies in memory, which does not outlast a boot"

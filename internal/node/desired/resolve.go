@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/artifact/bundle"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -21,7 +20,7 @@ import (
 
 // Resolve fills in the name, the version, the role and the cluster's settings.
 // Once there is a cluster, none of the first three moves by itself.
-func (d *Config) Resolve(st state.State) (err error) {
+func (d *Config) Resolve(st state.State, deps *member.Deps) (err error) {
 	cfg, was := &d.Config, st.Node.Config
 	cfg.Name = cmp.Or(cfg.Name, was.Name)
 	if cfg.Role == "" {
@@ -47,7 +46,7 @@ func (d *Config) Resolve(st state.State) (err error) {
 	}
 
 	if path := cmp.Or(d.Bundle, cfg.Artifacts.Bundle); cfg.Version == "" && path != "" {
-		manifest, err := bundle.Inspect(path)
+		manifest, err := deps.Artifacts.Inspect(path)
 		// An unfinished first boot may have copied the bundle before its medium went.
 		if cfg.Version = cmp.Or(manifest.Version, st.Operation.Target.Config.Version, was.Version); cfg.Version == "" {
 			return err
@@ -64,14 +63,14 @@ func (d *Config) Resolve(st state.State) (err error) {
 		cfg.Version = cmp.Or(cfg.Version, was.Version, cfg.Distribution.DefaultVersion())
 	}
 	if cfg.Name == "" {
-		cfg.Name, err = DefaultName(*cfg)
+		cfg.Name, err = DefaultName(deps.Host, *cfg)
 	}
 	return err
 }
 
 // DefaultName returns the name of a node whose config has none.
-func DefaultName(cfg config.Config) (string, error) {
-	hostname, errHostname := os.Hostname()
+func DefaultName(h member.Host, cfg config.Config) (string, error) {
+	hostname, errHostname := h.Hostname()
 	name, err := host.NodeName(cmp.Or(cfg.Host.Hostname, hostname))
 	return name, errors.Join(errHostname, err)
 }

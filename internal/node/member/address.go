@@ -26,18 +26,18 @@ func (m *Member) PickAddresses() (addresses []netip.Addr, standIn bool, err erro
 	if m.Node.Founded || !query.Toward.IsValid() {
 		query.Previous = previous[0]
 	}
-	first, err := host.Address(query)
+	first, err := m.Network.Address(query)
 	alone := !m.Node.Cluster.Others && (m.Node.Founded || cfg.Join.Token == "")
 	// An operation that has begun with the dummy is finished with it. The node moves afterwards.
 	if previous[0] == host.DummyAddress() && m.Node.Founded && m.KeepsStandIn && !m.MovesAddress() {
 		return previous[:1], true, nil
 	}
-	if err != nil && alone && query.Setting == "" && len(query.PodCIDRs) == 1 && query.PodCIDRs[0].Addr().Is4() && host.Isolated(query.PodCIDRs) {
+	if err != nil && alone && query.Setting == "" && len(query.PodCIDRs) == 1 && query.PodCIDRs[0].Addr().Is4() && m.Network.Isolated(query.PodCIDRs) {
 		return []netip.Addr{cmp.Or(previous[0], host.DummyAddress())}, true, nil
 	} else if err != nil {
 		return nil, false, err
 	}
-	second, err := host.SecondAddress(first, cfg.Network.PodCIDRs, previous[1])
+	second, err := m.Network.SecondAddress(first, cfg.Network.PodCIDRs, previous[1])
 	if err != nil {
 		return nil, false, err
 	}
@@ -85,5 +85,5 @@ func (m *Member) ReachSelf() error {
 	if m.StandIn {
 		standIn = m.Node.Addresses[0]
 	}
-	return errors.Join(host.SetStandIn(standIn), host.RouteServices(m.Node.Config.Network.ServiceCIDRs, m.Node.Addresses[0]))
+	return errors.Join(m.Network.SetStandIn(standIn), m.Network.RouteServices(m.Node.Config.Network.ServiceCIDRs, m.Node.Addresses[0]))
 }

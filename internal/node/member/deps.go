@@ -11,28 +11,21 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon"
 	"github.com/kubetend/kubetend/internal/addon/source"
-	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/artifact/bundle"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/pki"
 	"github.com/kubetend/kubetend/internal/base/problem"
-	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
-	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/node/status"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
 // Deps is what the parts of a node work with. The daemon puts it together.
 type Deps struct {
-	Store     *state.Store
-	Children  *supervisor.Supervisor
-	Artifacts *artifact.Store
-	Kube      *kube.Client
-	Drivers   distro.Drivers
+	Platform
+	Store   *state.Store
+	Drivers distro.Drivers
 	// Loader reads configs as this build does.
 	Loader config.Loader
 	Status *status.Board
@@ -102,7 +95,7 @@ func (d *Deps) InCluster(mustVote bool) (*Member, error) {
 // Inspected returns the node as it is stored, with the host's facts and a client of its runtime.
 func (d *Deps) Inspected(ctx context.Context) (m *Member, err error) {
 	m = d.Current()
-	if m.Node.Facts, err = host.Inspect(); err != nil {
+	if m.Node.Facts, err = d.Host.Inspect(); err != nil {
 		return nil, err
 	}
 	return m, m.ChooseRuntime(ctx)
@@ -124,7 +117,7 @@ func (d *Deps) LockedOut(st state.State) bool {
 func (d *Deps) FindRoute(from state.Parts, to string, bundles ...string) (state.Route, error) {
 	sources := upgrade.Sources{Staged: d.Artifacts.Staged()}
 	for _, path := range bundles {
-		manifest, err := bundle.Inspect(path)
+		manifest, err := d.Artifacts.Inspect(path)
 		if err != nil {
 			return nil, err
 		}

@@ -3,13 +3,11 @@ package member
 import (
 	"time"
 
-	"github.com/kubetend/kubetend/internal/artifact/bundle"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/pki"
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -22,7 +20,7 @@ type Member struct {
 
 	// Runtime and CRI are set by ChooseRuntime. Whoever fetches and renders sets Images and Files.
 	Runtime cri.Runtime
-	CRI     *cri.Client
+	CRI     CRI
 	Images  distro.Images
 	Files   distro.Files
 	// Report is what the last Wait has found.
@@ -79,10 +77,10 @@ func (m *Member) Remember(change func(*state.Membership)) error {
 // HostSettings returns what the files take from the host. It needs the addresses.
 func (m *Member) HostSettings() state.HostSettings {
 	// What cannot be read has no link, and is on no disk.
-	network, _ := host.ReadNetwork()
+	network, _ := m.Network.Read()
 	holder, _ := network.Holder(m.Node.Addresses[0])
-	data, _ := host.DiskOf(m.Driver.Store(m.Node).Folder())
-	own, _ := host.DiskOf(layout.StateDir)
+	data, _ := m.Storage.DiskOf(m.Driver.Store(m.Node).Folder())
+	own, _ := m.Storage.DiskOf(layout.StateDir)
 	return state.HostSettings{CgroupDriver: m.Node.Facts.CgroupDriver, ResolvConf: m.Node.Facts.ResolvConf, Link: holder.Link, DataOnOwnDisk: data.Device != own.Device}
 }
 
@@ -95,7 +93,7 @@ func (m *Member) BundlePath(version string) string {
 		if path == "" {
 			continue
 		}
-		manifest, err := bundle.Inspect(path)
+		manifest, err := m.Artifacts.Inspect(path)
 		untried := path != node.Config.Artifacts.Bundle && !m.BundleMayBeGone
 		if manifest.Version == version || version == cfg.Version && (node.Stage != state.Member || untried && err != nil) {
 			return path

@@ -63,12 +63,11 @@ func (m *Member) NoteRemoval(verdict *problem.Problem) error {
 
 // CheckNoRestore refuses a write that a restore is about to drop.
 func (d *Deps) CheckNoRestore(ctx context.Context) error {
-	// It is the daemon that changes the file.
-	store, err := state.OpenInstalled()
+	st, err := d.Store.Reread()
 	if err != nil {
 		return err
 	}
-	st, m := store.Get(), d.Current()
+	m := d.Current()
 	if st.Restore.Name != "" || st.Operation.Name == string(lifecycle.DoRecover) || st.Cluster.Instance != m.Node.Cluster.Instance {
 		return &problem.Problem{
 			Code: cluster.CodeRecovering, Severity: problem.Error, Message: "this node is replacing the cluster's data, which would undo that",

@@ -12,7 +12,6 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/status"
 )
 
@@ -58,7 +57,7 @@ func (m *Member) Metadata() kube.Metadata {
 	if cfg.Role != config.TieBreaker {
 		meta.Labels[workloadsLabel] = "true"
 	}
-	if host.HasSRIOV() {
+	if m.Host.HasSRIOV() {
 		meta.Labels[sriovLabel] = "true"
 	}
 	for _, t := range cfg.Taints {

@@ -41,7 +41,7 @@ func (m *Member) Absorb(view cluster.View) error {
 		}
 	}
 	// A controller tries again, and one node's bad route must not keep another from starting.
-	m.Status.NoteError(status.AboutRoutes, podnet.Route(cfg.Network.PodCIDRs, peers))
+	m.Status.NoteError(status.AboutRoutes, m.PodNetwork.Route(cfg.Network.PodCIDRs, peers))
 	return err
 }
 

@@ -11,7 +11,6 @@ import (
 	"sync"
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
-	"github.com/kubetend/kubetend/internal/artifact/bundle"
 	"github.com/kubetend/kubetend/internal/artifact/registry"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
@@ -64,7 +63,7 @@ func (m *Member) Check(ctx context.Context, p Preflight) problem.List {
 			in.StaticPods.ControlPlane = nil
 		}
 	}
-	found := preflight.Run(ctx, in)
+	found := m.Host.Preflight(ctx, in)
 	if runtimeErr == nil {
 		found = append(found, m.Runtime.Unapplied(m.Node.Config)...)
 	}
@@ -84,7 +83,7 @@ func (m *Member) openPorts() []string {
 	if cfg.Network.CNI == config.CNIFlannel {
 		ports = append(ports, "8472/udp")
 	}
-	return append(ports, catalog.Ports(cfg.Addons, func(link string) bool { return distro.Exists("/sys/class/net/" + link) })...)
+	return append(ports, catalog.Ports(cfg.Addons, m.Network.HasLink)...)
 }
 
 func (m *Member) checkRuntime(ctx context.Context) error {
@@ -135,7 +134,7 @@ func (m *Member) checkImages(ctx context.Context) error {
 	node.Programs = m.Artifacts.Lookup(node.Config.Version)
 	atHand := node.Programs.ImageNames
 	if path := m.BundlePath(node.Config.Version); path != "" && atHand == nil {
-		manifest, err := bundle.Inspect(path)
+		manifest, err := m.Artifacts.Inspect(path)
 		if err != nil {
 			return err
 		}

@@ -18,7 +18,7 @@ const CodeCgroupDriver problem.Code = "cgroup-driver"
 // runtimes has a client for each runtime that has been dialled.
 type runtimes struct {
 	mu      sync.Mutex
-	clients map[state.Runtime]*cri.Client
+	clients map[state.Runtime]CRI
 }
 
 func (r *runtimes) close() {
@@ -30,19 +30,19 @@ func (r *runtimes) close() {
 }
 
 // Dial returns a client that stays open for as long as the node does.
-func (d *Deps) Dial(runtime state.Runtime) (*cri.Client, error) {
+func (d *Deps) Dial(runtime state.Runtime) (CRI, error) {
 	r := &d.runtimes
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if client := r.clients[runtime]; client != nil {
 		return client, nil
 	}
-	client, err := cri.Dial(cri.Runtime(runtime))
+	client, err := d.Runtimes.Dial(cri.Runtime(runtime))
 	if err != nil {
 		return nil, err
 	}
 	if r.clients == nil {
-		r.clients = map[state.Runtime]*cri.Client{}
+		r.clients = map[state.Runtime]CRI{}
 	}
 	r.clients[runtime] = client
 	return client, nil
@@ -55,8 +55,8 @@ func (m *Member) ChooseRuntime(ctx context.Context) (err error) {
 	} else if m.Node.Config.EVE.Enabled && m.Node.Config.Runtime.Endpoint == "" {
 		m.Runtime = cri.Share(m.SharedRuntime)
 	} else if m.Node.Config.Runtime.IsEmbedded() {
-		m.Runtime = cri.Embed(m.Driver.Folders().Runtime)
-	} else if m.Runtime, err = cri.Choose(ctx, m.Node.Config.Runtime); err != nil {
+		m.Runtime = m.Runtimes.Embed(m.Driver.Folders().Runtime)
+	} else if m.Runtime, err = m.Runtimes.Choose(ctx, m.Node.Config.Runtime); err != nil {
 		return err
 	}
 	m.Node.RuntimeEndpoint = m.Runtime.Endpoint

@@ -13,8 +13,8 @@ import (
 
 // Contact reaches a token's cluster. A token that was made before its cluster is
 // unknown there until the first node has stored it.
-func Contact(ctx context.Context, t token.Token) (*kube.Connection, cluster.Record, error) {
-	api, record, err := cluster.Contact(ctx, t)
+func Contact(ctx context.Context, d cluster.Dialer, t token.Token) (*kube.Connection, cluster.Record, error) {
+	api, record, err := cluster.Contact(ctx, d, t)
 	if p, ok := errors.AsType[*problem.Problem](err); ok && t.Early && p.Code == cluster.CodeTokenRejected {
 		err = &problem.Problem{
 			Code: cluster.CodeUnreachable, Severity: problem.Error,
@@ -27,8 +27,8 @@ func Contact(ctx context.Context, t token.Token) (*kube.Connection, cluster.Reco
 
 // CheckUnfounded keeps a first node that has been reinstalled from founding its
 // cluster a second time.
-func CheckUnfounded(ctx context.Context, t token.Token) error {
-	if found, _ := cluster.Recognise(ctx, t, t.Endpoints); found != nil {
+func CheckUnfounded(ctx context.Context, d cluster.Dialer, t token.Token) error {
+	if found, _ := cluster.Recognise(ctx, d, t, t.Endpoints); found != nil {
 		return &problem.Problem{
 			Code: cluster.CodeTokenRejected, Severity: problem.Error,
 			Message: "the token founds a cluster, and that cluster answers at " + found[0] + " already",

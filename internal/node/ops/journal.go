@@ -3,10 +3,8 @@ package ops
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 
-	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/state"
@@ -35,7 +33,7 @@ func saveEntry(r *Run) error {
 func (j Journal) Finish(cause problem.List) error {
 	r := j.Run
 	if j.Definition.Name.Ends() {
-		return errors.Join(r.Store.Delete(), durable.RemoveIfEmpty(layout.StateDir))
+		return errors.Join(r.Store.Delete(), r.Disk.RemoveIfEmpty(layout.StateDir))
 	}
 	if cause != nil {
 		r.Desired.ForgetBundle(r.Entry.Bundle)
@@ -49,7 +47,7 @@ func (j Journal) Finish(cause problem.List) error {
 	if err != nil || r.Entry.Unpacked == "" {
 		return err
 	}
-	return os.RemoveAll(r.Entry.Unpacked)
+	return r.Disk.RemoveAll(r.Entry.Unpacked)
 }
 
 func reject(s *state.State, digest string, cause problem.List) {

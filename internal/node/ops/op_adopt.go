@@ -10,11 +10,8 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/backup"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/operation"
-	"github.com/kubetend/kubetend/internal/host/cri"
-	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/node/member"
@@ -47,7 +44,7 @@ func adoptOp() Definition {
 		},
 		AfterUndo: func(_ context.Context, r *Run, u Undone) (problem.List, error) {
 			// The reset that follows would delete them.
-			if err := distro.SetAside([]string{layout.LogDir}, layout.Aside(time.Now(), r.Entry.Name)); err != nil {
+			if err := r.Storage.SetAside([]string{layout.LogDir}, layout.Aside(time.Now(), r.Entry.Name)); err != nil {
 				r.Status.Warn(err.Error())
 			}
 			return u.Cause, nil
@@ -74,8 +71,8 @@ func claimForeign(ctx context.Context, r *Run) error {
 		return err
 	}
 	if target.Config.Runtime.IsEmbedded() {
-		r.Member.Runtime = cri.Embed(r.Driver.Folders().Runtime)
-	} else if r.Member.Runtime, err = cri.Choose(ctx, target.Config.Runtime); err != nil {
+		r.Member.Runtime = r.Runtimes.Embed(r.Driver.Folders().Runtime)
+	} else if r.Member.Runtime, err = r.Runtimes.Choose(ctx, target.Config.Runtime); err != nil {
 		return err
 	}
 	if err := r.Artifacts.Take(a.Config.Version, a.Programs); err != nil {
@@ -128,7 +125,7 @@ func backUpForeign(ctx context.Context, r *Run) error {
 }
 
 func takeOver(ctx context.Context, r *Run) error {
-	return service.Stock(r.Store.Get().Origin.Service).Hold(ctx)
+	return r.Init.Hold(ctx, r.Store.Get().Origin.Service)
 }
 
 func giveBack(ctx context.Context, r *Run) error {
@@ -136,5 +133,5 @@ func giveBack(ctx context.Context, r *Run) error {
 		return err
 	}
 	// The files come first, as a main process may read them.
-	return errors.Join(dropOwnFiles(ctx, r), service.Stock(r.Store.Get().Origin.Service).Start(ctx))
+	return errors.Join(dropOwnFiles(ctx, r), r.Init.Start(ctx, r.Store.Get().Origin.Service))
 }

@@ -55,7 +55,7 @@ func Examine(ctx context.Context, e Env) (a Adoption, err error) {
 	if err != nil {
 		return a, err
 	}
-	withDropIns, err := a.writeConfig(e.Loader)
+	withDropIns, err := a.writeConfig(e)
 	if err != nil {
 		return a, err
 	}
@@ -67,7 +67,7 @@ func Examine(ctx context.Context, e Env) (a Adoption, err error) {
 }
 
 // writeConfig leaves the version out, as a file that names one would be outdated by the first upgrade.
-func (a *Adoption) writeConfig(loader config.Loader) (withDropIns config.Config, err error) {
+func (a *Adoption) writeConfig(e Env) (withDropIns config.Config, err error) {
 	cfg := a.Config
 	cfg.Version = ""
 	text, err := cfg.Text()
@@ -75,12 +75,12 @@ func (a *Adoption) writeConfig(loader config.Loader) (withDropIns config.Config,
 		return cfg, err
 	}
 	a.Text = fmt.Appendf(nil, "# Derived by 'kubetend adopt' from a node of Kubernetes %s.\n%s", a.Config.Version, text)
-	if a.asked, err = loader.Parse("(derived)", a.Text, ""); err != nil {
+	if a.asked, err = e.Loader.Parse("(derived)", a.Text, ""); err != nil {
 		refusal := distro.Unadoptable("it has settings that kubetend does not take", "change them with the distribution's own tools first")
 		refusal.Evidence = err.Error()
 		return cfg, refusal
 	}
-	if withDropIns, err = loader.Parse(layout.ConfigFile, a.Text, layout.DropInDir); err != nil {
+	if withDropIns, err = e.Loader.Parse(e.ConfigFile, a.Text, e.DropInDir); err != nil {
 		return cfg, desired.Invalid(err)
 	}
 	return withDropIns, nil

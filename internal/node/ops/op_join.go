@@ -10,7 +10,6 @@ import (
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/state"
@@ -73,7 +72,7 @@ func retryJoin(ctx context.Context, r *Run, u Undone) (problem.List, error) {
 	switch {
 	case retry.Rebooted && !u.Before.Retry.Rebooted:
 		r.Status.Warn("rebooting, as join.watchdog.reboot asks: " + u.Cause.Error())
-		if err := host.Reboot(ctx); err != nil {
+		if err := r.Host.Reboot(ctx); err != nil {
 			r.Status.Warn(err.Error())
 		}
 	case !retry.GaveUp && retry.Until.IsZero():

@@ -16,7 +16,6 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/engine/health"
 	"github.com/kubetend/kubetend/internal/engine/operation"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/member"
 )
 
@@ -34,7 +33,7 @@ func withToken(ctx context.Context, r *Run, use func(token.Token, *kube.Connecti
 		stall = min(stall, member.Briefly)
 	}
 	return r.Member.Until(ctx, stall, func(ctx context.Context) error {
-		api, record, err := member.Contact(ctx, t)
+		api, record, err := member.Contact(ctx, r.Dialer, t)
 		if err != nil {
 			return err
 		}
@@ -82,7 +81,7 @@ func contactCluster(ctx context.Context, r *Run) error {
 		if cfg.Role.Votes() && !record.Servers.Replicated() {
 			return health.Failing("the cluster has not moved its data to etcd yet", "", "see 'kubetend status' on its control plane")
 		}
-		if err := checkName(ctx, cfg, t, api, record); err != nil {
+		if err := checkName(ctx, r, cfg, t, api, record); err != nil {
 			return err
 		}
 		for name := range record.Servers {
@@ -104,17 +103,17 @@ func contactCluster(ctx context.Context, r *Run) error {
 	return prepareHost(ctx, r)
 }
 
-func checkName(ctx context.Context, cfg config.Config, t token.Token, api *kube.Connection, record cluster.Record) error {
+func checkName(ctx context.Context, r *Run, cfg config.Config, t token.Token, api *kube.Connection, record cluster.Record) error {
 	if server, has := record.Servers[cfg.Name]; has {
 		if !cfg.Role.Votes() {
 			return cluster.NameTaken(cfg.Name, "It is a control plane, whose place a worker cannot take.")
 		}
 		// This also finds one whose kubelet has been stopped.
-		if _, err := cluster.Recognise(ctx, t, []string{server.API}); err == nil {
+		if _, err := cluster.Recognise(ctx, r.Dialer, t, []string{server.API}); err == nil {
 			return cluster.NameTaken(cfg.Name, "Its API server answers at "+server.API+".")
 		}
 	}
-	network, err := host.ReadNetwork()
+	network, err := r.Network.Read()
 	if err != nil {
 		return err
 	}
@@ -141,7 +140,7 @@ func enroll(ctx context.Context, r *Run) error {
 		return withToken(ctx, r, get)
 	}
 	if !r.Node.Founded {
-		if err := member.CheckUnfounded(ctx, t); err != nil {
+		if err := member.CheckUnfounded(ctx, r.Dialer, t); err != nil {
 			return err
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -122,7 +122,7 @@ func standAlone(_ context.Context, r *Run) error {
 		return nil
 	}
 	saved := r.Entry.Restore
-	if _, err := os.Stat(saved.Dir); saved.Dir != "" && errors.Is(err, os.ErrNotExist) && !r.Entry.PuttingBack {
+	if _, err := r.Disk.Stat(saved.Dir); saved.Dir != "" && errors.Is(err, fs.ErrNotExist) && !r.Entry.PuttingBack {
 		r.Status.Warn("the saved cluster is gone, so the node starts empty: " + err.Error())
 		saved = state.Saved{}
 	}

@@ -80,8 +80,6 @@ func checkLost(r *Run, s etcd.Survey) error {
 func checkQuorumLost(ctx context.Context, r *Run) (refusal error) {
 	d := r.Member.Datastore()
 	defer d.Close()
-	client := health.NewClient(nil)
-	defer client.CloseIdleConnections()
 	start, steady, last := time.Now(), time.Now(), ""
 	err := r.Member.Until(ctx, 2*member.Briefly, func(ctx context.Context) error {
 		if refusal = checkLost(r, d.SurveyAll(ctx)); refusal != nil {
@@ -89,7 +87,7 @@ func checkQuorumLost(ctx context.Context, r *Run) (refusal error) {
 		}
 		bounded, cancel := context.WithTimeout(ctx, member.PeerTimeout)
 		defer cancel()
-		if applied, err := d.Applied(bounded, client); err != nil || applied != last {
+		if applied, err := d.Applied(bounded); err != nil || applied != last {
 			steady, last = time.Now(), applied
 		}
 		if time.Since(steady) > d.Election || time.Since(start) > member.Briefly {

@@ -2,13 +2,15 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"net"
+	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster/announce"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/host/service"
@@ -94,16 +96,15 @@ func unmarkNode(ctx context.Context, r *Run) error {
 }
 
 func startServices(ctx context.Context, r *Run) error {
-	for _, stored := range r.Entry.Services {
-		s := service.Stock(stored)
-		if err := s.Enable(ctx); err != nil {
+	for _, s := range r.Entry.Services {
+		if err := r.Init.Enable(ctx, s); err != nil {
 			return err
 		}
-		if err := s.Start(ctx); err != nil {
+		if err := r.Init.Start(ctx, s); err != nil {
 			return err
 		}
-		if !service.Systemd() {
-			r.Status.Notice("have the host's init run this at boot, in the place of kubetend: " + s.CommandLine())
+		if !r.Init.Systemd() {
+			r.Status.Notice("have the host's init run this at boot, in the place of kubetend: " + service.Stock(s).CommandLine())
 		}
 	}
 	main, _, err := r.Driver.Processes(*r.Node)
@@ -113,12 +114,61 @@ func startServices(ctx context.Context, r *Run) error {
 	port := strconv.Itoa(main.Ports[0])
 	return r.Member.Until(ctx, r.Member.StallTimeout, func(ctx context.Context) error {
 		// kubelet exits if its runtime is not up yet, and only systemd would start it again.
-		if err := service.Stock(r.Entry.Services[len(r.Entry.Services)-1]).Start(ctx); err != nil {
+		if err := r.Init.Start(ctx, r.Entry.Services[len(r.Entry.Services)-1]); err != nil {
 			return err
 		}
-		if distro.Listening(ctx, []string{net.JoinHostPort(r.Node.Addresses[0].String(), port), "127.0.0.1:" + port}) == "" {
+		if r.Network.Listening(ctx, []string{net.JoinHostPort(r.Node.Addresses[0].String(), port), "127.0.0.1:" + port}) == "" {
 			return health.Failing(main.Name+" does not listen on port "+port, "", "see its unit's journal, or without systemd /var/log/"+main.Name+".log")
 		}
 		return nil
 	})
+}
+
+// leavePrograms puts the node's programs on PATH, unless the host's own are still of its version.
+func leavePrograms(ctx context.Context, r *Run) error {
+	if err := inspect(ctx, r); err != nil {
+		return err
+	}
+	return r.Programs.Copy(r.Driver.Tools(*r.Node), r.Node.Programs.RuntimeDirs(), hostsProgramsServe(ctx, r), asideDir(r))
+}
+
+// hostsProgramsServe asks, as a package manager may have moved them since the adoption.
+func hostsProgramsServe(ctx context.Context, r *Run) bool {
+	origin, version := r.Store.Get().Origin, r.Node.Config.Version
+	return origin.Version == version && origin.Path != "" && r.Programs.Reports(ctx, origin.Path, version)
+}
+
+// leaveSettings works out the services, while all that tells of them is there.
+func leaveSettings(ctx context.Context, r *Run) error {
+	if err := inspect(ctx, r); err != nil {
+		return err
+	}
+	main, settings, err := r.Driver.Release(*r.Node)
+	if err != nil {
+		return err
+	}
+	origin, cfg := r.Store.Get().Origin, r.Node.Config
+	if origin.Name == main.Name && origin.Verb == main.Verb {
+		main.Unit = origin.Unit
+	}
+	if hostsProgramsServe(ctx, r) {
+		main.Path = origin.Path
+	}
+	r.Entry.Services = []state.Service{state.Service(main)}
+	if r.Member.Runtime.Managed {
+		setup, err := runtimeSetup(ctx, r)
+		if err != nil {
+			return err
+		}
+		s := setup.Spec
+		r.Entry.Services = []state.Service{{Name: filepath.Base(s.Path), Unit: filepath.Base(s.Path) + ".service", Path: s.Path, Args: s.Args, Env: s.Env, Words: strings.Join(s.Args, " ")}, state.Service(main)}
+	}
+	err = r.Init.Detach(r.Entry.Services, settings)
+	if cfg.Network.CNI == config.CNIBridge {
+		err = errors.Join(err, r.PodNetwork.Release())
+	}
+	if origin.Name == "" || cfg.Host.Sysctls != nil || cfg.Host.Modules != nil {
+		err = errors.Join(err, r.Host.Persist(cfg))
+	}
+	return err
 }

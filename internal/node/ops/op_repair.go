@@ -8,7 +8,6 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/node/member"
@@ -81,5 +80,5 @@ func setAsideMember(_ context.Context, r *Run) error {
 		return err
 	}
 	r.Status.Notice("the member's old data is kept in " + asideDir(r))
-	return distro.SetAside([]string{r.Driver.Datastore(*r.Node).MemberDir()}, asideDir(r))
+	return r.Storage.SetAside([]string{r.Driver.Datastore(*r.Node).MemberDir()}, asideDir(r))
 }

@@ -7,8 +7,6 @@ import (
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
-	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -50,7 +48,7 @@ func permitReset(ctx context.Context, r *Run) error {
 func removePodsAndImages(ctx context.Context, r *Run) error { return removePodsAnd(ctx, r, true) }
 
 func restoreHost(ctx context.Context, r *Run) error {
-	if err := errors.Join(host.Restore(), service.Stock(r.Store.Get().Origin.Service).Unhold(ctx)); err != nil {
+	if err := errors.Join(r.Host.Restore(), r.Init.Unhold(ctx, r.Store.Get().Origin.Service)); err != nil {
 		return err
 	}
 	return removeOwnFiles(ctx, r)

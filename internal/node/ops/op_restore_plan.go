@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"io/fs"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"filippo.io/age"
 
-	"github.com/kubetend/kubetend/internal/artifact/bundle"
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
@@ -46,11 +45,11 @@ const (
 func Unpack(e Env, r io.Reader, identities []age.Identity) (name string, err error) {
 	name = token.NewID()
 	dir := filepath.Join(layout.RestoreDir, name)
-	if err = errors.Join(DropUnpacked(e), durable.MkdirAll(dir, 0o700)); err == nil {
-		err = unpack(r, identities, dir)
+	if err = errors.Join(DropUnpacked(e), e.Disk.MkdirAll(dir, 0o700)); err == nil {
+		err = unpack(e.Disk, r, identities, dir)
 	}
 	if err != nil {
-		return "", errors.Join(err, os.RemoveAll(dir))
+		return "", errors.Join(err, e.Disk.RemoveAll(dir))
 	}
 	return name, nil
 }
@@ -58,17 +57,20 @@ func Unpack(e Env, r io.Reader, identities []age.Identity) (name string, err err
 // DropUnpacked removes what an interrupted command has left, which is not encrypted.
 func DropUnpacked(e Env) error {
 	st := e.Store.Get()
-	left, err := filepath.Glob(filepath.Join(layout.RestoreDir, "*"))
-	for _, dir := range left {
-		if dir != st.Restore.Unpacked && dir != st.Operation.Unpacked {
-			err = errors.Join(err, os.RemoveAll(dir))
+	left, err := e.Disk.ReadDir(layout.RestoreDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range left {
+		if dir := filepath.Join(layout.RestoreDir, entry.Name()); dir != st.Restore.Unpacked && dir != st.Operation.Unpacked {
+			err = errors.Join(err, e.Disk.RemoveAll(dir))
 		}
 	}
 	return err
 }
 
-func unpack(r io.Reader, identities []age.Identity, dir string) error {
-	datastore, err := os.OpenFile(filepath.Join(dir, unpackedDatastore), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func unpack(disk durable.Disk, r io.Reader, identities []age.Identity, dir string) error {
+	datastore, err := disk.Create(filepath.Join(dir, unpackedDatastore), 0o600)
 	if err != nil {
 		return err
 	}
@@ -80,7 +82,7 @@ func unpack(r io.Reader, identities []age.Identity, dir string) error {
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(filepath.Join(dir, unpackedContents), data, 0o600)
+	return disk.WriteFile(filepath.Join(dir, unpackedContents), data, 0o600)
 }
 
 // IntendRestore records the request to restore what Unpack has returned.
@@ -90,7 +92,7 @@ func IntendRestore(e Env, name, bundle string, input desired.Input) error {
 		return nil
 	}
 	var contents backup.Contents
-	data, err := os.ReadFile(filepath.Join(dir, unpackedContents))
+	data, err := e.Disk.ReadFile(filepath.Join(dir, unpackedContents))
 	if err == nil {
 		err = json.Unmarshal(data, &contents)
 	}
@@ -123,7 +125,7 @@ func PlanRestore(e Env, contents backup.Contents, bundle string, input desired.I
 	if err := checkRestore(e, st, d, was); err != nil {
 		return entry, err
 	}
-	parts, err := restoredParts(was.Node.Parts(), bundle)
+	parts, err := restoredParts(e, was.Node.Parts(), bundle)
 	if err != nil {
 		return entry, err
 	}
@@ -135,7 +137,7 @@ func PlanRestore(e Env, contents backup.Contents, bundle string, input desired.I
 		return entry, err
 	}
 	if entry.Target.SetParts(parts); cfg.Name == "" {
-		if cfg.Name, err = desired.DefaultName(*cfg); err != nil {
+		if cfg.Name, err = desired.DefaultName(e.Host, *cfg); err != nil {
 			return entry, err
 		}
 	}
@@ -184,10 +186,10 @@ func checkRestore(e Env, st state.State, d desired.Config, was state.Life) error
 }
 
 // restoredParts keeps to the backup's version, unless a bundle has one that does as well.
-func restoredParts(was state.Parts, path string) (state.Parts, error) {
+func restoredParts(e Env, was state.Parts, path string) (state.Parts, error) {
 	version := was.ControlPlane
 	if path != "" {
-		manifest, err := bundle.Inspect(path)
+		manifest, err := e.Artifacts.Inspect(path)
 		if err != nil {
 			return was, err
 		}

@@ -7,7 +7,6 @@ import (
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/operation"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/node/clustersync"
 	"github.com/kubetend/kubetend/internal/node/desired"
@@ -30,7 +29,7 @@ type Env struct {
 // NewEnv makes those parts. It starts nothing.
 func NewEnv(deps *member.Deps) Env {
 	planner := &replacement.Planner{Deps: deps}
-	return Env{deps, &desired.Source{Deps: deps}, repair.New(deps), &backups.Keeper{Deps: deps}, planner, &clustersync.Sync{Deps: deps, Replacement: planner}}
+	return Env{deps, &desired.Source{Deps: deps}, repair.New(deps), backups.New(deps), planner, &clustersync.Sync{Deps: deps, Replacement: planner}}
 }
 
 // Run is one run of an operation. The steps that are rerun fill it in for the
@@ -106,11 +105,11 @@ func lastGood(ctx context.Context, r *Run, options Options) (*Run, error) {
 // its settings must not be what keeps a node from going back or leaving.
 func inspect(ctx context.Context, r *Run) (err error) {
 	if !r.prepared {
-		if err := host.Prepare(ctx, r.Node.Config); err != nil {
+		if err := r.Host.Prepare(ctx, r.Node.Config); err != nil {
 			r.Status.Warn(err.Error())
 		}
 	}
-	if r.Node.Facts, err = host.Inspect(); err != nil {
+	if r.Node.Facts, err = r.Host.Inspect(); err != nil {
 		return err
 	}
 	if err := r.Member.ChooseRuntime(ctx); err != nil {

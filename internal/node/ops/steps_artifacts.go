@@ -3,25 +3,14 @@ package ops
 import (
 	"cmp"
 	"context"
-	"errors"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/kubetend/kubetend/internal/artifact"
-	"github.com/kubetend/kubetend/internal/base/durable"
-	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/engine/operation"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/cri"
-	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
 // The steps in this file get the programs and images of each release that the node runs.
-
-// toolDir receives links to the distribution's programs.
-const toolDir = "/usr/local/bin"
 
 func fetchArtifacts(ctx context.Context, r *Run) (err error) {
 	cfg := r.Node.Config
@@ -68,7 +57,7 @@ func runtimeNeeds(r *Run, isNew bool) (runtime, plugins artifact.Need) {
 	} else if isNew && r.Member.Runtime.Managed && r.Member.Runtime.OwnsData {
 		runtime = artifact.Preferred
 	}
-	switch _, hostHasPlugins := podnet.Plugins(); {
+	switch _, hostHasPlugins := r.PodNetwork.Plugins(); {
 	case r.Node.Config.Network.CNI.BringsPlugins():
 	case !hostHasPlugins:
 		plugins = artifact.Required
@@ -102,29 +91,18 @@ func loadForLater(ctx context.Context, r *Run) error {
 }
 
 func installTools(ctx context.Context, r *Run) error {
-	for name, tool := range r.Driver.Tools(*r.Node) {
-		link := filepath.Join(toolDir, name)
-		_, hostHasIt := host.Program(name)
-		if _, err := os.Lstat(link); ownLink(r, link) || !hostHasIt && errors.Is(err, os.ErrNotExist) {
-			// The links are a convenience, and /usr may be read-only.
-			if err := durable.Symlink(tool, link); err != nil {
-				r.Status.Warn(err.Error())
-			}
-		}
+	// The links are a convenience, and /usr may be read-only.
+	if err := r.Programs.Link(r.Driver.Tools(*r.Node)); err != nil {
+		r.Status.Warn(err.Error())
 	}
 	if r.Node.Config.Network.CNI.BringsPlugins() {
 		return nil
 	}
-	plugins, _ := podnet.Plugins()
-	if err := podnet.InstallPlugins(cmp.Or(r.Node.Programs.CNIDir, plugins)); err != nil || r.Member.Runtime.Managed || r.Member.Runtime.Embedded() {
+	plugins, _ := r.PodNetwork.Plugins()
+	if err := r.PodNetwork.InstallPlugins(cmp.Or(r.Node.Programs.CNIDir, plugins)); err != nil || r.Member.Runtime.Managed || r.Member.Runtime.Embedded() {
 		return err
 	}
 	// A runtime that is down is for the next step to name.
 	searched, _, _ := r.Member.CRI.CNIDirs(ctx)
-	return podnet.LinkPlugins(searched)
-}
-
-func ownLink(r *Run, path string) bool {
-	target, err := os.Readlink(path)
-	return err == nil && (strings.HasPrefix(target, layout.ArtifactDir+"/") || target == r.Driver.Tools(*r.Node)[filepath.Base(path)])
+	return r.PodNetwork.LinkPlugins(searched)
 }

@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 
-	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/host/podnet"
-	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/state"
@@ -37,7 +33,7 @@ func removePodsAnd(ctx context.Context, r *Run, images bool) error {
 		return nil
 	}
 	if node.Runtime.Embedded() {
-		return cri.Runtime(node.Runtime).EndContainers()
+		return r.Runtimes.EndContainers(cri.Runtime(node.Runtime))
 	}
 	client, err := r.Dial(node.Runtime)
 	if err != nil {
@@ -77,7 +73,7 @@ func stopChildren(ctx context.Context, r *Run) error {
 		return err
 	}
 	// This ends any container that is left, so that none writes to what is set aside next.
-	return cri.Runtime(r.Store.Get().Node.Runtime).Remove()
+	return r.Runtimes.Remove(cri.Runtime(r.Store.Get().Node.Runtime))
 }
 
 func setAsideData(_ context.Context, r *Run) error {
@@ -85,10 +81,10 @@ func setAsideData(_ context.Context, r *Run) error {
 		return nil
 	}
 	// The last good config may be from before such a folder was refused.
-	if dir := backups.DirOf(r.Node.Config); config.Perishes(string(dir)) != "" {
+	if dir := backups.DirOn(r.Disk, r.Node.Config); config.Perishes(dir.Name) != "" {
 		backups, _ := dir.List() // One that cannot be read has none to save.
 		for _, e := range backups {
-			if err := host.MoveAside(dir.Path(e.Name), filepath.Join(layout.BackupDir, e.Name)); err != nil {
+			if err := r.Storage.Move(dir.Path(e.Name), filepath.Join(layout.BackupDir, e.Name)); err != nil {
 				return err
 			}
 		}
@@ -107,41 +103,34 @@ func removeFiles(ctx context.Context, r *Run) error {
 		return nil
 	}
 	forgetCluster(r)
-	return errors.Join(r.Driver.Remove(ctx, *r.Node), podnet.SetAsideAddons(r.Driver.Folders().Network.ConfDir, asideDir(r)), podnet.Remove())
+	return errors.Join(r.Driver.Remove(ctx, *r.Node), r.PodNetwork.SetAsideAddons(r.Driver.Folders().Network.ConfDir, asideDir(r)), r.PodNetwork.Remove())
 }
 
 func removeNetworkAndTools(_ context.Context, r *Run) error {
 	if r.Store.Get().Node.Stage == state.Untouched {
 		return nil
 	}
-	links, err := filepath.Glob(filepath.Join(toolDir, "*"))
-	errs := []error{err, podnet.Remove()}
-	for _, link := range links {
-		if ownLink(r, link) {
-			errs = append(errs, durable.Remove(link))
-		}
-	}
-	return errors.Join(errs...)
+	return errors.Join(r.PodNetwork.Remove(), r.Programs.Unlink(r.Driver.Tools(*r.Node)))
 }
 
 // removeOwnFiles leaves the state file, which goes with the journal in it, and
 // the service until last: it is what finishes a reset or a release that was cut.
 func removeOwnFiles(ctx context.Context, r *Run) error {
-	entries, err := os.ReadDir(layout.StateDir)
+	entries, err := r.Disk.ReadDir(layout.StateDir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	errs := []error{host.RemoveTree(layout.LogDir)}
+	errs := []error{r.Storage.RemoveTree(layout.LogDir)}
 	for _, entry := range entries {
 		// The folder may be a file system of its own.
 		if path := filepath.Join(layout.StateDir, entry.Name()); path != layout.StateFile && entry.Name() != "lost+found" {
-			errs = append(errs, host.RemoveTree(path))
+			errs = append(errs, r.Storage.RemoveTree(path))
 		}
 	}
-	if err := errors.Join(append(errs, durable.SyncFS(layout.StateDir))...); err != nil {
+	if err := errors.Join(append(errs, r.Storage.Flush(layout.StateDir))...); err != nil {
 		return err
 	}
-	return service.Uninstall(ctx)
+	return r.Init.Uninstall(ctx)
 }
 
 // retireFiles removes the node's files, once those that matter are safe in dir.
@@ -169,7 +158,7 @@ func putBack(r *Run, saved state.Saved) error {
 	if err := r.Driver.PutBack(member.NodeOf(saved.Life), saved.Dir); err != nil {
 		return err
 	}
-	return host.RemoveEmptyTree(saved.Dir)
+	return r.Storage.RemoveEmptyTree(saved.Dir)
 }
 
 // forgetCluster drops what is known of a cluster that the node is no longer in.

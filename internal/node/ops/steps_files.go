@@ -4,16 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/kubetend/kubetend/internal/base/event"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/operation"
-	"github.com/kubetend/kubetend/internal/host/clock"
 	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/state"
@@ -27,7 +24,7 @@ func render(ctx context.Context, r *Run) error {
 
 // validate holds all by which a first rendering can be refused, so that a refusal leaves nothing to undo.
 func validate(ctx context.Context, r *Run) error {
-	if err := clock.Host().Check(); err != nil {
+	if err := r.Clock.Check(); err != nil {
 		return operation.Later(err)
 	}
 	if err := r.Member.FollowRuntime(ctx); err != nil {
@@ -50,7 +47,7 @@ func installFiles(ctx context.Context, r *Run) error {
 	if r.Node.Renew {
 		r.Status.NoteMended()
 	}
-	if err := errors.Join(clock.Host().Note(), r.Member.Files.Install(*r.Node)); err != nil {
+	if err := errors.Join(r.Clock.Note(), r.Member.Files.Install(*r.Node)); err != nil {
 		return err
 	}
 	return noteHostSettings(r)
@@ -76,7 +73,7 @@ func enterCluster(ctx context.Context, r *Run) error {
 // enterClusterAnd clears the ground. From here on, what is found there is this cluster's.
 func enterClusterAnd(_ context.Context, r *Run, also func(*state.State)) error {
 	if !r.Node.Founded {
-		if err := distro.SetAsidePods(asideDir(r)); err != nil {
+		if err := r.Storage.SetAsidePods(asideDir(r)); err != nil {
 			return err
 		}
 		if err := setAside(r, "leftovers of an earlier cluster are in "); err != nil {
@@ -99,7 +96,7 @@ func setAside(r *Run, notice string) error {
 	if err := r.Driver.SetAside(*r.Node, asideDir(r)); err != nil {
 		return err
 	}
-	if _, err := os.Stat(asideDir(r)); err == nil {
+	if _, err := r.Disk.Stat(asideDir(r)); err == nil {
 		r.Status.Notice(notice + asideDir(r))
 	}
 	return nil

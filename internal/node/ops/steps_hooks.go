@@ -2,15 +2,10 @@ package ops
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/base/layout"
-	"github.com/kubetend/kubetend/internal/base/logfile"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/host/hook"
-	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -19,7 +14,7 @@ func hookSteps(r *Run, reason lifecycle.Reason) (steps, error) {
 	if reason == "" {
 		return nil, nil
 	}
-	hooks, err := hook.List(layout.HooksDir, r.Node.Config.Hooks.Dirs...)
+	hooks, err := r.Hooks.List(r.Node.Config.Hooks)
 	var list steps
 	for _, h := range hooks {
 		list = append(list, step{Name: "hook:" + h.Name, Uninterruptible: true, Do: func(ctx context.Context, r *Run) error {
@@ -40,22 +35,8 @@ func oweHooks(r *Run, owed bool) error {
 }
 
 func runHook(ctx context.Context, r *Run, h hook.Hook, reason lifecycle.Reason) error {
-	const maxLogSize = 1 << 20
 	if err := oweHooks(r, true); err != nil {
 		return err
 	}
-	path := supervisor.LogPath(layout.LogDir, "hooks")
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	log, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	err = h.Run(ctx, string(reason), time.Duration(r.Node.Config.Hooks.Timeout), log)
-	if _, err := logfile.Rotate(path, maxLogSize); err != nil {
-		r.Status.Warn(err.Error())
-	}
-	return err
+	return r.Hooks.Run(ctx, h, reason, time.Duration(r.Node.Config.Hooks.Timeout))
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/host/clock"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/status"
 	"github.com/kubetend/kubetend/internal/state"
@@ -18,17 +17,17 @@ import (
 
 func prepareHost(ctx context.Context, r *Run) (err error) {
 	if r.Node.Config.Host.AdvanceClock {
-		if moved, err := clock.Host().Advance(); err != nil {
+		if moved, err := r.Clock.Advance(); err != nil {
 			return err
 		} else if moved {
 			r.Status.Notice("the clock had gone back, and is set to the last time seen")
 		}
 	}
-	if err := host.Prepare(ctx, r.Node.Config); err != nil {
+	if err := r.Host.Prepare(ctx, r.Node.Config); err != nil {
 		return err
 	}
 	r.prepared = true
-	r.Node.Facts, err = host.Inspect()
+	r.Node.Facts, err = r.Host.Inspect()
 	return err
 }
 

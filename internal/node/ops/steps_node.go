@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
-	"runtime"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -56,9 +54,9 @@ func registerAgain(ctx context.Context, r *Run) {
 }
 
 func claimNode(ctx context.Context, r *Run, api *kube.Connection) error {
-	var machine unix.Sysinfo_t
-	if err := unix.Sysinfo(&machine); err != nil {
-		return fmt.Errorf("read the size of the memory: %w", err)
+	cpus, memory, err := r.Host.Capacity()
+	if err != nil {
+		return err
 	}
 	cfg := r.Node.Config
 	claimant := cluster.Claimant{
@@ -66,8 +64,8 @@ func claimNode(ctx context.Context, r *Run, api *kube.Connection) error {
 		Metadata: r.Member.Metadata(), Cordoned: cfg.Role == config.TieBreaker,
 		Capacity: corev1.ResourceList{
 			corev1.ResourcePods:   resource.MustParse("110"),
-			corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
-			corev1.ResourceMemory: *resource.NewQuantity(int64(machine.Totalram)*int64(machine.Unit), resource.BinarySI),
+			corev1.ResourceCPU:    *resource.NewQuantity(cpus, resource.DecimalSI),
+			corev1.ResourceMemory: *resource.NewQuantity(memory, resource.BinarySI),
 		},
 	}
 	if !cfg.Role.Votes() {
@@ -116,7 +114,7 @@ func podNetwork(ctx context.Context, r *Run) error {
 	cfg := r.Node.Config
 	// Its check tells of a failure.
 	if r.Repairs.Allow(repair.ForwardRules) == nil {
-		_ = podnet.Admit(ctx, member.ForwardedPods(cfg))
+		_ = r.PodNetwork.Admit(ctx, member.ForwardedPods(cfg))
 	}
 	if err != nil || cfg.Network.CNI != config.CNIBridge {
 		return err
@@ -140,7 +138,7 @@ func podNetwork(ctx context.Context, r *Run) error {
 		return err
 	}
 	r.Started.SetNetwork(network)
-	return podnet.Ensure(network)
+	return r.PodNetwork.Ensure(network)
 }
 
 // setAsideReplicas finds the volumes' data that a cluster from an earlier time

@@ -11,22 +11,22 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/health"
 	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/host/cri"
-	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/host/supervisor"
+	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
 // The steps in this file start and stop processes.
 
 func startRuntime(ctx context.Context, r *Run) error {
-	if err := podnet.Scrub(); err != nil {
+	if err := r.PodNetwork.Scrub(); err != nil {
 		return err
 	}
 	switch {
 	case r.Member.Runtime.Embedded() && r.Children.Status(r.Driver.Main()).Running:
 		return nil
 	case r.Member.Runtime.Embedded():
-		return r.Member.Runtime.Scrub()
+		return r.Runtimes.Scrub(r.Member.Runtime)
 	case r.Member.Runtime.Managed:
 		if err := superviseRuntime(ctx, r); err != nil {
 			return err
@@ -60,7 +60,7 @@ func loadIntoEmbedded(ctx context.Context, r *Run) error {
 	return loadImages(ctx, r)
 }
 
-func runtimeSetup(ctx context.Context, r *Run) (cri.Setup, error) {
+func runtimeSetup(ctx context.Context, r *Run) (member.RuntimeSetup, error) {
 	direct := []string{r.Node.Config.Name}
 	for _, address := range r.Node.Addresses {
 		direct = append(direct, address.String())
@@ -72,7 +72,7 @@ func runtimeSetup(ctx context.Context, r *Run) (cri.Setup, error) {
 	if r.Node.Config.Network.CNI.BringsPlugins() {
 		settings.Network = r.Driver.Folders().Network
 	}
-	return r.Member.Runtime.Setup(ctx, settings)
+	return r.Runtimes.Setup(ctx, r.Member.Runtime, settings)
 }
 
 func superviseRuntime(ctx context.Context, r *Run) error {
@@ -81,13 +81,13 @@ func superviseRuntime(ctx context.Context, r *Run) error {
 		return err
 	}
 	// Stopping comes before writing: if that is cut, the files still differ.
-	if r.Restarts && !setup.Installed() {
+	if r.Restarts && !setup.Installed {
 		if err := r.Children.Stop(ctx, setup.Spec.Name); err != nil {
 			return err
 		}
 	}
 	runtime := r.Member.Runtime
-	setup.Spec.Clear = func() error { return errors.Join(setup.Install(), runtime.Scrub()) }
+	setup.Spec.Clear = func() error { return errors.Join(setup.Install(), r.Runtimes.Scrub(runtime)) }
 	return r.Children.Start(ctx, setup.Spec)
 }
 
@@ -104,13 +104,13 @@ func stagger(ctx context.Context, r *Run) error {
 		rank = staggerer.StartsAfter(*r.Node)
 	}
 	peers := r.Node.PeerAPIs()
-	if rank <= 0 || r.MainRuns() || distro.Listening(ctx, peers) != "" {
+	if rank <= 0 || r.MainRuns() || r.Network.Listening(ctx, peers) != "" {
 		return nil
 	}
 	longest := time.Duration(rank) * staggerLimit
 	due := time.Now().Add(longest)
 	return r.Member.Until(ctx, longest+staggerLimit, func(ctx context.Context) error {
-		if soon := time.Now().Add(time.Duration(rank-1) * staggerGap); soon.Before(due) && distro.Listening(ctx, peers) != "" {
+		if soon := time.Now().Add(time.Duration(rank-1) * staggerGap); soon.Before(due) && r.Network.Listening(ctx, peers) != "" {
 			due = soon
 		}
 		if time.Now().Before(due) {

@@ -13,7 +13,6 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/operation"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/node/member"
@@ -78,7 +77,7 @@ func replaceFiles(ctx context.Context, r *Run, damaged []string) error {
 		return err
 	}
 	for _, path := range damaged {
-		if err := host.MoveAside(path, filepath.Join(asideDir(r), path)); err != nil {
+		if err := r.Storage.Move(path, filepath.Join(asideDir(r), path)); err != nil {
 			return err
 		}
 	}
@@ -113,7 +112,7 @@ func enrollAgain(ctx context.Context, r *Run) (distro.Keys, error) {
 		return nil, errors.New("the node has no token for its cluster")
 	}
 	t.Endpoints = append(t.Endpoints, r.Node.PeerAPIs()...)
-	api, record, err := member.Contact(ctx, t)
+	api, record, err := member.Contact(ctx, r.Dialer, t)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +132,7 @@ func clearKubeletState(r *Run, main supervisor.Spec) supervisor.Spec {
 	main.Clear = func() (err error) {
 		stale := strings.Contains(r.Children.Status(main.Name).LastOutput, "could not restore state from checkpoint")
 		if stale && r.Repairs.Allow(repair.KubeletState) == nil && r.Repairs.Charge(repair.KubeletState) {
-			if err = distro.SetAside(distro.KubeletState(), asideDir(r)); err == nil {
+			if err = r.Storage.SetAside(distro.KubeletState(), asideDir(r)); err == nil {
 				r.Repairs.Tell(repair.KubeletState, "kubelet cannot use its record of CPUs or memory", "moved that to "+asideDir(r))
 			}
 		}

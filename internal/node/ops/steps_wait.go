@@ -8,8 +8,6 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
-	"github.com/kubetend/kubetend/internal/host/clock"
-	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/node/member"
 )
 
@@ -20,7 +18,7 @@ func waitAPI(ctx context.Context, r *Run) error {
 		return err
 	}
 	// A full disk must not keep the node from being ready, and its check names it.
-	if err := clock.Host().Note(); err != nil {
+	if err := r.Clock.Note(); err != nil {
 		r.Status.Warn(err.Error())
 	}
 	return r.Driver.Flush(*r.Node)
@@ -60,7 +58,7 @@ func waitReady(ctx context.Context, r *Run) error {
 func networkAddonProbe(r *Run) health.Probe {
 	return health.Probe{Name: "pod-network", After: distro.API, Check: func(context.Context) error {
 		switch waiting, failures := r.Addons.Statuses().Gate(); {
-		case waiting == "" || podnet.Exists():
+		case waiting == "" || r.PodNetwork.Exists():
 			return nil
 		case failures != nil:
 			return &failures[0]

@@ -12,7 +12,6 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
-	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -50,7 +49,7 @@ type Gate struct {
 // New returns the gate of a node.
 func New(deps *member.Deps) *Gate {
 	g := &Gate{Deps: deps, history: &history{store: deps.Store}, operating: semaphore.NewWeighted(allRepairs)}
-	g.keeper = &upkeep.Keeper{Permit: g.permit, Unwell: deps.Status.Unwell, CPUTime: host.CPUTime, History: g.history, Publish: deps.Status.Publish}
+	g.keeper = &upkeep.Keeper{Permit: g.permit, Unwell: deps.Status.Unwell, CPUTime: deps.Host.CPUTime, History: g.history, Publish: deps.Status.Publish}
 	return g
 }
 

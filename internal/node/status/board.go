@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/kubetend/kubetend/internal/base/event"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
@@ -63,7 +65,7 @@ func New(publish func(event.Event), requestJob func()) *Board {
 	if requestJob != nil {
 		b.RequestJob = requestJob
 	}
-	b.health.unwellSince = time.Now()
+	b.health.unwellSince, b.health.probing = time.Now(), semaphore.NewWeighted(1)
 	return b
 }
 

@@ -5,13 +5,15 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/kubetend/kubetend/internal/engine/health"
 )
 
 // healthRecord is what the probes have found.
 type healthRecord struct {
-	probing sync.Mutex     // probes keep state between runs
-	probes  []health.Probe // nil unless this daemon has brought the node up
+	probing *semaphore.Weighted // probes keep state between runs
+	probes  []health.Probe      // nil unless this daemon has brought the node up
 
 	mu          sync.Mutex
 	broughtUp   bool
@@ -23,8 +25,10 @@ type healthRecord struct {
 // Probe checks every component now. It returns nil unless this daemon has brought the node up.
 func (b *Board) Probe(ctx context.Context) health.Report {
 	h := &b.health
-	h.probing.Lock()
-	defer h.probing.Unlock()
+	if h.probing.Acquire(ctx, 1) != nil {
+		return nil
+	}
+	defer h.probing.Release(1)
 	if h.probes == nil {
 		return nil
 	}
@@ -39,8 +43,8 @@ func (b *Board) Probe(ctx context.Context) health.Report {
 // SetProbes is given those of a node that has just become ready, or nil when an operation begins.
 func (b *Board) SetProbes(probes []health.Probe) {
 	h := &b.health
-	h.probing.Lock()
-	defer h.probing.Unlock()
+	_ = h.probing.Acquire(context.Background(), 1) // It fails only with its context, and each probe has a timeout.
+	defer h.probing.Release(1)
 	h.probes = probes
 	h.note(probes != nil, time.Now())
 }
