@@ -104,9 +104,8 @@ func (i *instance) current(ctx context.Context, m *manifest) error {
 
 func (i *instance) explainDeath(ctx context.Context, id string) error {
 	death, err := i.running.Runtime.Death(ctx, id)
-	// kubelet may have just removed the container. One that an earlier kubelet
-	// started says nothing about this one's tries.
-	if err != nil || death.Finished.Before(i.running.Child(kubelet).Since) {
+	// kubelet may have just removed the container.
+	if err != nil || !isRecent(death, i.name, i.running) {
 		return i.notStarted()
 	}
 	exit := fmt.Sprint("exit status ", death.ExitCode)
@@ -121,6 +120,16 @@ func (i *instance) explainDeath(ctx context.Context, id string) error {
 		i.shortLived = id
 	}
 	return health.Failing(fmt.Sprintf("%s has exited (%s)", i.name, exit), evidence, remedy)
+}
+
+// isRecent reports whether a container has died under this kubelet and this manifest. A manifest
+// that comes back, as in a second attempt at an upgrade, meets the container that its removal has ended.
+func isRecent(death cri.Death, name string, running distro.Running) bool {
+	// A time in the future is from before the clock was set back.
+	if manifest, err := os.Stat(manifestOf(name)); err == nil && death.Finished.Before(manifest.ModTime()) && manifest.ModTime().Before(time.Now()) {
+		return false
+	}
+	return death.Finished.After(running.Child(kubelet).Since)
 }
 
 // notStarted quotes kubelet's last complaint about the pod, if it has one.
@@ -168,8 +177,8 @@ func (Driver) Deaths(ctx context.Context, node distro.Node, running distro.Runni
 		if newest < 0 || !containers[newest].Exited {
 			continue
 		}
-		// One that has just been removed, or that an earlier kubelet started, says nothing.
-		if death, err := running.Runtime.Death(ctx, containers[newest].ID); err == nil && death.Finished.After(running.Child(kubelet).Since) {
+		// One that has just been removed says nothing.
+		if death, err := running.Runtime.Death(ctx, containers[newest].ID); err == nil && isRecent(death, pod.name, running) {
 			deaths[pod.name] = logfile.Excerpt(death.Output + "\n" + death.Message)
 		}
 	}

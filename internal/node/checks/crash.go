@@ -121,6 +121,13 @@ func (c *crashWatch) judge(ctx context.Context, client member.CRI, r *run) *prob
 	if err != nil || death.ExitCode == 0 || r.Created.After(lastWell) {
 		return nil //nolint:nilerr // See above.
 	}
+	// Some exit with another status when an operation replaces them, which the driver can tell.
+	m := c.Current()
+	m.CRI = client
+	deaths, _ := m.Driver.Deaths(ctx, m.Node, m.Running())
+	if _, died := deaths[r.Name]; !died {
+		return nil
+	}
 	return &problem.Problem{
 		Code: CodeCrashed, Severity: problem.Error, Message: fmt.Sprintf("%s has exited (exit status %d)", r.Name, death.ExitCode),
 		Evidence: logfile.Excerpt(death.Output + "\n" + death.Message), Remedy: "kubelet starts it again; 'kubetend logs " + r.Name + "' has its log",
