@@ -39,9 +39,10 @@ test: lab
 	go test ./...
 	go test -tags lab -count=1 -p 1 -timeout 30m $(LAB_TESTS)
 
+# PART is one or more numbers from test/e2e/parts.txt. Without it, all parts run.
 e2e: lab
 	bin/lab prepare --between
-	go test -tags lab,e2e -count=1 -p 1 -timeout 8h $(LAB_TESTS)
+	test/e2e/run-parts $(PART)
 
 # The scenarios upgrade the first package to the second.
 e2e-vm: lab
@@ -52,12 +53,10 @@ e2e-vm: lab
 	go test -tags lab,e2e,vm -count=1 -v -timeout 3h -run '^TestVM' ./test/e2e
 
 # PART is a pattern for the parts to run, which are 1, 2 and serial.
-PART ?= .
-
 conformance: lab
 	tools/install-packages conformance
 	bin/lab prepare --conformance
-	go test -tags lab,e2e -count=1 -v -timeout 3h -run '^TestConformance$$/$(PART)' ./test/conformance
+	go test -tags lab,e2e -count=1 -v -timeout 3h -run '^TestConformance$$/$(or $(PART),.)' ./test/conformance
 
 SEED ?= 1
 FAULTS ?= 34
