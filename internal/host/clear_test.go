@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 )
 
 const mountsInOpt = "awk '$5 ~ \"^/opt/\" {print $5}' /proc/self/mountinfo | sort"
@@ -47,7 +49,7 @@ func TestDeadMountBlocksNothing(t *testing.T) {
 	}
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
-		t.Skipf("no FUSE: %v", err)
+		testenv.Skipf(t, "no FUSE: %v", err)
 	}
 	sh(t, "mkdir -p /opt/kubelet/dead")
 	must(t, unix.Mount("dead", "/opt/kubelet/dead", "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", fd)))

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 )
 
 // isolated runs the calling test again in namespaces of its own, and reports
@@ -18,7 +19,7 @@ func isolated(t *testing.T) bool {
 		return true
 	}
 	if os.Geteuid() != 0 {
-		t.Skip("making namespaces needs root")
+		testenv.Skipf(t, "making namespaces needs root")
 	}
 	t.Parallel()
 	out := sh(t, `exec sh testdata/isolate.sh "$1" -test.v -test.run "^$2\$" -test.timeout 1m`, os.Args[0], t.Name())

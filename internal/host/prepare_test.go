@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 	"github.com/kubetend/kubetend/internal/config"
 )
 
@@ -64,7 +65,7 @@ func TestPrepareTurnsOnBridgeNetfilter(t *testing.T) {
 		return
 	}
 	if Module(BridgeNetfilter) != ModuleActive {
-		t.Skip("br_netfilter is not loaded")
+		testenv.Skipf(t, "br_netfilter is not loaded")
 	}
 	sh(t, "echo 0 >/proc/sys/net/bridge/bridge-nf-call-iptables")
 	must(t, Prepare(t.Context(), withHost(config.Host{Modules: []string{BridgeNetfilter}})))

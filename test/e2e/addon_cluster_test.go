@@ -85,7 +85,7 @@ func keepOff(h host) {
 	h.equal("virt-operators", h.kubectl("-n", "kubevirt", "get", "deployment", "virt-operator", "-o", "jsonpath={.spec.replicas}"), "2")
 	h.await("2", "kubectl", "-n", "longhorn-system", "get", "daemonset", "longhorn-manager", "-o", "jsonpath={.status.currentNumberScheduled}")
 	h.await("2", "kubectl", "-n", "longhorn-system", "get", "deployment", "longhorn-driver-deployer", "-o", `jsonpath={..env[?(@.name=="CSI_ATTACHER_REPLICA_COUNT")].value}`)
-	h.equal("pods on the tie-breaker", h.kubectl("get", "pods", "-A", "-o", "name", "--field-selector", "spec.nodeName=n3,metadata.namespace!=kube-system"), "")
+	h.empty("pods on the tie-breaker", h.kubectl("get", "pods", "-A", "-o", "name", "--field-selector", "spec.nodeName=n3,metadata.namespace!=kube-system"))
 
 	// It held replicas before it became one.
 	h.create(longhornObject("Node", "n3", `{allowScheduling: true, disks: {first: {path: /data, allowScheduling: true}}}`))

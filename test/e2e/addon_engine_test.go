@@ -83,7 +83,8 @@ func chart(h host) {
 	before := h.sh(password)
 	h.WriteFile("/charts/a, b.yaml", "size: small", 0o644)
 	h.Must("kubetend", "apply")
-	h.equal("the size and the password", value()[:5]+h.sh(password), "small"+before)
+	h.equal("the size", value()[:5], "small")
+	h.equal("the password", h.sh(password), before)
 	h.uninstall("db")
 }
 
@@ -169,7 +170,7 @@ func consent(h host) {
 	h.equal("the claim", h.kubectl("-n", "vault", "get", "pvc", "data", "-o", "jsonpath={.metadata.name}{.metadata.deletionTimestamp}"), "data")
 	h.equal("the earlier ConfigMap", h.value("earlier"), "1")
 	h.uninstall("vault")
-	h.equal("what is left", h.kubectl("get", "--ignore-not-found", "namespace/vault", "configmap/earlier"), "")
+	h.empty("what is left", h.kubectl("get", "--ignore-not-found", "namespace/vault", "configmap/earlier"))
 }
 
 func catalogueOrigins(h host) {

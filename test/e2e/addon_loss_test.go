@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 	"github.com/kubetend/kubetend/internal/lab"
 	"github.com/kubetend/kubetend/internal/lab/labtest"
 )
@@ -28,7 +29,7 @@ func (h host) installHelm() {
 		_, err = os.Stat(cache.Helm())
 	}
 	if err != nil {
-		h.t.Skip("'make lab' gets helm only with micromamba:", err)
+		testenv.Skipf(h.t, "'make lab' gets helm only with micromamba: %v", err)
 	}
 	h.WriteFile("/usr/local/bin/helm", string(h.read(cache.Helm())), 0o755)
 }
@@ -140,5 +141,5 @@ func replacedBundle(h host) {
 		h.t.Error("only the first look at the new bundle is a change")
 	}
 	h.kubectl("run", "added", "--image", image, "--overrides", `{"spec":{"nodeName":"n2"}}`, "--", "sleep", "600")
-	h.kubectl("wait", "--for=condition=Ready", "pod/added", "--timeout", patience.String())
+	h.kubectl("wait", "--for=condition=Ready", "pod/added", "--timeout", waitTimeout.String())
 }

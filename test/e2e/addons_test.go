@@ -134,7 +134,7 @@ func addonsComeUp(h host) {
 
 	h.awaitAddon("base", "progressing", "Widget shop/first: status.phase is unset, not Made")
 	h.awaitAddon("fast", "waiting", "base")
-	h.equal("Deployments before their dependency is ready", h.kubectl("-n", "shop", "get", "deployments", "-o", "name"), "")
+	h.empty("Deployments before their dependency is ready", h.kubectl("-n", "shop", "get", "deployments", "-o", "name"))
 	h.writeStatus("shop", "widget/first", `{"phase":"Made"}`)
 
 	h.awaitAddon("fast", "ready")
@@ -184,11 +184,11 @@ func addonsGo(h host) {
 	h.kubectl("-n", "shop", "get", "deployment/fast", "widget/first")
 	h.kubectl("-n", "shop", "patch", "deployment", "top", "--type", "merge", "-p", `{"metadata":{"finalizers":null}}`)
 	h.apply(absent(""))
-	h.equal("what is left", h.kubectl("-n", "shop", "get", "deployments,pods,widgets", "-o", "name"), "")
+	h.empty("what is left", h.kubectl("-n", "shop", "get", "deployments,pods,widgets", "-o", "name"))
 	h.equal("what is kept", fmt.Sprint(h.addon("base").Kept), "[CustomResourceDefinition widgets.example.com Namespace shop]")
 
 	h.apply(absent(", remove: [crds, namespaces]"))
-	h.equal("what is left", h.kubectl("get", "--ignore-not-found", "namespace/shop", "crd/widgets.example.com"), "")
+	h.empty("what is left", h.kubectl("get", "--ignore-not-found", "namespace/shop", "crd/widgets.example.com"))
 	h.apply("")
 	h.awaitGone("-n", "kube-system", "configmaps,secrets", "--selector", "kubetend.io/addons")
 }

@@ -5,6 +5,7 @@ package e2e
 import (
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/lab/labtest"
@@ -25,11 +26,11 @@ func (h host) endStockLoop() { h.sh("pkill -f 'stock keep_kubele[t]'") }
 
 // processes identifies all that runs in pods. A pod that restarts has others.
 func (h host) processes() string {
-	return h.sh("pgrep -x 'pause|httpd|etcd|coredns|kube-.*' | xargs")
+	return h.pgrep("-x", "pause|httpd|etcd|coredns|kube-.*")
 }
 
 func (h host) awaitPods() {
-	h.kubectl("wait", "--for=condition=Ready", "pods", "--all", "--all-namespaces", "--timeout", patience.String())
+	h.kubectl("wait", "--for=condition=Ready", "pods", "--all", "--all-namespaces", "--timeout", waitTimeout.String())
 }
 
 // editByHand adds a flag with its volume and a variable, none of which kubeadm knows of.
@@ -55,14 +56,14 @@ func stockInit(h host) {
 
 	h.want(h.Run("kubetend", "up"), 1, "foreign-node", "kubetend adopt")
 	h.want(h.Run("kubetend", "adopt", "--dry-run"), 0, `max-pods: "77"`, "podPidsLimit: 4321", "audit-log-path", "GOGC", "endpoint: 10.77.0.11:6443", "cni: none")
-	h.equal("kubetend's files", h.sh("ls -d /etc/kubetend /var/lib/kubetend* 2>/dev/null || true"), "")
+	h.empty("kubetend's files", h.existing("/etc/kubetend /var/lib/kubetend*"))
 }
 
 func adoptNode(h host) {
 	before := h.processes()
 	h.want(h.Run("kubetend", "adopt"), 1, "stock-restarted")
 	// A kubetend that stayed would found a cluster as soon as the stock node is gone.
-	h.equal("what the failure has left", h.sh("set +e; pgrep -ax kubetend; ls -d /etc/kubetend /var/lib/kubetend 2>/dev/null; true"), "")
+	h.empty("what the failure has left", h.pgrep("-ax", "kubetend")+h.existing("/etc/kubetend /var/lib/kubetend"))
 	h.equal("the pods' processes", h.processes(), before)
 	h.endStockLoop()
 	h.adopt(before)
@@ -90,23 +91,26 @@ func (h host) wantCustomSettings() {
 // wantReleased checks a node that runs by itself.
 func (h host) wantReleased() {
 	h.t.Helper()
-	h.equal("what is left of kubetend", h.sh(`set +e; pgrep -ax kubetend; ls -d /var/lib/kubetend 2>/dev/null; find /usr/local/bin -lname '*kubetend/*'
-		grep -rl -e 127.0.0.1:6444 -e /var/lib/kubetend/ /etc/kubernetes /etc/rancher /etc/kubetend /var/lib/kubelet/*.* 2>/dev/null
-		kubectl get configmaps -A -o yaml | grep 127.0.0.1:6444; kubectl get node `+h.Name+` -o jsonpath='{.metadata.labels}{.status.conditions}' | grep -e kubetend.io/instance -e KubetendProblem; true`), "")
+	h.empty("what is left of kubetend", h.pgrep("-ax", "kubetend")+h.existing("/var/lib/kubetend")+h.sh("find /usr/local/bin -lname '*kubetend/*'"))
+	// grep exits with 1 if nothing matches, and with 2 if it cannot read a file.
+	settings := strings.Fields(h.existing("/etc/kubernetes /etc/rancher /etc/kubetend /var/lib/kubelet/*.*"))
+	h.want(h.Run(append([]string{"grep", "-rl", "-D", "skip", "-e", "127.0.0.1:6444", "-e", "/var/lib/kubetend/", "/dev/null"}, settings...)...), 1)
+	h.empty("ConfigMaps that name the proxy", h.grep("127.0.0.1:6444", "kubectl get configmaps -A -o yaml"))
+	h.empty("marks on the Node", h.grep("kubetend.io/instance|KubetendProblem", "kubectl get node "+h.Name+" -o jsonpath='{.metadata.labels}{.status.conditions}'"))
 	h.kubectl("run", "later-"+h.Name, "--image", "lab.test/busybox:1", "--overrides", `{"spec": {"nodeName": "`+h.Name+`"}}`, "--", "sleep", "600")
-	h.kubectl("wait", "--for=condition=Ready", "pod/later-"+h.Name, "--timeout", patience.String())
+	h.kubectl("wait", "--for=condition=Ready", "pod/later-"+h.Name, "--timeout", waitTimeout.String())
 }
 
 // release wants the kubelet and the kubeadm of that version to be the host's afterwards.
 func (h host) release(version, kubelet string) {
-	h.await("none", "sh", "-c", "kubectl get pods -A -o yaml | grep deletionTimestamp: || echo none")
+	h.awaitWithout("deletionTimestamp:", "kubectl", "get", "pods", "-A", "-o", "yaml")
 	before := h.processes()
 	h.want(h.Run("kubetend", "release"), 0, kubelet)
 	h.equal("the pods' processes", h.processes(), before)
 	h.wantReleased()
 	h.wantCustomSettings()
 	h.want(h.Run("kubeadm", "upgrade", "plan", version), 0, "Cluster version: "+version[1:], "kubeadm version: "+version)
-	h.equal("containers that have restarted", h.sh("kubectl get pods -A -o jsonpath='{..restartCount}' | tr -d '0 '"), "")
+	h.empty("containers that have restarted", h.sh("kubectl get pods -A -o jsonpath='{..restartCount}' | tr -d '0 '"))
 	h.want(h.Run("kubetend", "up"), 1, "kubetend adopt")
 }
 

@@ -5,12 +5,13 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"strconv"
+	"regexp"
 	"strings"
 	"testing"
 
 	"filippo.io/age"
 
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 	"github.com/kubetend/kubetend/internal/lab"
 	"github.com/kubetend/kubetend/internal/lab/labtest"
 )
@@ -37,7 +38,7 @@ func damagedBackups(h host) {
 	h.want(h.withConfig(ownSettings, "up", "--bundle", bundle), 0)
 	h.startWeb()
 	h.kubectl("create", "secret", "generic", "kept", "--from-literal", "word=precious")
-	file := shelf + h.backUp()
+	file := backupDir + h.backUp()
 	h.equal("the mode", h.sh("stat -c %a "+file), "600")
 	h.sh("head -c -1 " + file + " >/root/cut; cp " + file + " /root/altered; printf damage | dd of=/root/altered bs=1 seek=50000 conv=notrunc")
 
@@ -53,16 +54,12 @@ func damagedBackups(h host) {
 }
 
 func restoreInPlace(h host) {
-	revision := func(name string) int {
-		number, _ := strconv.Atoi(h.kubectl("create", "configmap", name, "-o", "jsonpath={.metadata.resourceVersion}"))
-		return number
-	}
 	objects, name := h.objects(), h.backUp()
 	h.kubectl("delete", "secret", "kept")
-	before := revision("too-late")
+	before := h.nextRevision("too-late")
 	h.Must("kubetend", "backup", "restore", name, "--yes")
 	h.equal("objects", h.objects(), objects)
-	if after := revision("later"); after < before+1e8 || len(h.backups("before-restore")) != 1 {
+	if after := h.nextRevision("later"); after < before+1e8 || len(h.backups("before-restore")) != 1 {
 		h.t.Errorf("the revision went from %d to %d, with the backups %v", before, after, h.backups("before-restore"))
 	}
 	h.awaitWeb()
@@ -91,12 +88,22 @@ func toTheBucket(h host, remote string) {
 		return nil
 	})
 	h.awaitStatus("no problems", func(s status) bool { return len(s.codes()) == 0 })
-	for _, b := range h.backups("manual") {
+	manual := h.backups("manual")
+	if len(manual) == 0 {
+		h.t.Error("no manual backup is listed")
+	}
+	for _, b := range manual {
 		if b.InBucket != strings.HasSuffix(b.Name, ".age") {
 			h.t.Errorf("only encrypted backups belong in the bucket: %+v", b)
 		}
 	}
-	h.want(h.Run("sh", "-c", "{ kubetend status -o json; kubetend events; cat /var/log/kubetend/*; } | grep 'open[-]sesame'"), 1)
+	h.wantNotShown("open-sesame")
+}
+
+// wantNotShown checks a ready node's status, events, command lines and logs for a secret.
+func (h host) wantNotShown(secret string) {
+	h.t.Helper()
+	h.empty("lines with the secret", h.grep(regexp.QuoteMeta(secret), "kubetend status -o json; kubetend events; ps axww; find /var/log/kubetend -type f -exec cat {} +"))
 }
 
 func s3Server(t *testing.T) string {
@@ -105,7 +112,7 @@ func s3Server(t *testing.T) string {
 		_, err = os.Stat(cache.S3Server())
 	}
 	if err != nil {
-		t.Skip("'make lab' gets the S3 server only with micromamba:", err)
+		testenv.Skipf(t, "'make lab' gets the S3 server only with micromamba: %v", err)
 	}
 	return cache.S3Server()
 }
@@ -129,7 +136,7 @@ func restoreElsewhere(h host, remote, key string) {
 	h.want(n2.withConfig(remote, "backup", "list"), 0, name)
 	h.want(n2.withConfig(remote, "backup", "restore", name, "--yes"), 1, "backup-locked")
 	h.want(n2.withConfig(remote, "backup", "restore", name, "--yes", "-i", "/root/key", "--bundle", oldBundle), 1, "bundle of "+current)
-	h.equal("what n2 has", n2.sh("ls -d /etc/kubetend /var/lib/kubetend 2>/dev/null || true"), "")
+	h.empty("what n2 has", n2.existing("/etc/kubetend /var/lib/kubetend"))
 
 	h.want(n2.withConfig(remote, "backup", "restore", name, "--yes", "-i", "/root/key", "--bundle", bundle), 0)
 	n2.awaitMembers("n2", "n2")

@@ -83,7 +83,7 @@ func edgeStackBegins(h host) {
 
 func virtualMachines(h host) {
 	h.awaitAddon("kubevirt", "progressing", "Deployment kubevirt/virt-operator")
-	h.equal("KubeVirts before the operator runs", h.kubectl("get", "kubevirts", "-A", "-o", "name"), "")
+	h.empty("KubeVirts before the operator runs", h.kubectl("get", "kubevirts", "-A", "-o", "name"))
 	h.operate("kubevirt", "progressing", "KubeVirt kubevirt/kubevirt: status.phase is unset, not Deployed")
 	h.equal("the KubeVirt", h.kubectl("-n", "kubevirt", "get", "kubevirt", "kubevirt", "-o", "jsonpath={.spec.infra.replicas} {..featureGates} {..pciVendorSelector} {..usb..product} {..mdevNameSelector}"),
 		`1 ["HostDevices","Snapshot"] 10de:1eb8 0825 GRID T4-1Q`)
@@ -145,8 +145,8 @@ func smallEntries(h host) {
 
 	h.operate("sriov", "ready")
 	h.equal("SR-IOV's selectors", h.kubectl("-n", "kube-system", "get", "daemonsets", "--selector", "kubetend.io/addon=sriov", "-o", `jsonpath={..nodeSelector.kubetend\.io/sriov}`), "true true")
-	hardware := h.sh("ls /sys/bus/pci/devices/*/sriov_numvfs >/dev/null 2>&1 && echo node/n1 || true")
-	h.equal("nodes with SR-IOV", h.kubectl("get", "nodes", "--selector", "kubetend.io/sriov", "-o", "name"), hardware)
+	labelled := h.kubectl("get", "nodes", "--selector", "kubetend.io/sriov", "-o", "name") != ""
+	h.equal("whether the Node has SR-IOV's label", fmt.Sprint(labelled), fmt.Sprint(h.existing("/sys/bus/pci/devices/*/sriov_numvfs") != ""))
 
 	h.awaitAddon("registration", "ready")
 	h.kubectl("patch", "configmap", "registration", "-p", `{"data":{"value":"taken over"}}`)
@@ -221,7 +221,7 @@ func quiet(h host) {
 	h.awaitReady()
 	// The time is what is being tested.
 	time.Sleep(2 * time.Minute)
-	h.equal("writes", strings.TrimPrefix(h.sh("cat /audit/log"), before), "")
+	h.empty("writes", strings.TrimPrefix(h.sh("cat /audit/log"), before))
 	h.equal("the registration", h.value("registration"), "taken over")
 	h.t.Log(h.sh(fmt.Sprintf("grep RssAnon /proc/%d/status", h.status().Daemon.PID)))
 }
@@ -253,7 +253,7 @@ func longhornUninstall(h host) {
 	h.endUninstaller("Complete")
 	h.want(h.Run(flag...), 0, "true")
 	h.awaitAddon("longhorn", "absent")
-	h.equal("what is left", h.kubectl("-n", "longhorn-system", "get", "storageclasses,deployments,jobs,services", "-o", "name"), "")
+	h.empty("what is left", h.kubectl("-n", "longhorn-system", "get", "storageclasses,deployments,jobs,services", "-o", "name"))
 	h.kubectl("get", "crd", "volumes.longhorn.io")
 }
 
@@ -264,15 +264,16 @@ func edgeStackGoes(h host) {
 	}
 	h.dropIn("50-absent", config)
 	h.Must("kubetend", "apply")
-	h.equal("what is left", h.kubectl("get", "-A", "-o", "name", "--selector", "kubetend.io/addon",
-		"crds,namespaces,clusterroles,clusterrolebindings,priorityclasses,serviceaccounts,secrets,configmaps,daemonsets,deployments,cronjobs,pods"), "")
+	h.empty("what is left", h.kubectl("get", "-A", "-o", "name", "--selector", "kubetend.io/addon",
+		"crds,namespaces,clusterroles,clusterrolebindings,priorityclasses,serviceaccounts,secrets,configmaps,daemonsets,deployments,cronjobs,pods"))
+
 	for _, left := range []string{"kubevirt.io", "longhorn", "kube-vip", "192.0.2.100", "load-balancer-cleanup", "plndr"} {
 		if text := h.kubectl("get", "nodes,services,leases", "-A", "-o", "yaml"); strings.Contains(text, left) {
 			h.t.Errorf("%s is still in:\n%s", left, text)
 		}
 	}
 	h.want(h.Run("kubectl", "--kubeconfig", "/root/debug.conf", "get", "nodes"), 1)
-	h.equal("the anchor", h.sh("ip -o address show to 169.254.0.0/16"), "")
+	h.empty("the anchor", h.sh("ip -o address show to 169.254.0.0/16"))
 }
 
 // standInForFlannel turns its pod into one that sets up a pod network from the rendered config.
@@ -306,7 +307,7 @@ func TestAnAddonAsThePodNetwork(t *testing.T) {
 	h.WriteFile(configFile, string(h.read("../../examples/flannel.yaml")), 0o600)
 	h.dropIn("stand-in", standInForFlannel)
 	// The node waits for the add-on, so it has to tell of the add-on's trouble.
-	h.want(h.Run("kubetend", "up", "--bundle", bundle, "--timeout", patience.String()), 1, "the add-on flannel has failed", "/upstream/kube-flannel.yml")
+	h.want(h.Run("kubetend", "up", "--bundle", bundle, "--timeout", waitTimeout.String()), 1, "the add-on flannel has failed", "/upstream/kube-flannel.yml")
 
 	h.WriteFile("/upstream/kube-flannel.yml", string(data), 0o644)
 	h.want(h.Run("kubetend", "up", "--bundle", bundle), 0, "The node is ready")
@@ -317,5 +318,5 @@ func TestAnAddonAsThePodNetwork(t *testing.T) {
 	h.reboot()
 	h.awaitReady()
 	h.Must("kubetend", "reset", "--yes")
-	h.equal("CNI configs", h.sh("ls /etc/cni/net.d"), "")
+	h.empty("CNI configs", h.sh("ls /etc/cni/net.d"))
 }

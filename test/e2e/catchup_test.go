@@ -99,7 +99,7 @@ func followHops(h host, nodes int, hops []struct{ version, etcd, bundle string }
 	go func() { followed <- h.Run(command...) }()
 	for _, hop := range hops {
 		var holder host
-		h.within(5*patience, "the end of the hop to "+hop.version, func() error {
+		h.within(5*waitTimeout, "the end of the hop to "+hop.version, func() error {
 			if len(followed) > 0 {
 				h.t.Fatalf("the command has ended: %s", <-followed)
 			}

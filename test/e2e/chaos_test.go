@@ -95,7 +95,7 @@ func (f fault) bringAbout(h host) (undone func() bool) {
 			return h.Run("test", "0"+strings.TrimSpace(h.Run("stat", "-c", "%s", f.target).Stdout), "-gt", size).Code == 0
 		}
 	case "datastore":
-		before := len(h.repairs("datastore"))
+		before := len(h.mustListRepairs("datastore"))
 		h.sh(zeroPages(h.d.etcd+"/snap/db") + "; pkill -KILL -x etcd || true")
 		return func() bool { return len(h.repairs("datastore")) > before }
 	}
@@ -150,7 +150,7 @@ func chaos(h host) {
 	for i, end := 0, time.Now().Add(*chaosTime); i < len(faults) && time.Now().Before(end); i++ {
 		f := faults[i]
 		undone, began := f.bringAbout(h.n(f.node)), time.Now()
-		h.n(f.node).within(2*patience, fmt.Sprintf("the end of fault %d, %s", i+1, f), func() error {
+		h.n(f.node).within(2*waitTimeout, fmt.Sprintf("the end of fault %d, %s", i+1, f), func() error {
 			if !undone() {
 				return errors.New("it has not been undone")
 			}
@@ -167,7 +167,7 @@ func chaos(h host) {
 	h.equal("the Nodes", h.kubectl("get", "nodes", "-o", "jsonpath={..metadata.uid}"), objects)
 	for n := 1; n <= 3; n++ {
 		stored := strings.Fields(h.n(n).kubectl("get", "configmaps", "-o", "jsonpath={.items[*].metadata.name}"))
-		h.equal("lost writes", strings.Join(slices.DeleteFunc(slices.Clone(acknowledged), func(name string) bool { return slices.Contains(stored, name) }), " "), "")
+		h.empty("lost writes", strings.Join(slices.DeleteFunc(slices.Clone(acknowledged), func(name string) bool { return slices.Contains(stored, name) }), " "))
 	}
 	if len(acknowledged) < len(faults) {
 		h.t.Errorf("only %d writes were acknowledged", len(acknowledged))

@@ -100,7 +100,7 @@ func renewInTurn(h host) {
 	for n := 1; n <= 3; n++ {
 		h.n(n).age(leaf, h.authority(ca), 300*day, 65*day)
 	}
-	h.within(2*patience, "three renewals", func() error {
+	h.within(2*waitTimeout, "three renewals", func() error {
 		var down []int
 		done := 0
 		for n := 1; n <= 3; n++ {

@@ -81,6 +81,9 @@ func workerRights(h host) {
 	// A changed label stops no control plane.
 	const instance = "jsonpath={.metadata.labels.kubetend\\.io/instance}"
 	own := h.kubectl("get", "node", "n3", "-o", instance)
+	if own == "" {
+		h.t.Fatal("n3 has no instance label")
+	}
 	h.kubectl("label", "--overwrite", "node", "n3", "kubetend.io/instance=other")
 	h.await(own, "kubectl", "get", "node", "n3", "-o", instance)
 	if h.d == kubeadm {
@@ -96,8 +99,10 @@ func workerRights(h host) {
 func failOver(h host, pod string) {
 	n2, worker := h.n(2), h.n(4)
 	w := worker.startWriter(h)
-	if log := worker.sh("kubetend logs api-proxy | tail -1"); h.d == kubeadm && !strings.Contains(log, "relaying to 10.77.0.11:") {
-		h.t.Fatalf("the worker does not use the first node: %s", log)
+	if h.d == kubeadm {
+		if log := worker.sh("kubetend logs api-proxy | tail -1"); !strings.Contains(log, "relaying to 10.77.0.11:") {
+			h.t.Fatalf("the worker does not use the first node: %s", log)
+		}
 	}
 	h.PowerCut()
 	w.awaitWrites()
@@ -125,12 +130,12 @@ func shrink(h host) {
 	h.awaitMembers("n1", "n1")
 	h.awaitAPIServers("10.77.0.11")
 	h.equal("objects", h.objects(), objects)
-	h.equal("routes to other nodes' pods", h.sh("ip route | grep 'via 10.77' | grep 10.244 || true"), "")
+	h.empty("routes to other nodes' pods", h.grep(`10\.244.*via 10\.77`, "ip route"))
 
 	n2.awaitMembers("n2", "n2")
 	h.equal("n2's Secrets", n2.kubectl("get", "secrets", "-o", "name"), "secret/of-n2")
 	n3.awaitMembers("n3", "n3")
-	h.equal("n3's Secrets", n3.kubectl("get", "secrets", "-o", "name"), "")
+	h.empty("n3's Secrets", n3.kubectl("get", "secrets", "-o", "name"))
 	if h.d != kubeadm {
 		n4.sh("rm -r /etc/kubernetes")
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 	"github.com/kubetend/kubetend/internal/lab/labtest"
 )
 
@@ -33,7 +34,7 @@ func TestANodeOfTheLastRelease(t *testing.T) {
 func startWithRelease(t *testing.T, nodes int) *labtest.Lab {
 	lab := labtest.Start(t, nodes)
 	if lab.Host(1).Run("test", "-e", releasedBundle).Code != 0 {
-		t.Skip("the checkout's history lacks the last release")
+		testenv.Skipf(t, "the checkout's history lacks the last release")
 	}
 	return lab
 }
@@ -77,7 +78,7 @@ func (h host) swapDaemon(swap func()) {
 	h.signal("TERM", before.Daemon.PID)
 	after := h.awaitStatus("another daemon", func(s status) bool { return s.Ready && s.Daemon.PID != before.Daemon.PID })
 	h.equal("the daemon's program", h.sh(fmt.Sprintf("readlink /proc/%d/exe", after.Daemon.PID)), h.sh("command -v kubetend"))
-	h.equal("children", fmt.Sprint(after.Children), fmt.Sprint(before.Children))
+	h.equal("children", after.children(), before.children())
 	h.equal("containers", h.containers(), containers)
 }
 
@@ -106,7 +107,7 @@ func mixedCluster(h host) {
 }
 
 func replaceRuntime(h host) {
-	containers, kubelet := h.containers(), h.status().pid("kubelet")
+	containers, kubelet := h.containers(), h.childPID("kubelet")
 	h.want(h.Run("kubetend", "up", "--bundle", bundle), 0, "only its container runtime", "containerd v2.1.5 by v2.2.", "by v2.3.")
 	h.wantRuntime("2.3.")
 	h.want(h.Run("sh", "-c", "/var/lib/kubetend/artifacts/runtime/runc/bin/runc --version; /opt/cni/bin/portmap 2>&1"), 0, "runc version 1.5.", "v1.10.")
@@ -125,8 +126,9 @@ func useOldPod(h host) {
 	h.Run("kubectl", "exec", "elder", "--", "kill", "1")
 	h.await("1 true", "kubectl", "get", "pod", "elder", "-o", "jsonpath={..restartCount} {.status.containerStatuses[0].ready}")
 	h.equal("its answer after a restart", h.kubectl("exec", "elder", "--", "echo", "alive"), "alive")
-	h.kubectl("delete", "pod", "elder", "--timeout", patience.String())
-	h.await("gone", "sh", "-c", `ctr -n k8s.io containers list -q 'labels."io.kubernetes.pod.name"==elder' | grep -q . || echo gone`)
+	h.kubectl("delete", "pod", "elder", "--timeout", waitTimeout.String())
+	// Each container is a line.
+	h.awaitWithout("\n", "ctr", "-n", "k8s.io", "containers", "list", "-q", `labels."io.kubernetes.pod.name"==elder`)
 	h.runOn("n1", "younger")
 }
 

@@ -78,17 +78,17 @@ func damagedAuthority(h host) {
 	const keys = "cat " + pki + "/ca.key " + pki + "/sa.key " + pki + "/etcd/ca.crt"
 	before := h.sh(keys)
 	name := h.backUp()
-	h.sh("mv " + shelf + " /root/shelf; cd " + pki + "; : >ca.key; rm sa.key; truncate -s 300 etcd/ca.crt")
+	h.sh("mv " + backupDir + " /root/backups; cd " + pki + "; : >ca.key; rm sa.key; truncate -s 300 etcd/ca.crt")
 	h.await("never makes them anew", "sh", "-c", "kubetend status || true")
-	h.equal("the key", h.sh("cat "+pki+"/ca.key"), "")
-	h.heals("files", h.script("mv /root/shelf "+shelf), "ca.key")
+	h.empty("the key", h.sh("cat "+pki+"/ca.key"))
+	h.heals("files", h.script("mv /root/backups "+backupDir), "ca.key")
 	h.want(h.Run("kubetend", "events"), 0, "from the backup "+name)
 	h.equal("the keys", h.sh(keys), before)
 }
 
 func damagedState(h host) {
 	const file = "/var/lib/kubetend/state.json"
-	id, containers := h.status().Cluster.ID, h.sh(webServer)
+	id, containers := h.clusterID(), h.sh(webServer)
 	h.heals("state", h.script("rm "+file), file)
 	daemon := h.status().Daemon.PID
 	h.sh(fmt.Sprintf("kill -STOP %[1]d; truncate -s 100 %[2]s; kill -KILL %[1]d", daemon, file))
@@ -140,7 +140,7 @@ func hangs(h host) {
 func lostImages(h host) {
 	const pause = "$(ctr -n k8s.io images list -q | grep /pause:)"
 	h.heals("images", h.script("ctr -n k8s.io images remove "+pause), "pause")
-	h.sh("ctr -n k8s.io images list | grep /pause: | grep -q pinned")
+	h.sh("ctr -n k8s.io images list | grep '/pause:.*pinned'")
 
 	// This is what a power cut leaves of an image that has just been pulled.
 	h.heals("image-files", h.script(`for file in $(find /var/lib/containerd/*overlayfs/snapshots -type f -name kube-scheduler); do rm $file; install -m755 /dev/null $file; done

@@ -77,7 +77,7 @@ func asideCommands(h host) {
 	if !h.changed("aside", "delete", "--all", "--yes") || h.changed("aside", "delete", "--all", "--yes") {
 		h.t.Error("only the first deletion is a change")
 	}
-	h.equal("what is left", h.sh("ls /var/lib/kubetend-aside 2>/dev/null || true"), "")
+	h.empty("what is left", h.existing("/var/lib/kubetend-aside/*"))
 	h.kubectl("get", "secret", "early")
 }
 
@@ -103,7 +103,7 @@ func missingAddress(h host) {
 	h.Must("kubetend", "support-bundle", "/tmp/second.tar.gz")
 	h.sh("ip address add " + address + "/24 dev eth0")
 	h.awaitReady()
-	h.equal("the daemon's crashes", h.sh("cat /var/log/kubetend/crash.log"), "")
+	h.empty("the daemon's crashes", h.sh("cat /var/log/kubetend/crash.log"))
 }
 
 func TestUpgradesLoseNothing(t *testing.T) {
@@ -142,8 +142,8 @@ func drainKeepsPods(h host) {
 	h.kubectl("cordon", "n1")
 	h.create(deployment("pinned", "nodeSelector: {kubernetes.io/hostname: n2}"), deployment("scratch", "volumes: [{name: work, emptyDir: {}}]"), deployment("free", ""))
 	h.kubectl("run", "bare", "--image", busybox, "--", "sleep", "86400")
-	h.kubectl("wait", "--for=condition=Available", "deployments", "--all", "--timeout", patience.String())
-	h.kubectl("wait", "--for=condition=Ready", "pod/bare", "--timeout", patience.String())
+	h.kubectl("wait", "--for=condition=Available", "deployments", "--all", "--timeout", waitTimeout.String())
+	h.kubectl("wait", "--for=condition=Ready", "pod/bare", "--timeout", waitTimeout.String())
 	h.kubectl("uncordon", "n1")
 	staying := func() string {
 		return h.kubectl("get", "pods", "--selector", "app!=free", "-o", "jsonpath={..containerID} {..restartCount}")
@@ -252,7 +252,7 @@ func splitAndMend(h host) {
 	n2.awaitStatus("a refusal to serve", func(s status) bool {
 		return s.State == "failed" && strings.Contains(fmt.Sprint(s.codes()), "cluster-split")
 	})
-	n2.await("stopped", "sh", "-c", "pgrep -x 'etcd|kube-apiserver' || echo stopped")
+	n2.awaitNoProcess("etcd|kube-apiserver")
 	h.kubectl("create", "configmap", "still-writing")
 
 	h.want(n2.join(h.token("control-plane")), 0)

@@ -29,7 +29,14 @@ func TestSafeDefaults(t *testing.T) {
 func (h host) storesInClear(name string) bool {
 	h.t.Helper()
 	h.kubectl("create", "secret", "generic", name, "--from-literal", "word="+name+"-plaintext")
-	return h.Run("grep", "-rqs", name+"-plaintext", "/var/lib/etcd", k3sDir+"/server/db").Code == 0
+	stored := func(text string) bool {
+		return h.Run("grep", "-rqsF", text, "/var/lib/etcd", k3sDir+"/server/db").Code == 0
+	}
+	// Keys are never encrypted, so this shows that the right files are searched.
+	if key := "/registry/secrets/default/" + name; !stored(key) {
+		h.t.Fatalf("the datastore's files lack the key %s", key)
+	}
+	return stored(name + "-plaintext")
 }
 
 func encryptedAndBackedUp(h host) {
@@ -79,7 +86,7 @@ func protectionsStay(h host) {
 	h.want(h.withConfig("labels: {a: b}", "apply"), 0, "config-kept", "secrets.encryptAtRest")
 
 	// The next boot finds no drop-ins, and a key of the cluster empty.
-	h.sh("rm -r " + configFile + ".d; : >/etc/kubernetes/pki/sa.key; rm -r " + shelf + "; sync")
+	h.sh("rm -r " + configFile + ".d; : >/etc/kubernetes/pki/sa.key; rm -r " + backupDir + "; sync")
 	h.reboot()
 	h.awaitReady()
 	h.want(h.Run("kubetend", "status"), 0, "config-kept", "backup.recipients", "secrets.encryptAtRest")

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/kubetend/kubetend/internal/lab/labtest"
@@ -36,14 +37,14 @@ func (d driver) crashAndHooks(h host) {
 		h.awaitStatus("a new "+d.main, func(s status) bool { return s.pid(d.main) != old && s.pid(d.main) != 0 })
 		h.awaitReady()
 	}
-	h.equal("hooks", h.hooked(), "")
+	h.empty("hooks", h.hooked())
 	h.Must("kubetend", "restart")
 	h.equal("hooks", h.hooked(), "note=operator")
 
 	before := h.status()
 	h.signal("KILL", before.Daemon.PID)
 	after := h.awaitStatus("a new daemon", func(s status) bool { return s.Ready && s.Daemon.PID != before.Daemon.PID })
-	h.equal("children", fmt.Sprint(after.Children), fmt.Sprint(before.Children))
+	h.equal("children", after.children(), before.children())
 	h.equal("the web server's process", h.sh(webServer), web)
 	h.awaitWeb()
 }
@@ -95,7 +96,7 @@ func (d driver) upgradeAndRollBack(h host) {
 
 func (d driver) restoreElsewhere(h host) {
 	n2 := h.n(2)
-	n2.WriteFile("/root/backup", h.Must("cat", shelf+h.backUp()), 0o600)
+	n2.WriteFile("/root/backup", h.Must("cat", backupDir+h.backUp()), 0o600)
 	h.PowerCut()
 	d.useKubeconfig(n2)
 	n2.want(n2.withConfig(d.config("name: n1"), "backup", "restore", "/root/backup", "--bundle", d.bundle(d.old()), "--yes"), 0)
@@ -132,14 +133,18 @@ func TestK3sSettings(t *testing.T) {
 		}},
 		chapter{"the override wins, and a change restarts with hooks", func(h host) {
 			h.addHook("note", "")
+			h.await("flannel.1", "ip", "-o", "link")
 			link := h.sh("ip -o link show flannel.1 | cut -d: -f1")
 			h.WriteFile(override, "kubelet-arg: [max-pods=60]", 0o600)
 			h.await("60", pods...)
 			h.awaitReady()
 			h.equal("hooks", h.hooked(), "note=config-change")
-			if h.sh("ip -o link show flannel.1 | cut -d: -f1") == link {
-				h.t.Error("Flannel's link is still the old one")
-			}
+			h.eventually("a new link for Flannel", func() error {
+				if r := h.Run("ip", "-o", "link", "show", "flannel.1"); r.Code != 0 || strings.HasPrefix(r.Stdout, link+":") {
+					return fmt.Errorf("%s", r)
+				}
+				return nil
+			})
 		}},
 		chapter{"an override that breaks k3s is undone", func(h host) {
 			h.WriteFile(override, "kube-apiserver-arg: [no-such-flag=1]", 0o600)
@@ -166,7 +171,9 @@ func TestK3sSettings(t *testing.T) {
 			h.Must("kubetend", "reset", "--yes")
 			h.sh("rm -r /etc/kubernetes; test -s /var/lib/kubetend-aside/*-reset/var/lib/rancher/k3s/server/db/state.db")
 			h.wantGone()
-			h.equal("what is left", h.sh("pgrep -l 'k3s|kine' || true; ip -o link | grep flannel || true; find /var/lib/rancher /etc/rancher /run/k3s /usr/local/bin ! -type d 2>/dev/null | sort | xargs"),
+			h.empty("processes and links", h.pgrep("-l", "k3s|kine")+h.grep("flannel", "ip -o link"))
+			folders := strings.Fields(h.existing("/etc/rancher /run/k3s /usr/local/bin"))
+			h.equal("the files that are left", h.sh("find /var/lib/rancher "+strings.Join(folders, " ")+" ! -type d | sort | xargs"),
 				"/var/lib/rancher/k3s/data/cni/mine /var/lib/rancher/k3s/server/manifests/mine.yaml /var/lib/rancher/k3s/storage/volume/file")
 		}},
 		chapter{"a containerd of its own serves instead of the embedded one", func(h host) {

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"strconv"
 	"strings"
 	"testing"
 
@@ -91,24 +90,20 @@ func (d driver) firstBoot(h host, version string) {
 }
 
 func (d driver) backUpAndRestore(h host) {
-	revision := func(name string) int {
-		number, _ := strconv.Atoi(h.kubectl("create", "configmap", name, "-o", "jsonpath={.metadata.resourceVersion}"))
-		return number
-	}
 	h.kubectl("create", "secret", "generic", "precious", "--from-literal", "a=b")
 	w := h.startWriter(h)
 	before := w.count()
 	name := strings.TrimSpace(h.Must("kubetend", "backup", "create"))
 	w.finish(h)
 	h.kubectl("delete", "secret", "precious")
-	late := revision("too-late")
+	late := h.nextRevision("too-late")
 
 	h.Must("kubetend", "backup", "restore", name, "--yes")
 	// The writer's kubeconfig is from before the restore.
 	h.kubectl("--kubeconfig", "/root/admin.conf", "get", "secret", "precious")
 	h.kubectl(append([]string{"get", "configmap"}, w.acked[:before]...)...)
 	h.want(h.Run("kubectl", "get", "configmap", "too-late"), 1, "NotFound")
-	if now := revision("later"); now < late+1e8 {
+	if now := h.nextRevision("later"); now < late+1e8 {
 		h.t.Errorf("the revision went from %d to %d", late, now)
 	}
 	h.awaitWeb()

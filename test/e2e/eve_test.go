@@ -170,7 +170,8 @@ func eveWaits(h host) {
 	n2.Must("kubetend", "up", "--no-wait")
 }
 
-const helperProcesses = "pgrep -fx 'sleep 86401|/usr/libexec/cni/dhcp daemon' | xargs"
+// helperCommands matches the command lines of the stand-in for iscsid and of the DHCP plugin.
+const helperCommands = "sleep 86401|/usr/libexec/cni/dhcp daemon"
 
 func eveBoots(h host) {
 	h.awaitAddon("eve-namespace", "ready")
@@ -181,9 +182,10 @@ func eveBoots(h host) {
 	h.awaitNodes("edge-n1@10.77.0.11")
 	h.equal("the label", h.kubectl("get", "node", "edge-n1", "-o", "jsonpath={.metadata.labels.node-uuid}"), h.deviceID())
 	h.want(h.Run("kubectl", "-n", "eve-kube-app", "get", "network-attachment-definitions", "network-instance-attachment", "-o", "yaml"), 0, "eve-bridge")
-	h.sh("test -s /persist/vault/kube/kubetend/state.json; test -z \"$(kubetend plan | grep -vx 'Nothing to do.')\"")
+	h.sh("test -s /persist/vault/kube/kubetend/state.json")
+	h.equal("the plan", h.sh("kubetend plan"), "Nothing to do.")
 	h.await("eve-bridgeeve-bridge", "cat", "/var/lib/cni/bin/eve-bridge", "/opt/cni/bin/eve-bridge")
-	h.await("2", "sh", "-c", helperProcesses+" | wc -w")
+	h.await("2", "pgrep", "-cfx", helperCommands)
 	h.await("EVE's nsmounter", "kubectl", "-n", "longhorn-system", "exec", "daemonset/longhorn-csi-plugin", "--", "cat", "/usr/local/sbin/nsmounter")
 	h.await("docker.io/lfedge/eve-external-boot-image:latest", "ctr", "-a", "/run/containerd-user/containerd.sock", "-n", "k8s.io", "images", "list", "-q")
 	h.sh("test -s /persist/vault/containerd/io.containerd.metadata.v1.bolt/meta.db")
@@ -198,7 +200,8 @@ func eveBoots(h host) {
 	h.WriteFile(request, `{"VMIName":"vm","VNCPort":5901,"CallerPID":`+caller+"}", 0o600)
 	h.await("127.0.0.1:5901", "ss", "-ltn")
 	h.Must("kill", caller)
-	h.await("", "sh", "-c", "test ! -e "+request+" && ! ss -ltn | grep :5901")
+	h.await("", "test", "!", "-e", request)
+	h.awaitWithout(":5901", "ss", "-ltn")
 
 	n2 := h.n(2)
 	n2.awaitInit("RUNNING Single")
@@ -220,7 +223,7 @@ func eveRestarts(h host) {
 	h.equal("the socket's mode", h.sh("stat -c %a /run/k3s-supervisor.sock"), "600")
 
 	// The helpers outlive the daemon, which the lab's init starts again.
-	helpers := h.sh(helperProcesses)
+	helpers := h.pgrep("-fx", helperCommands)
 	h.signal("KILL", before.Daemon.PID)
 	h.awaitStatus("another daemon", func(s status) bool { return s.Ready && s.Daemon.PID != before.Daemon.PID })
 
@@ -228,7 +231,7 @@ func eveRestarts(h host) {
 	h.await("hooks=!20-first:ok,10-second:exit3", "k3s-status")
 	h.awaitInit("RUNNING Single")
 	h.equal("the hooks", h.hooked(), "first second")
-	h.equal("the helpers", h.sh(helperProcesses), helpers)
+	h.equal("the helpers", h.pgrep("-fx", helperCommands), helpers)
 	h.sh("rm -r /etc/k3s-supervisor")
 }
 
@@ -306,7 +309,7 @@ func eveJoins(h host) {
 
 func eveHalfWritten(h host) {
 	n2 := h.n(2)
-	before := n2.status().pid("k3s")
+	before := n2.childPID("k3s")
 	n2.sh("rm " + clusterStatusFile + "; truncate -s 40 " + clusterConfigFile)
 	// A renewed invitation does not disturb a member either.
 	h.sh("rm " + k3sDir + "/server/static/kubetend-invitation")
@@ -356,12 +359,12 @@ func eveWithdrawsRemoved(h host) {
 	h.publishWithdrawal()
 	h.sh("ip address del 10.77.0.51/28 dev eth0")
 	n2.awaitOwnCluster()
-	h.await("", "sh", "-c", "! grep -F "+eveSecret+" "+k3sDir+"/server/token")
+	h.awaitWithout(eveSecret, "grep", "::server:", k3sDir+"/server/token")
 	h.awaitInit("RUNNING Single")
 	h.awaitNodes("edge-n1@10.77.0.11")
 	h.awaitGone("configmap", "registration")
 	h.await("", "test", "!", "-e", k3sDir+"/server/static/kubetend-invitation")
 
 	n2.Must("kubetend", "reset", "--yes")
-	n2.equal("what a reset leaves", n2.sh(helperProcesses+"; ls /run/.kube/k3s /run/k3s-supervisor.sock /var/lib/kubetend 2>/dev/null | grep -v : || true"), "")
+	n2.empty("what a reset leaves", n2.pgrep("-afx", helperCommands)+n2.existing("/run/.kube/k3s/* /run/k3s-supervisor.sock /var/lib/kubetend/*"))
 }

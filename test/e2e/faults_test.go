@@ -56,10 +56,22 @@ func awkwardHost(h host) {
 		echo '{"policyName":"static"}' >/var/lib/kubelet/cpu_manager_state; echo scratch >/var/lib/kubelet/pods/old/notes`)
 	h.want(h.withConfig(awkward, "up", "--bundle", bundle), 0, "leftovers")
 	h.want(h.Run("kubectl", "get", "nodes", "-o", "wide"), 0, "edge-01", "192.0.0.8")
-	h.equal("the leftovers", h.sh("cat /data/file /var/lib/kubetend-aside/*/var/lib/kubelet/pods/old/notes; grep /pods/old/ /proc/mounts || true"), "precious\nscratch")
+	h.equal("the leftovers", h.sh("cat /data/file /var/lib/kubetend-aside/*/var/lib/kubelet/pods/old/notes"), "precious\nscratch")
+	h.empty("their mounts", h.grep("/pods/old/", "cat /proc/mounts"))
 	h.startWeb()
 	h.awaitWeb()
 	h.await("greetings", "timeout", "5", "busybox", "wget", "-qO-", "http://"+h.kubectl("get", "service", "web", "-o", "jsonpath={.spec.clusterIP}"))
+}
+
+// awaitNoProcess waits until no process has a name that the pattern matches in full.
+func (h host) awaitNoProcess(pattern string) {
+	h.t.Helper()
+	h.eventually("the end of "+pattern, func() error {
+		if running := h.pgrep("-ax", pattern); running != "" {
+			return fmt.Errorf("these still run: %s", running)
+		}
+		return nil
+	})
 }
 
 func (h host) awaitAddress(address string) {
@@ -76,7 +88,7 @@ func lateLink(h host) {
 	h.awaitAddress("10.77.0.11")
 	h.heals("host-fit", h.script("hostname renamed; echo nameserver 10.77.0.1 >/etc/resolv.conf; sync /etc/resolv.conf"), "/etc/resolv.conf")
 	h.awaitNoProblem("resolver")
-	h.equal("what is left", h.sh("ip address | grep 192.0.0.8 || true"), "")
+	h.empty("what is left", h.grep("192.0.0.8", "ip address"))
 	h.equal("the Nodes", h.kubectl("get", "nodes", "-o", "name"), "node/edge-01")
 	h.equal("objects", h.objects(), objects)
 	h.awaitWeb()
@@ -89,7 +101,7 @@ func proxyGetsPulls(h host) {
 	h.await("CONNECT images.lab.test", "cat", "/root/asked")
 	h.awaitWeb()
 	h.kubectl("logs", "deployment/web")
-	h.equal("other requests", h.sh("grep -v images.lab.test /root/asked || true"), "")
+	h.empty("other requests", h.sh("sed /images.lab.test/d /root/asked"))
 	h.kubectl("delete", "pod", "pulled", "--now")
 	h.Must("kill", stub)
 }
@@ -177,7 +189,7 @@ func diskFills(h host) {
 	h.sh(`for size in 8G 1G 64M 1M 4K; do while fallocate -l $size /filler-$((n=n+1)) 2>/dev/null; do :; done; done`)
 	h.awaitProblem("disk-full")
 	h.Run("kubetend", "backup", "create")
-	kubelet := h.status().pid("kubelet")
+	kubelet := h.childPID("kubelet")
 	h.signal("KILL", h.status().Daemon.PID)
 	h.awaitProblem("disk-full")
 	h.await("True", "kubectl", "get", "nodes", "-o", `jsonpath={..conditions[?(@.type=="DiskPressure")].status}`)

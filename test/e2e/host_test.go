@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -26,11 +27,11 @@ const (
 	header     = "apiVersion: kubetend/v1\nkind: NodeConfig\n"
 )
 
-// patience bounds each wait. It is there to end a failing test, not to time one.
-var patience = 3 * time.Minute
+// waitTimeout bounds each wait. It is there to end a failing test, not to time one.
+var waitTimeout = 3 * time.Minute
 
-// betweenLooks is how long a wait pauses.
-var betweenLooks = 250 * time.Millisecond
+// pollInterval is how long a wait pauses.
+var pollInterval = 250 * time.Millisecond
 
 // host is a lab host with what scenarios often do on one.
 type host struct {
@@ -68,9 +69,39 @@ type chapter struct {
 	run  func(host)
 }
 
+// shell returns a command that fails if any command of the script does, also within a pipeline.
+func shell(script string) []string {
+	return []string{"bash", "--norc", "+B", "-o", "pipefail", "-O", "inherit_errexit", "-ec", script}
+}
+
+// sh returns the output of a script that has to succeed.
 func (h host) sh(script string) string {
 	h.t.Helper()
-	return strings.TrimSpace(h.Must("sh", "-ec", script))
+	return strings.TrimSpace(h.Must(shell(script)...))
+}
+
+// grep returns the lines that match in the output of a script that has to succeed.
+func (h host) grep(pattern, script string) string {
+	h.t.Helper()
+	matcher := regexp.MustCompile(pattern)
+	lines := strings.Split(h.sh(script), "\n")
+	return strings.Join(slices.DeleteFunc(lines, func(line string) bool { return !matcher.MatchString(line) }), "\n")
+}
+
+// pgrep returns "" if no process matches, and fails the test if pgrep cannot tell.
+func (h host) pgrep(args ...string) string {
+	h.t.Helper()
+	r := h.Run(append([]string{"pgrep"}, args...)...)
+	if r.Code != 1 {
+		h.want(r, 0)
+	}
+	return strings.TrimSpace(r.Stdout)
+}
+
+// existing returns the paths that exist among those that the shell patterns name.
+func (h host) existing(patterns string) string {
+	h.t.Helper()
+	return h.sh(`for path in ` + patterns + `; do if [ -e "$path" ] || [ -L "$path" ]; then echo "$path"; fi; done`)
 }
 
 func (h host) kubectl(args ...string) string {
@@ -81,18 +112,18 @@ func (h host) kubectl(args ...string) string {
 // eventually waits until check returns nil.
 func (h host) eventually(what string, check func() error) {
 	h.t.Helper()
-	h.within(patience, what, check)
+	h.within(waitTimeout, what, check)
 }
 
-func (h host) within(patience time.Duration, what string, check func() error) {
+func (h host) within(timeout time.Duration, what string, check func() error) {
 	h.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(betweenLooks) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(pollInterval) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			h.t.Fatalf("waited %s for %s: %v\n%s", patience, what, err, h.Run("kubetend", "status"))
+			h.t.Fatalf("waited %s for %s: %v\n%s", timeout, what, err, h.Run("kubetend", "status"))
 		}
 	}
 }
@@ -102,6 +133,17 @@ func (h host) await(want string, args ...string) {
 	h.t.Helper()
 	h.eventually(fmt.Sprintf("%q from %q", want, args), func() error {
 		if r := h.Run(args...); r.Code != 0 || !strings.Contains(r.Stdout, want) {
+			return fmt.Errorf("%s", r)
+		}
+		return nil
+	})
+}
+
+// awaitWithout waits until a command succeeds and does not print the text.
+func (h host) awaitWithout(text string, args ...string) {
+	h.t.Helper()
+	h.eventually(fmt.Sprintf("no %q from %q", text, args), func() error {
+		if r := h.Run(args...); r.Code != 0 || strings.Contains(r.Stdout, text) {
 			return fmt.Errorf("%s", r)
 		}
 		return nil
@@ -118,8 +160,19 @@ func (h host) want(r labtest.Result, code int, texts ...string) {
 	}
 }
 
+func (h host) empty(what, got string) {
+	h.t.Helper()
+	if got != "" {
+		h.t.Fatalf("%s: want nothing, got: %s", what, got)
+	}
+}
+
+// equal refuses an empty want, since two lookups that both found nothing prove nothing.
 func (h host) equal(what, got, want string) {
 	h.t.Helper()
+	if strings.TrimSpace(want) == "" {
+		h.t.Fatalf("%s: there is nothing to compare %q with", what, got)
+	}
 	if got != want {
 		h.t.Fatalf("%s:\n got: %s\nwant: %s", what, got, want)
 	}
@@ -133,7 +186,7 @@ type status struct {
 	Role, Intent                  string
 	Ready                         bool
 	Upgrade                       struct{ From, To, State, Detail string }
-	Cluster                       roster
+	Cluster                       memberStatus
 	Operation                     struct{ Name, Step, Held string }
 	Problems                      []struct{ Code, Severity, Message, Evidence, Remedy string }
 	Children                      []struct {
@@ -143,7 +196,7 @@ type status struct {
 	Daemon struct{ PID int }
 }
 
-type roster struct {
+type memberStatus struct {
 	ID                                 string
 	Epoch, Voters, VotersUp, Tolerates int
 	Members                            []struct{ Name, Role, Datastore string }
@@ -182,10 +235,36 @@ func (s status) pid(child string) int {
 	return 0
 }
 
+// children lists the children's names and processes, and is empty if there are none.
+func (s status) children() string {
+	return strings.Trim(fmt.Sprint(s.Children), "[]")
+}
+
+// childPID returns the process of a child that has to be running.
+func (h host) childPID(name string) int {
+	h.t.Helper()
+	pid := h.status().pid(name)
+	if pid == 0 {
+		h.t.Fatalf("%s is not running", name)
+	}
+	return pid
+}
+
+// clusterID returns the ID of a cluster that the node has to be in.
+func (h host) clusterID() string {
+	h.t.Helper()
+	id := h.status().Cluster.ID
+	if id == "" {
+		h.t.Fatal("the status names no cluster")
+	}
+	return id
+}
+
 func (h host) awaitStatus(what string, holds func(status) bool) (s status) {
 	h.t.Helper()
 	h.eventually(what, func() error {
-		if s = h.status(); !holds(s) {
+		// An error in JSON decodes to an empty status, which would pass for one without problems.
+		if s = h.status(); s.State == "" && s.Problems == nil || !holds(s) {
 			return fmt.Errorf("%+v", s)
 		}
 		return nil
@@ -200,7 +279,7 @@ func (h host) awaitProblem(code string) status {
 
 func (h host) awaitReady() {
 	h.t.Helper()
-	h.Must("kubetend", "wait", "--timeout", patience.String())
+	h.Must("kubetend", "wait", "--timeout", waitTimeout.String())
 }
 
 // changed runs a kubetend command that must succeed, and returns its "changed".
@@ -236,7 +315,7 @@ func (h host) signal(name string, pid int) {
 	h.sh(fmt.Sprintf("kill -%s %d", name, pid))
 }
 
-// containers identifies the processes of all running containers.
+// containers identifies the processes of all running containers, of which there must be some.
 func (h host) containers() string {
 	h.t.Helper()
 	return h.sh("ctr -n k8s.io tasks list | grep RUNNING | sort")
@@ -260,7 +339,7 @@ func (h host) startWeb() {
 	h.kubectl("create", "deployment", "web", "--image", busybox, "--", "sh", "-c", "echo greetings >/tmp/index.html; exec httpd -f -p 8080 -h /tmp")
 	h.kubectl("expose", "deployment", "web", "--port", "80", "--target-port", "8080")
 	h.kubectl("create", "deployment", "client", "--image", busybox, "--", "sleep", "86400")
-	h.kubectl("wait", "--for=condition=Available", "deployment/web", "deployment/client", "--timeout", patience.String())
+	h.kubectl("wait", "--for=condition=Available", "deployment/web", "deployment/client", "--timeout", waitTimeout.String())
 }
 
 // awaitWeb checks that a pod resolves the Service by name and reaches it.

@@ -38,7 +38,7 @@ func TestHostSettings(t *testing.T) {
 			// The lab's init looks for the state, which is on the missing disk.
 			h.sh("setsid kubetend run >/var/log/console.log 2>&1 &")
 			h.awaitProblem("storage-awaited")
-			h.equal("the mount point", h.sh("ls -A /var/lib/kubetend"), "")
+			h.empty("the mount point", h.sh("ls -A /var/lib/kubetend"))
 			h.sh(mount)
 			h.awaitReady()
 			h.awaitWeb()
@@ -91,7 +91,7 @@ func TestTheHostsOwnRuntime(t *testing.T) {
 
 	h.Must("kubetend", "reset", "--yes")
 	h.equal("the host's containerd", h.sh("pgrep -x containerd"), containerd)
-	h.equal("its containers and images", h.sh("ctr -n k8s.io containers list -q; ctr -n k8s.io images list -q"), "")
+	h.empty("its containers and images", h.sh("ctr -n k8s.io containers list -q; ctr -n k8s.io images list -q"))
 	h.want(h.Run("ls", "-d", "/usr/lib/cni"), 2)
 }
 

@@ -69,7 +69,7 @@ func badTokens(h host) {
 	h.want(n2.join(good[:len(good)-20]), 2, "cut short")
 	h.want(n2.join(""), 2, "not a kubetend token")
 	h.want(n2.withConfig("role: control-plane", "up", "--bundle", bundle, "--join", good), 2, "a worker token cannot make a control-plane")
-	h.equal("what n2 has", n2.sh("ls -d /etc/kubetend /var/lib/kubetend /etc/kubernetes 2>/dev/null || true"), "")
+	h.empty("what n2 has", n2.existing("/etc/kubetend /var/lib/kubetend /etc/kubernetes"))
 }
 
 func (h host) bearer(text string) (bearer string) {
@@ -96,7 +96,7 @@ func staticPods(h host) {
 	h.want(n2.withConfig(config+"preflight: {waive: [control-plane-manifests]}", "up", "--bundle", nextBundle, "--no-wait"), 0)
 	// It runs the cluster's kube-proxy, which is not in its own bundle.
 	n2.await("Pull", "sh", "-c", "kubetend status || true")
-	n2.sh("tar -xOf " + bundle + " images.tar | ctr -n k8s.io images import -; sync -f /")
+	n2.sh("cd /root; tar -xf " + bundle + " images.tar; ctr -n k8s.io images import images.tar; rm images.tar; sync -f /")
 	h.want(n2.Run("kubetend", "up"), 0, "manifests/own.yaml")
 	h.await("Running", "kubectl", "get", "pod", "own-n2")
 	h.equal("the leftover", n2.sh("cat /var/lib/kubetend-aside/*/etc/kubernetes/manifests/etcd.yaml"), "left over")
@@ -165,7 +165,7 @@ func workerLeaves(h host) {
 	n2 := h.n(2)
 	h.kubectl("cordon", "n1")
 	h.kubectl("create", "deployment", "guarded", "--image", busybox, "--", "sh", "-c", "trap exit TERM; sleep 86400 & wait")
-	h.kubectl("rollout", "status", "deployment/guarded", "--timeout", patience.String())
+	h.kubectl("rollout", "status", "deployment/guarded", "--timeout", waitTimeout.String())
 	h.kubectl("create", "poddisruptionbudget", "guard", "--selector", "app=guarded", "--min-available", "1")
 	h.kubectl("uncordon", "n1")
 
@@ -214,7 +214,7 @@ func tieBreaker(h host) {
 	h.kubectl("run", "squatter", "--image", busybox, "--overrides", `{"spec":{"nodeName":"n3","terminationGracePeriodSeconds":0}}`, "--", "sleep", "86400")
 	h.kubectl("uncordon", "n3")
 	h.await("true", "kubectl", "get", "node", "n3", "-o", "jsonpath={.spec.unschedulable}")
-	h.kubectl("wait", "--for=delete", "pod/squatter", "--timeout", patience.String())
+	h.kubectl("wait", "--for=delete", "pod/squatter", "--timeout", waitTimeout.String())
 }
 
 func sharedSettings(h host) {

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -54,16 +53,16 @@ func upWithNoConfig(h host) {
 }
 
 // footprint changes when kubetend writes a file or a line of its log.
-const footprint = "find /etc/kubernetes /etc/cni /opt/cni /var/lib/kubetend /var/lib/kubelet/config.yaml -type f -printf '%p %i %T@\\n' | sort"
+const footprint = "find /etc/kubernetes /etc/cni /opt/cni /var/lib/kubetend /var/lib/kubelet/config.yaml -ignore_readdir_race -type f -printf '%p %i %T@\\n' | sort"
 
 func secondUp(h host) {
-	files, containers, children := h.sh(footprint), h.containers(), fmt.Sprint(h.status().Children)
+	files, containers, children := h.sh(footprint), h.containers(), h.status().children()
 	if h.changed("up", "--bundle", bundle) {
 		h.t.Error("up says that it changed something")
 	}
 	h.equal("files", h.sh(footprint), files)
 	h.equal("containers", h.containers(), containers)
-	h.equal("children", fmt.Sprint(h.status().Children), children)
+	h.equal("children", h.status().children(), children)
 
 	log := h.Must("kubetend", "logs")
 	h.awaitReady()
@@ -94,7 +93,7 @@ func crashes(h host) {
 		h.awaitStatus("a new "+child, func(s status) bool { return s.pid(child) != old && s.pid(child) != 0 })
 		h.awaitReady()
 	}
-	h.equal("hooks", h.hooked(), "")
+	h.empty("hooks", h.hooked())
 	h.equal("containers", h.containers(), containers)
 	h.awaitWeb()
 }
@@ -133,28 +132,29 @@ func killDaemon(h host) {
 	h.signal("KILL", before.Daemon.PID)
 	h.kubectl("get", "--raw", "/readyz")
 	after := h.awaitStatus("a new daemon", func(s status) bool { return s.Ready && s.Daemon.PID != before.Daemon.PID })
-	h.equal("children", fmt.Sprint(after.Children), fmt.Sprint(before.Children))
+	h.equal("children", after.children(), before.children())
 	h.equal("containers", h.containers(), containers)
 
 	// The new daemon supervises what it has adopted.
 	h.signal("KILL", after.pid("kubelet"))
 	h.awaitStatus("a new kubelet", func(s status) bool { return s.Ready && s.pid("kubelet") != after.pid("kubelet") })
-	h.equal("hooks", h.hooked(), "")
+	h.empty("hooks", h.hooked())
 }
 
 func powerCutAfterPodStart(h host) {
 	h.kubectl("create", "configmap", "precious", "--from-literal", "answer=42")
 	h.kubectl("run", "young", "--image", busybox, "--", "sleep", "86400")
-	h.kubectl("wait", "--for=condition=Ready", "pod/young", "--timeout", patience.String())
+	h.kubectl("wait", "--for=condition=Ready", "pod/young", "--timeout", waitTimeout.String())
 	// kubelet does not sync its record of a pull.
 	h.sh(`cd /var/lib/kubelet/image_manager/pulled
-		for id in $(ctr -n k8s.io images list -q | grep ^sha256:); do : >sha256-$(printf $id | sha256sum | cut -c-64); done; sync . *`)
+		ids=$(ctr -n k8s.io images list -q | grep ^sha256:)
+		for id in $ids; do : >sha256-$(printf $id | sha256sum | cut -c-64); done; sync . *`)
 	h.reboot()
 	h.awaitReady()
 	h.equal("the ConfigMap", h.kubectl("get", "configmap", "precious", "-o", "jsonpath={.data.answer}"), "42")
 	h.await("alive", "kubectl", "exec", "young", "--", "echo", "alive")
 	h.awaitWeb()
-	h.equal("hooks", h.hooked(), "")
+	h.empty("hooks", h.hooked())
 }
 
 func stopAndStart(h host) {
@@ -180,14 +180,12 @@ func stopAndStart(h host) {
 // wantGone checks that nothing of a node is left.
 func (h host) wantGone() {
 	h.t.Helper()
-	h.equal("what is left", h.sh(`
-		pgrep -l 'kube|containerd|etcd|coredns|pause|sleep|httpd' || true
-		ip -o link | grep -E 'cni0|veth' || true
-		nft list tables | grep -E 'kube' || true
-		nft list ruleset | grep -E 'KUBE|CNI-|kubetend' || true
-		grep -E 'kubelet|containerd|netns/' /proc/mounts || true
-		ls -d /var/lib/kubetend /var/log/kubetend /var/lib/kubelet /var/lib/etcd /var/lib/containerd /etc/kubernetes \
-			/etc/cni/net.d/* /opt/cni/bin/* /usr/local/bin/kube* 2>/dev/null || true`), "")
+	h.empty("the processes that are left", h.pgrep("-l", "kube|containerd|etcd|coredns|pause|sleep|httpd"))
+	h.empty("the links that are left", h.grep("cni0|veth", "ip -o link"))
+	h.empty("the rules that are left", h.grep("kube", "nft list tables")+h.grep("KUBE|CNI-|kubetend", "nft list ruleset"))
+	h.empty("the mounts that are left", h.grep("kubelet|containerd|netns/", "cat /proc/mounts"))
+	h.empty("the files that are left", h.existing("/var/lib/kubetend /var/log/kubetend /var/lib/kubelet /var/lib/etcd /var/lib/containerd "+
+		"/etc/kubernetes /etc/cni/net.d/* /opt/cni/bin/* /usr/local/bin/kube*"))
 }
 
 func resetAndUpAgain(h host) {
@@ -195,7 +193,7 @@ func resetAndUpAgain(h host) {
 	h.sh(`cp /etc/kubernetes/admin.conf /root/old-admin.conf
 		nft add table inet mine
 		mkdir -p /data; echo precious >/data/file
-		volume=$(ls -d /var/lib/kubelet/pods/* | head -1)/volumes/kubernetes.io~csi/data/mount
+		volume=$(ls -d /var/lib/kubelet/pods/* | sed -n 1p)/volumes/kubernetes.io~csi/data/mount
 		mkdir -p $volume; mount --bind /data $volume`)
 	// A power cut leaves such drafts, of kubelet's and of the daemon's.
 	h.sh("cd /var/lib/kubelet; touch .3177162136 .kubetend-state.json5577006791947779410")

@@ -49,7 +49,7 @@ func (h host) awaitMembers(nodes, voters string) {
 		if r.Stdout != want.String() {
 			return fmt.Errorf("%s", r)
 		}
-		members := decode[roster](h, h.Run("kubetend", "member", "list", "-o", "json"))
+		members := decode[memberStatus](h, h.Run("kubetend", "member", "list", "-o", "json"))
 		var have []string
 		for _, m := range members.Members {
 			if m.Datastore != "" {

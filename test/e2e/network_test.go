@@ -49,8 +49,8 @@ registries:
 	h.want(h.withConfig(config, "up"), 0, "kubelet", "pulling")
 	h.startWeb()
 	h.awaitWeb()
-	h.equal("what else reached the proxy", server.sh("cat /srv/refused"), "")
-	h.want(h.Run("sh", "-c", "{ kubetend status -o json; kubetend events; ps axww; cat /var/log/kubetend/*; } | grep 'open[-]sesame'"), 1)
+	h.empty("what else reached the proxy", server.sh("cat /srv/refused"))
+	h.wantNotShown("open-sesame")
 
 	// Once it has everything, it boots without a network.
 	server.PowerCut()
@@ -97,7 +97,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv("SERVE_SITES") != "" {
 		log.Fatal(serveSites())
 	}
-	flag.DurationVar(&patience, "patience", patience, "how long each wait of a scenario may take")
+	flag.DurationVar(&waitTimeout, "wait-timeout", waitTimeout, "how long each wait of a scenario may take")
 	os.Exit(m.Run())
 }
 

@@ -52,7 +52,8 @@ func cutReset(h host) {
 	// The last step removes the breakpoints themselves.
 	butLast := func(operation string, steps []string) []string { return everyPoint(operation, steps[:len(steps)-1]) }
 	h.cutStarted("reset", "stop-kubelet", butLast, func() { h.Must("kubetend", "reset", "--yes", "--no-wait") })
-	h.await("gone", "sh", "-c", "test ! -e /var/lib/kubetend && ! pgrep kubetend && echo gone")
+	h.await("", "test", "!", "-e", "/var/lib/kubetend")
+	h.awaitNoProcess(".*kubetend.*")
 	h.reboot()
 	h.wantGone()
 	h.sh("test -s /var/lib/kubetend-aside/*-reset/var/lib/etcd/member/snap/db")

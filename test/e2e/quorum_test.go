@@ -65,9 +65,12 @@ func (h host) memberID() string {
 func partition(h host) {
 	n3 := h.n(3)
 	// k3s restarts if it loses a lease, and writes its kubeconfig at every start, so only that file's content counts.
-	const files = `find /etc/kubernetes /etc/rancher -name k3s.yaml -exec sha256sum {} + -o -type f -printf '%p %i %T@\n' 2>/dev/null | sort
-		ls /var/lib/kubetend-aside 2>/dev/null || true`
-	before, member := n3.sh(files), n3.memberID()
+	files := func() string {
+		folders := "/etc/kubernetes " + n3.existing("/etc/rancher")
+		return n3.sh("find "+folders+` -ignore_readdir_race -name k3s.yaml -exec sha256sum {} + -o -type f -printf '%p %i %T@\n' | sort`) +
+			n3.existing("/var/lib/kubetend-aside/*")
+	}
+	before, member := files(), n3.memberID()
 	w := h.n(4).startWriter(h)
 	n3.Partition()
 	n3.awaitProblem("quorum-lost")
@@ -79,7 +82,7 @@ func partition(h host) {
 	n3.awaitReady()
 	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
 	w.finish(n3)
-	h.equal("n3's files", n3.sh(files), before)
+	h.equal("n3's files", files(), before)
 	h.equal("n3's member", n3.memberID(), member)
 }
 

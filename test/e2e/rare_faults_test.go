@@ -39,7 +39,7 @@ runtime_type = "io.containerd.runc.v2"
 options = {SystemdCgroup = %t}
 `, systemdCgroup), 0o644)
 	h.Run("pkill", "-x", "containerd")
-	h.await("gone", "sh", "-c", "pgrep -x containerd || echo gone")
+	h.awaitNoProcess("containerd")
 	h.sh("setsid containerd >>/var/log/containerd.log 2>&1 &")
 	h.await("Server", "ctr", "version")
 }
@@ -93,7 +93,7 @@ func shortLivedCertificates(h host) {
 		})
 	}
 	h.awaitReady()
-	h.equal("repairs of expired files", fmt.Sprint(h.repairs("files")), "[]")
+	h.equal("repairs of expired files", fmt.Sprint(h.mustListRepairs("files")), "[]")
 	h.equal("the web server's process", h.sh(webServer), web)
 	h.awaitWeb()
 }
@@ -163,7 +163,7 @@ func lostState(h host) {
 		files = "cat " + pki + "/ca.key " + manifests + "/*.yaml | sha256sum; pgrep -x 'etcd|kube-apiserver|kubelet'"
 		moves = "kill -STOP %[1]d; %[2]s; kill -KILL %[1]d"
 	)
-	before, s := h.sh(files), h.status()
+	before, s, id := h.sh(files), h.status(), h.clusterID()
 	h.sh(fmt.Sprintf(moves, s.Daemon.PID, "mv /var/lib/kubetend/state.json /root; rm /var/lib/kubelet/*kubetend*"))
 	// The lab's init starts no daemon without a state.
 	h.await("daemon-down", "sh", "-c", "kubetend status || true")
@@ -172,5 +172,5 @@ func lostState(h host) {
 	h.want(h.Run("kubetend", "up", "--bundle", bundle), 1, "foreign-node")
 	h.equal("the cluster's files and processes", h.sh(files), before)
 	h.sh(fmt.Sprintf(moves, daemon, "mv /root/state.json /var/lib/kubetend"))
-	h.awaitStatus("the same cluster", func(now status) bool { return now.Ready && now.Cluster.ID == s.Cluster.ID })
+	h.awaitStatus("the same cluster", func(now status) bool { return now.Ready && now.Cluster.ID == id })
 }

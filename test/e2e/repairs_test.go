@@ -17,10 +17,21 @@ type repairEvent struct {
 	Time                  time.Time
 }
 
-// repairs lists the repairs of one name that the daemon has made.
-func (h host) repairs(name string) (made []repairEvent) {
+// repairs lists the repairs of one name that the daemon has made. It is for waits,
+// as it lists none while the events cannot be read.
+func (h host) repairs(name string) []repairEvent {
 	h.t.Helper()
-	for line := range strings.Lines(h.Run("kubetend", "events", "-o", "json").Stdout) {
+	return repairsIn(h.Run("kubetend", "events", "-o", "json").Stdout, name)
+}
+
+// mustListRepairs is repairs for a check that an empty list would pass.
+func (h host) mustListRepairs(name string) []repairEvent {
+	h.t.Helper()
+	return repairsIn(h.Must("kubetend", "events", "-o", "json"), name)
+}
+
+func repairsIn(events, name string) (made []repairEvent) {
+	for line := range strings.Lines(events) {
 		var e repairEvent
 		if json.Unmarshal([]byte(line), &e) == nil && e.Type == "repaired" && e.Repair == name {
 			made = append(made, e)
@@ -51,7 +62,10 @@ func (h host) script(text string) func() { return func() { h.t.Helper(); h.sh(te
 
 func (h host) awaitNoProblem(code string) {
 	h.t.Helper()
-	h.awaitStatus("the end of "+code, func(s status) bool { return !slices.Contains(s.codes(), code) })
+	h.awaitStatus("the end of "+code, func(s status) bool {
+		// Without a daemon, the status lacks the problems that only the daemon finds.
+		return !slices.Contains(s.codes(), code) && !slices.Contains(s.codes(), "daemon-down")
+	})
 }
 
 func repairsItself(h host) {

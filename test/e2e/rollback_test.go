@@ -33,7 +33,7 @@ func nothingToFetch(h host) {
 	h.want(h.Run("kubetend", "upgrade", "v1.34.3", "--stage", "--bundle", nextBundle), 0, "is staged")
 	h.equal("containers", h.containers(), containers)
 	h.Must("kubetend", "upgrade", "v1.33.4")
-	h.equal("problems", strings.Join(h.status().codes(), " "), "")
+	h.empty("problems", strings.Join(h.status().codes(), " "))
 
 	h.Must("kubetend", "stop")
 	h.want(h.Run("kubetend", "upgrade", "v1.34.3"), 1, "only a ready one")

@@ -39,7 +39,7 @@ func olderCluster(h host) {
 	}
 	h.kubectl("create", "deployment", "guarded", "--replicas", "2", "--image", busybox, "--", "sh", "-c", "trap exit TERM; sleep 86400 & wait")
 	h.kubectl("create", "poddisruptionbudget", "guard", "--selector", "app=guarded", "--min-available", "2")
-	h.kubectl("rollout", "status", "deployment/guarded", "--timeout", patience.String())
+	h.kubectl("rollout", "status", "deployment/guarded", "--timeout", waitTimeout.String())
 }
 
 func failureHalts(h host) {
@@ -103,7 +103,7 @@ func rollOut(h host) {
 	go func() { followed <- h.Run("kubetend", "upgrade", "v1.34.3", "--cluster", "--timeout", "15m") }()
 	n2.Must("kubetend", "debug", "break", "clear", "--all")
 	// All control planes move before the first node is drained.
-	h.within(4*patience, "a node to name the budget", func() error {
+	h.within(4*waitTimeout, "a node to name the budget", func() error {
 		for n := 1; n <= 4; n++ {
 			if strings.Contains(h.n(n).Run("kubetend", "status").Stdout, "budget guard") {
 				return nil
@@ -121,7 +121,7 @@ func rollOut(h host) {
 		h.t.Errorf("the Deployment had no ready pod at %d of %d looks", gaps.Load(), looks.Load())
 	}
 	h.equal("the Deployment", h.kubectl("get", "deployments", "-o", "jsonpath={..uid}"), objects)
-	h.equal("cordoned nodes", h.kubectl("get", "nodes", "-o", "jsonpath={..unschedulable}"), "")
+	h.empty("cordoned nodes", h.kubectl("get", "nodes", "-o", "jsonpath={..unschedulable}"))
 	h.want(h.Run("/usr/local/bin/kubeadm", "upgrade", "plan", "v1.34.3"), 0, "Cluster version: 1.34.3")
 }
 

@@ -61,7 +61,7 @@ func TestTheHostsInit(t *testing.T) {
 			h.want(h.Run("ls", "/run/retired"), 2)
 			h.Must("kubetend", "reset", "--yes")
 			h.await("/run/retired", "sh", "-c", "ls /run/retired 2>/dev/null")
-			h.equal("the service's files", h.sh("find /etc/init.d /etc/runlevels -name kubetend"), "")
+			h.empty("the service's files", h.sh("find /etc/init.d /etc/runlevels -name kubetend"))
 			h.wantGone()
 		}},
 	)

@@ -102,7 +102,7 @@ func (b bare) kill() {
 	b.t.Helper()
 	b.sh("kill -KILL $(cat /run/k3s.pid)")
 	b.awaitExit("137")
-	b.await("", "sh", "-c", "! pgrep -x 'kube.*|kine|etcd|containerd'")
+	b.awaitNoProcess("kube.*|kine|etcd|containerd")
 }
 
 // refuses runs k3s to its end, which must be a fatal error.
@@ -184,7 +184,8 @@ func TestStandInAlone(t *testing.T) {
 			b.up("server")
 			b.awaitWeb()
 			b.equal("containers", b.containers(), before)
-			b.await("", "sh", "-c", "kubectl get configmap kept && ! kubectl get configmap dropped")
+			b.awaitGone("configmap", "dropped")
+			b.kubectl("get", "configmap", "kept")
 		}),
 		bareChapter("exits 0 when a component fails", func(b bare) {
 			b.await("", "sh", "-c", "kill -KILL $(pgrep -P $(cat /run/k3s.pid) kube-scheduler)")
@@ -207,7 +208,8 @@ func TestStandInAlone(t *testing.T) {
 			b.sh("rm /etc/rancher/node/password")
 			b.up("server --disable coredns")
 			b.sh("openssl x509 -checkend 30000000 -in " + bareServer + "/tls/client-admin.crt")
-			b.await("", "sh", "-c", "test ! -e "+bareServer+"/manifests/coredns.yaml && ! kubectl get -n kube-system deployment/coredns")
+			b.await("", "test", "!", "-e", bareServer+"/manifests/coredns.yaml")
+			b.awaitGone("-n", "kube-system", "deployment/coredns")
 			b.awaitLog("Node password rejected")
 			b.kubectl("delete", "node", "n1")
 			b.awaitNode("n1")
@@ -336,7 +338,7 @@ func TestStandInRestores(t *testing.T) {
 			b.sh("setsid containerd -c " + bareData + "/agent/etc/containerd/config.toml >/var/log/containerd.log 2>&1 </dev/null &")
 			b.awaitLog("Running kube-proxy")
 			b.await("etcd-snapshot-n1-", "k3s", "etcd-snapshot", "ls")
-			b.await("", "sh", "-c", "test ! -e "+bareServer+"/db/snapshots/"+b.sh("k3s etcd-snapshot ls | grep -om1 '^etcd-snapshot[^ ]*'"))
+			b.await("", "sh", "-c", "test ! -e "+bareServer+"/db/snapshots/"+b.sh("k3s etcd-snapshot ls | grep -o '^etcd-snapshot[^ ]*' | sed -n 1p"))
 		}),
 	)
 }

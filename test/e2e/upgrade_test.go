@@ -18,21 +18,18 @@ func TestUpgradeAndGoBack(t *testing.T) {
 	)
 }
 
-// versions lists what runs, as Kubernetes sees it.
-func (h host) versions() string {
-	h.t.Helper()
-	return h.sh(`{ kubectl get nodes -o 'jsonpath={range .items[*]}kubelet:{..kubeletVersion}{"\n"}{end}'
+// listVersions lists what runs, as Kubernetes sees it.
+const listVersions = `{ kubectl get nodes -o 'jsonpath={range .items[*]}kubelet:{..kubeletVersion}{"\n"}{end}'
 		kubectl -n kube-system get pods -o 'jsonpath={range .items[?(@.status.phase=="Running")]}{.spec.containers[0].image}{"\n"}{end}'
-		} | sed 's|.*/||' | grep -v '^coredns' | sort -u | xargs`)
-}
+		} | sed 's|.*/||' | grep -v '^coredns' | sort -u | xargs`
 
 // awaitVersions waits until all of Kubernetes is at one version, and etcd at another.
 func (h host) awaitVersions(kubernetes, etcd string) {
 	h.t.Helper()
 	want := strings.ReplaceAll("etcd:"+etcd+" kube-apiserver:V kube-controller-manager:V kube-proxy:V kube-scheduler:V kubelet:V", "V", kubernetes)
 	h.eventually(want, func() error {
-		if got := h.versions(); got != want {
-			return fmt.Errorf("%s", got)
+		if r := h.Run(shell(listVersions)...); r.Code != 0 || strings.TrimSpace(r.Stdout) != want {
+			return fmt.Errorf("%s", r)
 		}
 		return nil
 	})

@@ -64,7 +64,7 @@ func TestVMAdoption(t *testing.T) {
 		chapter{"reset disables kubelet's unit", func(h host) {
 			h.Must("kubetend", "reset", "--yes")
 			h.equal("kubelet's unit", h.unit("kubelet"), "disabled inactive")
-			h.equal("the pods' processes", h.processes(), "")
+			h.empty("the pods' processes", h.processes())
 		}},
 	)
 }

@@ -14,10 +14,10 @@ import (
 
 // startVM returns a machine that has the first of the two packages that 'make e2e-vm' builds.
 func startVM(t *testing.T) labtest.VM {
-	usualPatience, usualPause := patience, betweenLooks
+	usualTimeout, usualPause := waitTimeout, pollInterval
 	// Under emulation, each look takes CPU time that the node needs.
-	patience, betweenLooks = 10*time.Minute, 3*time.Second
-	t.Cleanup(func() { patience, betweenLooks = usualPatience, usualPause })
+	waitTimeout, pollInterval = 10*time.Minute, 3*time.Second
+	t.Cleanup(func() { waitTimeout, pollInterval = usualTimeout, usualPause })
 
 	vm := labtest.StartVM(t)
 	hostOf(t, vm.Lab, 1).installPackage("0.0.1")
@@ -84,7 +84,7 @@ func (h host) replacesDaemon(action func()) {
 	action()
 	after := h.awaitStatus("a new daemon", func(s status) bool { return s.Ready && s.Daemon.PID != before.Daemon.PID })
 	h.equal("the unit's process", h.sh("systemctl show kubetend -P MainPID"), strconv.Itoa(after.Daemon.PID))
-	h.equal("children", fmt.Sprint(after.Children), fmt.Sprint(before.Children))
+	h.equal("children", after.children(), before.children())
 	h.equal("the pods' processes", h.processes(), processes)
 }
 
@@ -103,7 +103,7 @@ func resetUnderSystemd(h host) {
 	h.await("inactive", "systemctl", "show", "kubetend", "-P", "ActiveState")
 	h.equal("kubetend's unit", h.unit("kubetend"), "disabled inactive")
 	h.equal("containerd's unit", h.unit("containerd"), "enabled active")
-	h.equal("containers", h.sh("ctr -n k8s.io containers list -q"), "")
+	h.empty("containers", h.sh("ctr -n k8s.io containers list -q"))
 	// What remains is the host's own.
 	h.sh("dpkg --purge kubetend; systemctl stop containerd; rm -r /var/lib/containerd")
 	h.wantGone()

@@ -83,7 +83,7 @@ func (w *writer) finish(at host) time.Duration {
 	w.awaitWrites()
 	w.stop()
 	stored := strings.Fields(at.kubectl("get", "configmaps", "-o", "jsonpath={.items[*].metadata.name}"))
-	w.equal("lost writes", strings.Join(slices.DeleteFunc(slices.Clone(w.acked), func(name string) bool { return slices.Contains(stored, name) }), " "), "")
+	w.empty("lost writes", strings.Join(slices.DeleteFunc(slices.Clone(w.acked), func(name string) bool { return slices.Contains(stored, name) }), " "))
 	w.t.Logf("%d writes acknowledged, at most %s apart", len(w.acked), w.longestGap.Round(100*time.Millisecond))
 	return w.longestGap
 }

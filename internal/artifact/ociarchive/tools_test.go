@@ -14,13 +14,14 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/kubetend/kubetend/internal/artifact/testdata/world"
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 )
 
 func need(t *testing.T, programs ...string) {
 	t.Helper()
 	for _, program := range programs {
 		if _, err := exec.LookPath(program); err != nil {
-			t.Skipf("needs %s", program)
+			testenv.Skipf(t, "needs %s", program)
 		}
 	}
 }
@@ -44,7 +45,7 @@ func mixedArchive(t *testing.T) (path string, images []Image) {
 func TestContainerdImportsByName(t *testing.T) {
 	need(t, "containerd", "ctr")
 	if os.Geteuid() != 0 {
-		t.Skip("needs root to run containerd")
+		testenv.Skipf(t, "needs root to run containerd")
 	}
 	dir := t.TempDir()
 	socket, config := filepath.Join(dir, "s"), filepath.Join(dir, "config.toml")

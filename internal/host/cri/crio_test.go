@@ -1,18 +1,21 @@
 package cri
 
 import (
+	"os"
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/kubetend/kubetend/internal/artifact/ocitar"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // The loaders are scripts here: this checks only what they are given.
 func TestLoadIntoCRIO(t *testing.T) {
 	m := newMachine(t)
-	if !notInstalled("skopeo") || !notInstalled("podman") {
-		t.Skip("needs a host without skopeo and podman")
-	}
+	hideProgram(t, "skopeo")
+	hideProgram(t, "podman")
 	archive, err := ocitar.Open(standardArchive(t).Archive)
 	must(t, err)
 	defer archive.Close()
@@ -28,5 +31,19 @@ func TestLoadIntoCRIO(t *testing.T) {
 		if got := strings.TrimSpace(read(t, "/opt/args")); got != loader.args || exists(crioStagedImage) {
 			t.Errorf("%s got %q; the staged file is left: %t", loader.name, got, exists(crioStagedImage))
 		}
+	}
+}
+
+// hideProgram covers each copy of a program. Call it after newMachine, which makes sure that mounts are private.
+func hideProgram(t *testing.T, name string) {
+	t.Helper()
+	path, found := host.Program(name)
+	if !found {
+		return
+	}
+	must(t, unix.Mount(os.DevNull, path, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { must(t, unix.Unmount(path, 0)) })
+	if next, _ := host.Program(name); next != path {
+		hideProgram(t, name)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host"
 )
@@ -35,11 +36,11 @@ type machine struct {
 func newMachine(tb testing.TB) *machine {
 	tb.Helper()
 	if os.Getenv(stageVariable) != "test" {
-		tb.Skip("needs root, with the right to make namespaces")
+		testenv.Skipf(tb, "needs root, with the right to make namespaces")
 	}
 	r := Runtime{Kind: config.Containerd, Endpoint: containerdEndpoint, Managed: true, OwnsData: true}
 	if r.NeedsPrograms() {
-		tb.Skip("needs containerd and runc")
+		testenv.Skipf(tb, "needs containerd and runc")
 	}
 	for _, dir := range []string{"/run", "/var/lib", "/opt"} {
 		mountFS(tb, "tmpfs", dir, "")
@@ -118,7 +119,7 @@ func (m *machine) kill() {
 func (m *machine) addDisk() {
 	m.tb.Helper()
 	if notInstalled("mkfs.ext4") || !exists("/dev/loop-control") {
-		m.tb.Skip("needs mkfs.ext4 and loop devices")
+		testenv.Skipf(m.tb, "needs mkfs.ext4 and loop devices")
 	}
 	m.disk = "/run/disk"
 	m.exec("mkfs.ext4", "-q", m.disk, "64M")

@@ -15,6 +15,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 	"github.com/kubetend/kubetend/internal/host/podnet"
 )
 
@@ -24,11 +25,11 @@ func newPodMachine(t *testing.T) *machine {
 	m := newMachine(t)
 	busybox, err := exec.LookPath("busybox")
 	if err != nil {
-		t.Skip("needs a static busybox")
+		testenv.Skipf(t, "needs a static busybox")
 	}
 	program, err := elf.NewFile(strings.NewReader(read(t, busybox)))
 	if err != nil || program.Section(".interp") != nil {
-		t.Skip("needs a static busybox")
+		testenv.Skipf(t, "needs a static busybox")
 	}
 
 	// A pod network that sets up nothing and cannot tear it down.

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 )
 
 // onOwnHost reruns the test under the host package's isolate.sh. It is true
@@ -19,7 +21,7 @@ func onOwnHost(t *testing.T) (plugins string, inside bool) {
 	switch {
 	case inside:
 	case os.Geteuid() != 0 || !found || plugins == BinDir:
-		t.Skip("needs root and the distribution's CNI plugins")
+		testenv.Skipf(t, "needs root and the distribution's CNI plugins")
 	default:
 		t.Parallel()
 		run(t, exec.CommandContext(t.Context(), "sh", "../../host/testdata/isolate.sh", os.Args[0], "-test.timeout=1m", "-test.run=^"+t.Name()+"$"))

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 )
 
 func check(t *testing.T, err error) {
@@ -121,7 +122,7 @@ func TestRefusals(t *testing.T) {
 
 func TestSystemdAcceptsTheUnit(t *testing.T) {
 	if _, err := exec.LookPath("systemd-analyze"); err != nil {
-		t.Skip(err)
+		testenv.Skipf(t, "%v", err)
 	}
 	u := tempUnits(t)
 	twice(t, installer(u, "/bin/true"))

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 )
 
 func TestAChildStandsAlone(t *testing.T) {
@@ -133,7 +134,7 @@ func (r *rig) proc() *process {
 
 func TestFUSEHelperIsSpared(t *testing.T) {
 	if err := unix.Access("/dev/fuse", unix.R_OK); err != nil {
-		t.Skip("/dev/fuse:", err)
+		testenv.Skipf(t, "/dev/fuse: %v", err)
 	}
 	r := newRig(t)
 	r.start(spec("fuse"))

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 	"github.com/kubetend/kubetend/internal/lab"
 	"github.com/kubetend/kubetend/internal/lab/labtest/vm"
 )
@@ -80,7 +81,7 @@ func take(t testing.TB, choose func(lab.Cache, *Lab) site) *Lab {
 }
 
 // Require returns the folder of the programs lab and kubetend. Where no lab can
-// run it skips the test, or fails it if KUBETEND_LAB_REQUIRED is 1.
+// run it skips the test, or fails it if KUBETEND_LAB_REQUIRED is set.
 func Require(t testing.TB) string {
 	t.Helper()
 	checkout, err := findCheckout()
@@ -89,10 +90,7 @@ func Require(t testing.TB) string {
 	}
 	bin := filepath.Join(checkout, "bin")
 	if _, _, err := open(bin); err != nil {
-		if os.Getenv("KUBETEND_LAB_REQUIRED") == "1" {
-			t.Fatal(err)
-		}
-		t.Skip(err)
+		testenv.Skipf(t, "%v", err)
 	}
 	return bin
 }

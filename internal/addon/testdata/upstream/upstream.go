@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 )
 
 // Variable names the folder with real manifests, which are no part of the project.
@@ -15,7 +17,8 @@ const Variable = "KUBETEND_MANIFESTS"
 var standIns embed.FS
 
 // File returns the real manifest if the folder has it, and else a stand-in with
-// the names that the catalogue relies on. With neither, the test is skipped.
+// the names that the catalogue relies on. With neither, the test is skipped,
+// or fails if KUBETEND_LAB_REQUIRED is set.
 func File(t testing.TB, name, version string) (data []byte, genuine bool) {
 	t.Helper()
 	stored := map[string]string{
@@ -31,8 +34,12 @@ func File(t testing.TB, name, version string) (data []byte, genuine bool) {
 		return data, true
 	}
 	data, err := standIns.ReadFile("standins/" + name)
+	// CI's folder lacks these two. docs/catalog.md says so.
+	if err != nil && (stored == "longhorn-v1.12.1.yaml" || stored == "kubevirt-operator-v1.9.0.yaml") {
+		t.Skipf("%s names no folder with the optional %s", Variable, stored)
+	}
 	if err != nil {
-		t.Skipf("%s names no folder with %s", Variable, stored)
+		testenv.Skipf(t, "%s names no folder with %s", Variable, stored)
 	}
 	return data, false
 }

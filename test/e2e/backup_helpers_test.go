@@ -5,16 +5,27 @@ package e2e
 import (
 	"bytes"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/klauspost/compress/zstd"
 )
 
-const shelf = "/var/lib/kubetend-backups/"
+const backupDir = "/var/lib/kubetend-backups/"
 
 func (h host) backUp() string {
 	h.t.Helper()
 	return strings.TrimSuffix(h.Must("kubetend", "backup", "create"), "\n")
+}
+
+// nextRevision creates a ConfigMap, and returns the datastore's revision of it.
+func (h host) nextRevision(name string) int {
+	h.t.Helper()
+	revision, err := strconv.Atoi(h.kubectl("create", "configmap", name, "-o", "jsonpath={.metadata.resourceVersion}"))
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	return revision
 }
 
 type listedBackup struct {
@@ -37,7 +48,7 @@ func (h host) backupHas(name, text string) bool {
 		h.t.Fatal(err)
 	}
 	defer reader.Close()
-	content, err := reader.DecodeAll([]byte(h.Must("cat", shelf+name)), nil)
+	content, err := reader.DecodeAll([]byte(h.Must("cat", backupDir+name)), nil)
 	if err != nil {
 		h.t.Fatal(err)
 	}
