@@ -15,6 +15,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/live"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
+	"github.com/kubetend/kubetend/internal/base/delay"
 )
 
 // adoptedMark is on an object that was there before its add-on.
@@ -156,7 +157,7 @@ func (p *pass) ensure(ctx context.Context, plan *plan, t target) (o *live.Object
 	if time.Since(past.last) > 2*maxBackoff {
 		past = repairs{}
 	}
-	if current && past.count >= freeRepairs && time.Since(past.last) < min(time.Second<<min(past.count-freeRepairs, 10), maxBackoff) {
+	if current && past.count >= freeRepairs && time.Since(past.last) < delay.Backoff(time.Second, maxBackoff, past.count-freeRepairs) {
 		return nil, []manifest.Finding{{About: about, Reason: "is changed again and again by someone else", Detail: "take that field out of the manifest"}}
 	}
 	found = p.tries.attempt(about, func() error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/live"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
+	"github.com/kubetend/kubetend/internal/base/delay"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
@@ -111,20 +112,12 @@ type runner struct {
 
 func (r *runner) run(ctx context.Context) {
 	defer r.session.Close()
-	pause := func(d time.Duration) bool {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(d):
-			return true
-		}
-	}
 	for {
 		start := time.Now()
 		settled := r.pass(ctx)
 		r.session.EndPass()
 		// However much changes, it takes no more than half of a core.
-		if !pause(min(max(time.Since(start), 20*time.Millisecond), time.Second)) {
+		if delay.Sleep(ctx, min(max(time.Since(start), 20*time.Millisecond), time.Second)) != nil {
 			return
 		}
 		var due <-chan time.Time

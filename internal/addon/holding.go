@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/catalog"
 	"github.com/kubetend/kubetend/internal/addon/source"
+	"github.com/kubetend/kubetend/internal/base/delay"
 )
 
 // holding is one add-on of the config. A goroutine of its own does all that touches
@@ -112,10 +113,8 @@ func (p *publisher) keepChart(ctx context.Context, next source.Loaded, applied r
 // awaitChange also waits for the files to stand still for a round, so that none is read half written.
 func awaitChange(ctx context.Context, read source.Stamps) bool {
 	for before := read; len(read) > 0; {
-		select {
-		case <-ctx.Done():
+		if delay.Sleep(ctx, round) != nil {
 			return false
-		case <-time.After(round):
 		}
 		now := read.Now()
 		if !maps.Equal(now, read) && maps.Equal(now, before) {

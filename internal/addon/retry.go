@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/addon/live"
 	"github.com/kubetend/kubetend/internal/addon/manifest"
+	"github.com/kubetend/kubetend/internal/base/delay"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 
 // backoff is the pause after so many failures in a row.
 func backoff(failures int) time.Duration {
-	return min(wait.Jitter(time.Second<<min(failures, 10)/2, 0.2), maxBackoff)
+	return min(wait.Jitter(delay.Backoff(time.Second/2, maxBackoff, failures), 0.2), maxBackoff)
 }
 
 // errTaken is the error of an object that another add-on has too.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/command"
 	"github.com/kubetend/kubetend/internal/base/durable"
 )
 
@@ -43,9 +44,8 @@ func (p localProgram) run(ctx context.Context, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, programTimeout)
 	defer cancel()
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, p.path, args...)
+	cmd := command.New(ctx, p.path, args...)
 	cmd.Stderr = &stderr
-	cmd.WaitDelay = time.Second
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w: %.1000s", filepath.Base(p.path), strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))

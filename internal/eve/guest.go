@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/delay"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/config"
@@ -23,8 +24,8 @@ const CodeNoInvitation problem.Code = "eve-invitation-awaited"
 // A join that has been given up rests for ever longer, as nobody is there to ask for
 // another try. The first is soon: an API server that has just started knows no tokens yet.
 const (
-	firstRest   = 5 * time.Second
-	longestRest = 10 * time.Minute
+	firstJoinPause   = 5 * time.Second
+	longestJoinPause = 10 * time.Minute
 )
 
 // guest gets the token with which the node joins.
@@ -33,7 +34,8 @@ type guest struct {
 	node   *node.Node
 	opener opener
 	gaveUp timer
-	rest   time.Duration
+	// retries counts the joins that were started again with the current token.
+	retries int
 }
 
 func (g *guest) step(ctx context.Context) error {
@@ -42,11 +44,11 @@ func (g *guest) step(ctx context.Context) error {
 	// A new token would start a join afresh, and cut short the founding of the cluster to come back to.
 	wanted := c.ID != "" && !c.Bootstrap && !c.Joined && (c.Token == "" || !c.Holds(st)) &&
 		st.Node.Stage == state.Member && st.Operation.Name != string(lifecycle.DoJoin) && !resetting(st)
-	if c.Token == "" || g.rest == 0 {
-		g.rest = firstRest
+	if c.Token == "" {
+		g.retries = 0
 	}
-	if g.gaveUp.lasted(wanted && st.Retry.GaveUp, g.rest) {
-		g.gaveUp, g.rest = timer{}, min(2*g.rest, longestRest)
+	if g.gaveUp.lasted(wanted && st.Retry.GaveUp, delay.Backoff(firstJoinPause, longestJoinPause, g.retries)) {
+		g.gaveUp, g.retries = timer{}, g.retries+1
 		return g.submit(ctx, control.Request{Verb: lifecycle.Reconcile})
 	}
 	if !wanted {

@@ -89,7 +89,7 @@ func movable(path string) (source string, stays bool, err error) {
 
 func freeName(path string) string {
 	name := path
-	for n := 1; exists(name); n++ {
+	for n := 1; Exists(name); n++ {
 		name = fmt.Sprintf("%s.%d", path, n)
 	}
 	return name
@@ -97,7 +97,7 @@ func freeName(path string) string {
 
 // mkdirPrivate gives every folder that it creates the mode 0700.
 func mkdirPrivate(dir string) error {
-	if parent := filepath.Dir(dir); !exists(parent) {
+	if parent := filepath.Dir(dir); !Exists(parent) {
 		if err := mkdirPrivate(parent); err != nil {
 			return err
 		}

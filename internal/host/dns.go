@@ -74,7 +74,7 @@ func configureDNS(dns config.DNS) error {
 	if len(dns.Servers) == 0 && len(dns.Search) == 0 {
 		return restoreDNS()
 	}
-	if !exists(originalResolvConf) && !resolvConfIsOurs() {
+	if !Exists(originalResolvConf) && !resolvConfIsOurs() {
 		if err := saveResolvConf(); err != nil {
 			return fmt.Errorf("keep the original %s: %w", resolvConf, err)
 		}
@@ -114,7 +114,7 @@ func saveResolvConf() error {
 }
 
 func restoreDNS() error {
-	if !exists(originalResolvConf) {
+	if !Exists(originalResolvConf) {
 		return nil
 	}
 	// A file that someone has put in the place of ours is newer than the original.

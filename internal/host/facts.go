@@ -19,6 +19,8 @@ import (
 	"github.com/moby/sys/userns"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/kubetend/kubetend/internal/base/command"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -70,7 +72,7 @@ func Inspect() (Facts, error) {
 		Root:             os.Geteuid() == 0,
 		CPUs:             runtime.NumCPU(),
 		Memory:           sys.Totalram * uint64(sys.Unit),
-		Systemd:          exists("/run/systemd/system"), // as sd_booted(3) decides
+		Systemd:          Exists("/run/systemd/system"), // as sd_booted(3) decides
 		CgroupDriver:     "cgroupfs",
 		CanLowerOOMScore: capable(unix.CAP_SYS_RESOURCE) && !userns.RunningInUserNS(),
 		ResolvConf:       podResolvConf(),
@@ -119,7 +121,7 @@ func ProgramVersion(ctx context.Context, name string) string {
 	if !found {
 		return ""
 	}
-	out, _ := exec.CommandContext(ctx, path, "--version").CombinedOutput() // One that fails tells none.
+	out, _ := command.New(ctx, path, "--version").CombinedOutput() // One that fails tells none.
 	return string(regexp.MustCompile(`\d+\.\d+\.\d+`).Find(out))
 }
 
@@ -145,7 +147,8 @@ func capable(capability uint) bool {
 	return err == nil && sets[capability/32].Effective&(1<<(capability%32)) != 0
 }
 
-func exists(path string) bool {
+// Exists reports whether anything is at the path, even a link that leads nowhere.
+func Exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
 }

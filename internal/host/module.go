@@ -5,10 +5,11 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/kubetend/kubetend/internal/base/command"
 )
 
 // The modules that every node needs.
@@ -34,10 +35,10 @@ const (
 func Module(name string) ModuleState {
 	name = moduleName(name)
 	switch {
-	case exists("/sys/module/" + name), moduleListed("modules.builtin", name):
+	case Exists("/sys/module/" + name), moduleListed("modules.builtin", name):
 		return ModuleActive
 	// A built-in module without parameters shows only through what it provides.
-	case name == BridgeNetfilter && exists("/proc/sys/net/bridge"), hasFilesystem(name):
+	case name == BridgeNetfilter && Exists("/proc/sys/net/bridge"), hasFilesystem(name):
 		return ModuleActive
 	case moduleListed("modules.dep", name):
 		return ModuleLoadable
@@ -68,9 +69,7 @@ func loadModule(ctx context.Context, name string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, modprobeTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, modprobe, "--", name)
-	cmd.WaitDelay = time.Second
-	if out, err := cmd.CombinedOutput(); err != nil {
+	if out, err := command.New(ctx, modprobe, "--", name).CombinedOutput(); err != nil {
 		return fmt.Errorf("load the kernel module %q: %w: %s", name, err, bytes.TrimSpace(out))
 	}
 	return nil

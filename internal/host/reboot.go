@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"time"
+
+	"github.com/kubetend/kubetend/internal/base/command"
 )
 
 // Reboot asks the host's init for an orderly reboot.
@@ -17,7 +18,7 @@ func Reboot(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if out, err := exec.CommandContext(ctx, program).CombinedOutput(); err != nil {
+	if out, err := command.New(ctx, program).CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %s", program, err, strings.TrimSpace(string(out)))
 	}
 	return nil

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubetend/kubetend/internal/addon/manifest"
+	"github.com/kubetend/kubetend/internal/base/command"
 	"github.com/kubetend/kubetend/internal/base/logfile"
 	"github.com/kubetend/kubetend/internal/host"
 )
@@ -89,8 +89,8 @@ func output(ctx context.Context, program string, args []string) ([]byte, error) 
 	ctx, cancel := context.WithTimeout(ctx, helmTimeout)
 	defer cancel()
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
+	cmd := command.New(ctx, program, args...)
+	cmd.Stderr = &stderr
 	stdout, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()

@@ -10,6 +10,10 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubetend/kubetend/internal/base/delay"
 )
 
 const (
@@ -28,25 +32,25 @@ func (e transientError) Unwrap() error { return e.error }
 // keeps dropping still delivers a large file.
 func (c Client) retry(ctx context.Context, name string, attempt func() (int64, error)) error {
 	var furthest int64
+	initial := wait.Backoff{Duration: cmp.Or(c.firstDelay, defaultFirstDelay), Factor: 2, Steps: maxAttempts}
+	backoff := initial
 	for failures := 1; ; failures++ {
 		reached, err := attempt()
 		if !errors.As(err, new(transientError)) || ctx.Err() != nil {
 			return err
 		}
 		if reached > furthest {
-			furthest, failures = reached, 1
+			furthest, failures, backoff = reached, 1, initial
 		}
 		if failures == maxAttempts {
 			return fmt.Errorf("%w (%d attempts)", err, maxAttempts)
 		}
-		delay := cmp.Or(c.firstDelay, defaultFirstDelay) << (failures - 1)
+		pause := backoff.Step()
 		if c.Progress != nil {
-			c.Progress(fmt.Sprintf("%s: %v; trying again in %s", name, err, delay))
+			c.Progress(fmt.Sprintf("%s: %v; trying again in %s", name, err, pause))
 		}
-		select {
-		case <-ctx.Done():
+		if delay.Sleep(ctx, pause) != nil {
 			return context.Cause(ctx)
-		case <-time.After(delay):
 		}
 	}
 }

@@ -5,17 +5,21 @@ package announce
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubetend/kubetend/internal/base/delay"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
 // The pause after a round of writes, which doubles with each that fails.
 const (
-	shortestRest = 500 * time.Millisecond
-	longestRest  = 16 * time.Second
+	shortestPause = 500 * time.Millisecond
+	longestPause  = 16 * time.Second
 )
 
 // ErrNoNode means that the host is in no cluster.
@@ -58,7 +62,8 @@ func (a *Announcer) Observe(state lifecycle.State, problems problem.List) {
 
 // Run writes until ctx is done. It calls warn once for failures that last although the node is ready.
 func (a *Announcer) Run(ctx context.Context, locate Locate, warn func(error)) {
-	rest, failures := shortestRest, 0
+	initial := wait.Backoff{Duration: 2 * shortestPause, Factor: 2, Cap: longestPause, Steps: math.MaxInt}
+	backoff, failures := initial, 0
 	var retry <-chan time.Time
 	for {
 		select {
@@ -69,18 +74,15 @@ func (a *Announcer) Run(ctx context.Context, locate Locate, warn func(error)) {
 		}
 		err := a.write(ctx, locate)
 		if err == nil || errors.Is(err, ErrNoNode) {
-			rest, failures, retry = shortestRest, 0, nil
+			backoff, failures, retry = initial, 0, nil
 		} else {
-			rest = min(2*rest, longestRest)
-			retry = time.After(rest)
+			retry = time.After(backoff.Step())
 			failures = a.countFailure(failures)
 		}
 		if failures == lastingFailures {
 			warn(err)
 		}
-		select {
-		case <-time.After(shortestRest):
-		case <-ctx.Done():
+		if delay.Sleep(ctx, shortestPause) != nil {
 			return
 		}
 	}

@@ -236,7 +236,7 @@ func TestRefusedEventsAreLoggedOnceAndKept(t *testing.T) {
 		w.keepSeeing(time.Hour, ready, "swap:on")
 		w.want("True swap", "log: create an Event: refused")
 		w.set(func() { w.refused = "" })
-		w.keepSeeing(2*longestRest, ready, "swap")
+		w.keepSeeing(2*longestPause, ready, "swap")
 		w.want("Warning x1 swap: on")
 	})
 }

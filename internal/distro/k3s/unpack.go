@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/command"
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/logfile"
 	"github.com/kubetend/kubetend/internal/distro"
@@ -61,7 +61,7 @@ func unpack(node distro.Node) error {
 
 	ctx, cancel := context.WithTimeout(context.Background(), unpackTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, node.Programs.K3s, "check-config")
+	cmd := command.New(ctx, node.Programs.K3s, "check-config")
 	cmd.Env = distro.Environment()
 	// Any subcommand unpacks. What this one thinks of the host is of no concern.
 	output, err := cmd.CombinedOutput()

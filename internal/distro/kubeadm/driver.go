@@ -9,13 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/command"
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/logfile"
@@ -113,7 +113,7 @@ func kubeadm(ctx context.Context, node distro.Node, documents []byte, args ...st
 func runKubeadm(ctx context.Context, node distro.Node, stdin io.Reader, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, kubeadmTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, node.Programs.Kubeadm, args...)
+	cmd := command.New(ctx, node.Programs.Kubeadm, args...)
 	// kubeadm copies any proxy variables into the pods that it makes, and
 	// without a PATH it cannot reach for the host's systemctl.
 	cmd.Env = []string{}
@@ -123,7 +123,7 @@ func runKubeadm(ctx context.Context, node distro.Node, stdin io.Reader, args ...
 	if err := cmd.Run(); err != nil {
 		return "", &problem.Problem{
 			Code: CodeKubeadm, Severity: problem.Error,
-			Message:  fmt.Sprintf("'kubeadm %s' failed: %v", command(args), err),
+			Message:  fmt.Sprintf("'kubeadm %s' failed: %v", subcommand(args), err),
 			Evidence: logfile.Excerpt(stderr.String()),
 			Remedy:   "if it names a setting, correct that in " + layout.ConfigFile,
 		}
@@ -131,8 +131,8 @@ func runKubeadm(ctx context.Context, node distro.Node, stdin io.Reader, args ...
 	return stdout.String(), nil
 }
 
-// command returns the words of a command line up to its first flag.
-func command(args []string) string {
+// subcommand returns the words of a command line up to its first flag.
+func subcommand(args []string) string {
 	words, _, _ := strings.Cut(strings.Join(args, " "), " --")
 	return words
 }

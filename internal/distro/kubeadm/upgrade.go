@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubetend/kubetend/internal/base/command"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
@@ -35,7 +36,7 @@ func checkKubeletFlags(ctx context.Context, node distro.Node) error {
 	for _, a := range kubeletArgs(node) {
 		flags = append(flags, "--"+a.Name+"="+a.Value)
 	}
-	out, err := exec.CommandContext(ctx, node.Programs.Kubelet, append(flags, "--version")...).CombinedOutput()
+	out, err := command.New(ctx, node.Programs.Kubelet, append(flags, "--version")...).CombinedOutput()
 	if _, refused := errors.AsType[*exec.ExitError](err); !refused || ctx.Err() != nil {
 		return err
 	}

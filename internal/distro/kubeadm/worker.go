@@ -16,6 +16,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/kubetend/kubetend/internal/base/delay"
 	"github.com/kubetend/kubetend/internal/base/pki"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
@@ -75,10 +76,8 @@ func awaitSigning(ctx context.Context, api kube.API, name string) ([]byte, error
 				return csr.Status.Certificate, nil
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return nil, cmp.Or(err, ctx.Err())
-		case <-time.After(signingPoll):
+		if stopped := delay.Sleep(ctx, signingPoll); stopped != nil {
+			return nil, cmp.Or(err, stopped)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/delay"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/host"
 )
@@ -90,10 +91,8 @@ func (w Waiter) Until(ctx context.Context, try func(context.Context) error) erro
 			}
 			return problems
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pauseAfter(w.meter() - before)):
+		if err := delay.Sleep(ctx, pauseAfter(w.meter()-before)); err != nil {
+			return err
 		}
 	}
 }

@@ -3,6 +3,8 @@ package lifecycle
 import (
 	"slices"
 	"time"
+
+	"github.com/kubetend/kubetend/internal/base/delay"
 )
 
 const (
@@ -93,12 +95,8 @@ func dismissAll(t *transition) {
 }
 
 func backOff(t *transition) {
-	delay := firstRetry
-	for i := 0; i < t.failures && delay < longestRetry; i++ {
-		delay *= 2
-	}
+	t.effects = append(t.effects, SetTimer{t.Attempt, delay.Backoff(firstRetry, longestRetry, t.failures)})
 	t.failures++
-	t.effects = append(t.effects, SetTimer{t.Attempt, min(delay, longestRetry)})
 }
 
 func forgetFailures(t *transition) { t.failures = 0 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // startupWait is how long a host's runtime that is on its way up is given.
@@ -29,7 +30,7 @@ func Choose(ctx context.Context, cfg config.Runtime) (Runtime, error) {
 		return identify(ctx, cfg.Endpoint, false)
 	}
 	own := managed(cfg.Start)
-	if exists(recordFile) && exists(containerdConfigFile) == (own.Kind == config.Containerd) {
+	if host.Exists(recordFile) && host.Exists(containerdConfigFile) == (own.Kind == config.Containerd) {
 		// kubetend set this runtime up and has lost its state since. What
 		// answers on the socket now is its own child, not the host's.
 		return own, nil
@@ -119,7 +120,11 @@ func identify(ctx context.Context, endpoint string, expected bool) (Runtime, err
 // enabled reports whether systemd runs and starts unit at boot.
 func enabled(unit string) bool {
 	links, err := filepath.Glob("/etc/systemd/system/*.wants/" + unit)
-	return err == nil && exists("/run/systemd/system") && slices.ContainsFunc(links, exists)
+	return err == nil && host.Exists("/run/systemd/system") && slices.ContainsFunc(links, func(link string) bool {
+		// A unit that was removed may have left its link behind.
+		_, err := os.Stat(link)
+		return err == nil
+	})
 }
 
 // listening tells a live socket from a missing one or one that a dead process left.
@@ -138,11 +143,6 @@ func unused(dir string) bool {
 		return errors.Is(err, fs.ErrNotExist)
 	}
 	return !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != "lost+found" })
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 func hasCode(err error, code problem.Code) bool {

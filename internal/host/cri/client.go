@@ -14,6 +14,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/kubetend/kubetend/internal/base/delay"
 )
 
 // The bounds on a single call.
@@ -174,17 +176,8 @@ func await(ctx context.Context, limit time.Duration, check func(context.Context)
 		if err == nil {
 			return nil
 		}
-		if stop := sleep(ctx, pollInterval); stop != nil {
+		if stop := delay.Sleep(ctx, pollInterval); stop != nil {
 			return errors.Join(err, stop)
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

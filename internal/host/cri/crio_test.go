@@ -28,8 +28,8 @@ func TestLoadIntoCRIO(t *testing.T) {
 	} {
 		write(t, "/opt/"+loader.name, "#!/bin/sh\ntest -s "+crioStagedImage+" && echo \"$@\" >/opt/args\n")
 		must(t, loadIntoCRIO(m.ctx, archive, archive.Images[0]))
-		if got := strings.TrimSpace(read(t, "/opt/args")); got != loader.args || exists(crioStagedImage) {
-			t.Errorf("%s got %q; the staged file is left: %t", loader.name, got, exists(crioStagedImage))
+		if got := strings.TrimSpace(read(t, "/opt/args")); got != loader.args || host.Exists(crioStagedImage) {
+			t.Errorf("%s got %q; the staged file is left: %t", loader.name, got, host.Exists(crioStagedImage))
 		}
 	}
 }

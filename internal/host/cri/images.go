@@ -15,9 +15,11 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/kubetend/kubetend/internal/artifact/ocitar"
+	"github.com/kubetend/kubetend/internal/base/delay"
 )
 
 const (
@@ -272,12 +274,13 @@ func (j *imageJob) pullRest(ctx context.Context) error {
 
 func (j *imageJob) pull(ctx context.Context, name string) error {
 	j.report("pulling " + name)
+	backoff := wait.Backoff{Duration: pullBackoff, Factor: 2, Steps: pullAttempts}
 	for attempt := 1; ; attempt++ {
 		_, err := j.client.images.PullImage(ctx, &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: name}})
 		if err == nil {
 			return nil
 		}
-		if attempt == pullAttempts || status.Code(err) == codes.NotFound || sleep(ctx, pullBackoff<<(attempt-1)) != nil {
+		if attempt == pullAttempts || status.Code(err) == codes.NotFound || delay.Sleep(ctx, backoff.Step()) != nil {
 			return errors.Join(ctx.Err(), failure(CodeImagePull, "cannot pull "+name, errors.New(status.Convert(err).Message()),
 				"Check the network and the registries and proxy settings, or bring the images with `kubetend up --bundle`."))
 		}

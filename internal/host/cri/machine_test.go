@@ -118,7 +118,7 @@ func (m *machine) kill() {
 // addDisk gives containerd's data a file system that can lose power.
 func (m *machine) addDisk() {
 	m.tb.Helper()
-	if notInstalled("mkfs.ext4") || !exists("/dev/loop-control") {
+	if notInstalled("mkfs.ext4") || !host.Exists("/dev/loop-control") {
 		testenv.Skipf(m.tb, "needs mkfs.ext4 and loop devices")
 	}
 	m.disk = "/run/disk"

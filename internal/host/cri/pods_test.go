@@ -16,6 +16,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/podnet"
 )
 
@@ -96,8 +97,7 @@ func sleepers(tb testing.TB) int {
 	pids, err := processes()
 	must(tb, err)
 	return len(slices.DeleteFunc(pids, func(pid int) bool {
-		cmdline, err := os.ReadFile(procPath(pid, "cmdline"))
-		return err != nil || !strings.HasPrefix(string(cmdline), "/busybox\x00sleep")
+		return !strings.HasPrefix(strings.Join(commandLine(pid), " "), "/busybox sleep")
 	}))
 }
 
@@ -200,18 +200,18 @@ func TestRemove(t *testing.T) {
 	}
 	m.kill()
 	must(t, Runtime{Kind: m.target.Kind, Endpoint: m.target.Endpoint}.Remove())
-	if running := sleepers(t); running != 2 || !exists(containerdState) {
+	if running := sleepers(t); running != 2 || !host.Exists(containerdState) {
 		t.Fatalf("touched a host's runtime: %d processes are left", running)
 	}
 
 	borrowed := m.target
 	borrowed.OwnsData = false
 	must(t, borrowed.Remove())
-	if running := sleepers(t); running > 0 || exists(containerdState) || exists(configDir) || !exists(containerdRoot) {
+	if running := sleepers(t); running > 0 || host.Exists(containerdState) || host.Exists(configDir) || !host.Exists(containerdRoot) {
 		t.Errorf("want only the data left; %d processes are", running)
 	}
 	must(t, m.target.Remove())
-	if exists(containerdRoot) {
+	if host.Exists(containerdRoot) {
 		t.Error("the data is left")
 	}
 }

@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // watched returns a client that calls changed after each call that is not a mere question.
@@ -210,7 +212,7 @@ func TestScrub(t *testing.T) {
 	write(t, ingest+"/nameless/ref", "")
 	write(t, ingest+"/resumable/ref", "k8s.io/1/layer")
 	must(t, m.target.Scrub())
-	if exists(ingest+"/nameless") || !exists(ingest+"/resumable") {
+	if host.Exists(ingest+"/nameless") || !host.Exists(ingest+"/resumable") {
 		t.Error("want only the nameless download removed")
 	}
 

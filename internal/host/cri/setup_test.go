@@ -30,7 +30,7 @@ func TestInstall(t *testing.T) {
 	install("a new registry")
 	delete(m.settings.Config.Registries, "a.test")
 	install("a dropped registry")
-	if exists(hostsDir+"/a.test") || !exists(hostsDir+"/b.test:5000/hosts.toml") {
+	if host.Exists(hostsDir+"/a.test") || !host.Exists(hostsDir+"/b.test:5000/hosts.toml") {
 		t.Error("want only the dropped registry's folder removed")
 	}
 	m.settings.Config.Proxy.HTTPS = "http://user:secret@proxy.test"

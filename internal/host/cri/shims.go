@@ -65,20 +65,16 @@ func endShims(ctx context.Context, socket string) error {
 // containerd inside a container has shims that name the same path, so the
 // socket's folder is compared as the process sees it.
 func servesSocket(pid int, socket string) bool {
-	cmdline, err := os.ReadFile(procPath(pid, "cmdline"))
-	if err != nil {
-		return false
-	}
-	args := strings.Split(string(cmdline), "\x00")
+	args := commandLine(pid)
 	flag := slices.Index(args, "-address")
-	if !strings.HasPrefix(filepath.Base(args[0]), "containerd-shim") || flag < 0 || flag+1 == len(args) || args[flag+1] != socket {
+	if flag < 0 || !strings.HasPrefix(filepath.Base(args[0]), "containerd-shim") || flag+1 == len(args) || args[flag+1] != socket {
 		return false
 	}
 	ours, err := os.Stat(filepath.Dir(socket))
 	if err != nil {
 		return false
 	}
-	theirs, err := os.Stat(procPath(pid, "root"+filepath.Dir(socket)))
+	theirs, err := os.Stat(filepath.Join("/proc", strconv.Itoa(pid), "root", filepath.Dir(socket)))
 	return err == nil && os.SameFile(ours, theirs)
 }
 
@@ -96,29 +92,31 @@ func killIf(pid int, verified func(pid int) bool) error {
 }
 
 func processes() ([]int, error) {
-	entries, err := os.ReadDir("/proc")
+	procs, err := procfs.AllProcs()
 	var pids []int
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			pids = append(pids, pid)
-		}
+	for _, proc := range procs {
+		pids = append(pids, proc.PID)
 	}
 	return pids, err
 }
 
+// commandLine returns nothing for a process that has ended.
+func commandLine(pid int) (args []string) {
+	if proc, err := procfs.NewProc(pid); err == nil {
+		args, _ = proc.CmdLine()
+	}
+	return args
+}
+
 // parentOf returns 0 for a process that has ended.
 func parentOf(pid int) int {
-	stat, err := os.ReadFile(procPath(pid, "stat"))
+	proc, err := procfs.NewProc(pid)
 	if err != nil {
 		return 0
 	}
-	var state string
-	var parent int
-	afterName := string(stat)[strings.LastIndexByte(string(stat), ')')+1:]
-	if _, err := fmt.Sscan(afterName, &state, &parent); err != nil || state == "Z" {
+	stat, err := proc.Stat()
+	if err != nil || stat.State == "Z" {
 		return 0
 	}
-	return parent
+	return stat.PPID
 }
-
-func procPath(pid int, name string) string { return filepath.Join("/proc", strconv.Itoa(pid), name) }

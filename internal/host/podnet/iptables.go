@@ -4,11 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"os/exec"
 	"regexp"
 	"strings"
-	"time"
 
+	"github.com/kubetend/kubetend/internal/base/command"
 	"github.com/kubetend/kubetend/internal/host"
 )
 
@@ -96,8 +95,8 @@ func runTool(ctx context.Context, input, name string, args ...string) (string, e
 		return "", fmt.Errorf("the host has no %s", name)
 	}
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = strings.NewReader(input), &stderr, time.Second
+	cmd := command.New(ctx, path, args...)
+	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w: %s", name, err, bytes.TrimSpace(stderr.Bytes()))

@@ -2,17 +2,15 @@ package podnet
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/artifact/download"
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/host"
@@ -77,7 +75,7 @@ func (l ledger) install(source string) error {
 	if isPlugin(target) && (unchanged || !l.owns(name) || filepath.Dir(source) == BinDir) {
 		return nil
 	}
-	sum, err := digest(source)
+	sum, _, err := download.Measure(source)
 	if err != nil {
 		return err
 	}
@@ -129,23 +127,13 @@ func (l ledger) owns(name string) bool {
 	if !ok {
 		return false
 	}
-	sum, err := digest(filepath.Join(BinDir, name))
+	sum, _, err := download.Measure(filepath.Join(BinDir, name))
 	return err == nil && sum == entry.SHA256
 }
 
 func isPlugin(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && info.Size() > 0
-}
-
-func digest(path string) (string, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	h := sha256.New()
-	_, err = io.Copy(h, f)
-	return hex.EncodeToString(h.Sum(nil)), errors.Join(err, f.Close())
 }
 
 // CapturingPortmap returns the version of a portmap in BinDir that kubetend may not replace, and whose

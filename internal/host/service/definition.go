@@ -48,11 +48,6 @@ func foreign(path, header string) (bool, error) {
 	return len(data) > 0 && !bytes.HasPrefix(data, []byte(header)), err
 }
 
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
 func sameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)

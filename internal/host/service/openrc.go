@@ -12,9 +12,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/command"
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/logfile"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 const (
@@ -65,18 +67,17 @@ func (o openRC) uninstall(context.Context) error {
 func (o openRC) start(ctx context.Context, _ string) error { return o.run(ctx, "restart") }
 
 func (o openRC) stop(ctx context.Context) error {
-	if !exists(o.file()) {
+	if !host.Exists(o.file()) {
 		return nil
 	}
 	return o.run(ctx, "stop")
 }
 
 func (o openRC) run(ctx context.Context, verb string) error {
-	cmd := exec.CommandContext(ctx, o.file(), verb)
+	cmd := command.New(ctx, o.file(), verb)
 	cmd.Env = []string{systemPath}
-	// A service that this one needs may start too, and keep the pipe open.
-	cmd.WaitDelay = time.Second
 	output, err := cmd.CombinedOutput()
+	// A service that this one needs may start too, and keep the pipe open.
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 func TestOpenRCInstallAndUninstall(t *testing.T) {
@@ -26,7 +27,7 @@ func TestOpenRCInstallAndUninstall(t *testing.T) {
 		}
 	}
 	check(t, o.uninstall(t.Context()))
-	if exists(o.file()) || exists(o.link()) {
+	if host.Exists(o.file()) || host.Exists(o.link()) {
 		t.Error("files remain")
 	}
 	check(t, o.stop(t.Context()))
@@ -45,7 +46,7 @@ func TestTheOperatorsScriptIsUsedAndKept(t *testing.T) {
 	check(t, o.stop(t.Context()))
 
 	check(t, o.uninstall(t.Context()))
-	if data, _ := os.ReadFile(o.file()); string(data) != script || exists(o.link()) {
+	if data, _ := os.ReadFile(o.file()); string(data) != script || host.Exists(o.link()) {
 		t.Errorf("the script became %q, or is still enabled", data)
 	}
 }

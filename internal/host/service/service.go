@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 const (
@@ -50,7 +51,7 @@ func hostManager() manager {
 	switch {
 	case Systemd():
 		return systemdHost{hostUnits()}
-	case exists("/run/openrc/softlevel"):
+	case host.Exists("/run/openrc/softlevel"):
 		return openRC{etc: "/etc"}
 	}
 	return otherInit{}

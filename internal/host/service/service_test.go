@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 func check(t *testing.T, err error) {
@@ -48,7 +49,7 @@ func TestInstallAndUninstall(t *testing.T) {
 		t.Errorf("enabled unit: %s, %v", data, err)
 	}
 	twice(t, u.uninstall)
-	if exists(u.file()) || exists(u.link()) {
+	if host.Exists(u.file()) || host.Exists(u.link()) {
 		t.Error("files remain")
 	}
 }
@@ -63,7 +64,7 @@ func TestUnitsOfOthersAreEnabledAndKept(t *testing.T) {
 		}
 		check(t, os.WriteFile(path, []byte(owner), 0o644))
 		twice(t, installer(u, "/usr/bin/kubetend"))
-		if !sameFile(u.link(), path) || owner == "package" && exists(u.file()) {
+		if !sameFile(u.link(), path) || owner == "package" && host.Exists(u.file()) {
 			t.Errorf("the %s's unit is not in force", owner)
 		}
 		twice(t, u.uninstall)
@@ -109,7 +110,7 @@ func TestPackagedProgram(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	u := tempUnits(t)
 	for _, path := range []string{"kubetend", "/opt/a b", "/opt/%h", "/a\nUser=x"} {
-		if _, err := u.install(path); err == nil || exists(u.file()) {
+		if _, err := u.install(path); err == nil || host.Exists(u.file()) {
 			t.Errorf("%q was accepted", path)
 		}
 	}
@@ -151,7 +152,7 @@ func TestLastingPath(t *testing.T) {
 	download, system := t.TempDir(), t.TempDir()
 	self, fallback := filepath.Join(download, "kubetend"), filepath.Join(system, "kubetend")
 	check(t, os.WriteFile(self, []byte("program"), 0o700))
-	if got, err := lastingPath(self, []string{download}, fallback); got != self || exists(fallback) {
+	if got, err := lastingPath(self, []string{download}, fallback); got != self || host.Exists(fallback) {
 		t.Errorf("already lasting: %q, %v", got, err)
 	}
 	var copies [2]os.FileInfo

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/delay"
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
@@ -72,10 +73,8 @@ func (s Stock) Hold(ctx context.Context) error {
 	if err := p.End(ctx); err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(respawn):
+	if err := delay.Sleep(ctx, respawn); err != nil {
+		return err
 	}
 	if p, runs, err = supervisor.FindStranger(s.Name, s.Verb); runs {
 		return &problem.Problem{

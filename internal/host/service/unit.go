@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // header tells the unit that kubetend wrote from one that it must leave alone.
@@ -55,7 +56,7 @@ func (u units) provide(executable string) (path string, changed bool, err error)
 	}
 	if path = u.packagedFile(); path != "" {
 		// A unit from before the package was installed would hide it.
-		return path, exists(u.file()), durable.Remove(u.file())
+		return path, host.Exists(u.file()), durable.Remove(u.file())
 	}
 	data, err := UnitFile(executable)
 	if err != nil {
@@ -68,7 +69,7 @@ func (u units) provide(executable string) (path string, changed bool, err error)
 // packagedFile returns the unit that a package or 'make install' brought, or "".
 func (u units) packagedFile() string {
 	for _, dir := range u.packaged {
-		if path := filepath.Join(dir, Unit); exists(path) {
+		if path := filepath.Join(dir, Unit); host.Exists(path) {
 			return path
 		}
 	}
@@ -81,20 +82,20 @@ func (u units) packagedProgram() string {
 	// A file that cannot be read is for install or systemd to report.
 	hidden, _ := foreign(u.file(), header)
 	data, _ := os.ReadFile(u.packagedFile())
-	if match := execStart.FindSubmatch(data); !hidden && match != nil && exists(string(match[1])) {
+	if match := execStart.FindSubmatch(data); !hidden && match != nil && host.Exists(string(match[1])) {
 		return string(match[1])
 	}
 	return ""
 }
 
 func (u units) uninstall() (bool, error) {
-	changed := exists(u.link())
+	changed := host.Exists(u.link())
 	if err := durable.Remove(u.link()); err != nil {
 		return changed, err
 	}
 	if foreign, err := foreign(u.file(), header); foreign || err != nil {
 		return changed, err
 	}
-	changed = changed || exists(u.file())
+	changed = changed || host.Exists(u.file())
 	return changed, durable.Remove(u.file())
 }

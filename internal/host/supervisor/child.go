@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/delay"
 	"github.com/kubetend/kubetend/internal/base/logfile"
 )
 
@@ -163,7 +164,7 @@ func (c *child) keep(ctx context.Context) {
 			}
 			c.reap(ctx)
 		}
-		if sleep(ctx, c.opts.backoff(c.history.quickExits)) != nil {
+		if delay.Sleep(ctx, c.opts.backoff(c.history.quickExits)) != nil {
 			return
 		}
 		if err := c.ensureRunning(ctx); err != nil && ctx.Err() == nil {
@@ -283,17 +284,5 @@ func (o *Options) backoff(quickExits int) time.Duration {
 	if quickExits <= 1 {
 		return 0
 	}
-	pause := o.MinBackoff
-	for n := 2; n < quickExits && pause < o.MaxBackoff; n++ {
-		pause *= 2
-	}
-	return min(pause, o.MaxBackoff)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
+	return delay.Backoff(o.MinBackoff, o.MaxBackoff, quickExits-2)
 }

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"strings"
+	"strconv"
 	"time"
 
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/kubetend/kubetend/internal/base/delay"
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
@@ -36,7 +39,7 @@ func awaitPorts(ctx context.Context, name string, ports []int, timeout time.Dura
 					Remedy:   "Stop that process, and disable whatever starts it.",
 				}
 			}
-			if err := sleep(ctx, portInterval); err != nil {
+			if err := delay.Sleep(ctx, portInterval); err != nil {
 				return fmt.Errorf("wait for TCP port %d: %w", port, err)
 			}
 		}
@@ -47,20 +50,19 @@ func awaitPorts(ctx context.Context, name string, ports []int, timeout time.Dura
 // listener returns the inode of a socket that listens on the port, if any does.
 // A trial bind would not tell whose it is, and would itself open the port.
 func listener(port int) (string, error) {
-	const (
-		localField, stateField, inodeField = 1, 3, 9
-		listening                          = "0A"
-	)
-	suffix := fmt.Sprintf(":%04X", port)
-	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		data, err := os.ReadFile(table)
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return "", err
+	}
+	for _, table := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} {
+		sockets, err := table()
+		// A kernel without IPv6 lacks the second table.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", err
+			return "", fmt.Errorf("list the TCP sockets: %w", err)
 		}
-		for line := range strings.Lines(string(data)) {
-			f := strings.Fields(line)
-			if len(f) > inodeField && f[stateField] == listening && strings.HasSuffix(f[localField], suffix) {
-				return f[inodeField], nil
+		for _, socket := range sockets {
+			if socket.St == unix.BPF_TCP_LISTEN && socket.LocalPort == uint64(port) {
+				return strconv.FormatUint(socket.Inode, 10), nil
 			}
 		}
 	}

@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/prometheus/procfs"
 )
 
 // Any process may vanish while it is being read, so most readers here answer
@@ -24,63 +27,61 @@ func procPath(pid int, name string) string {
 }
 
 func readStat(pid int) (procStat, error) {
-	data, err := os.ReadFile(procPath(pid, "stat"))
+	proc, err := procfs.NewProc(pid)
 	if err != nil {
 		return procStat{}, err
 	}
-	// The command name, in parentheses, may contain anything.
-	text := string(data)
-	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
-	if len(fields) < 20 {
-		return procStat{}, fmt.Errorf("the stat file of process %d is cut short", pid)
+	return statOf(proc)
+}
+
+func statOf(proc procfs.Proc) (procStat, error) {
+	stat, err := proc.Stat()
+	if err != nil {
+		return procStat{}, fmt.Errorf("read the state of process %d: %w", proc.PID, err)
 	}
-	stat := procStat{pid: pid, dead: fields[0] == "Z" || fields[0] == "X", frozen: fields[0] == "T"}
-	wanted := strings.Join([]string{fields[1], fields[2], fields[3], fields[19]}, " ")
-	if _, err := fmt.Sscan(wanted, &stat.parent, &stat.group, &stat.session, &stat.startTicks); err != nil {
-		return procStat{}, fmt.Errorf("parse the stat file of process %d: %w", pid, err)
-	}
-	return stat, nil
+	return procStat{
+		pid: proc.PID, parent: stat.PPID, group: stat.PGRP, session: stat.Session, startTicks: stat.Starttime,
+		dead: stat.State == "Z" || stat.State == "X", frozen: stat.State == "T",
+	}, nil
 }
 
 func liveProcesses() ([]procStat, error) {
-	entries, err := os.ReadDir("/proc")
+	procs, err := procfs.AllProcs()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("list the processes: %w", err)
 	}
 	var live []procStat
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		if stat, err := readStat(pid); err == nil && !stat.dead {
+	for _, proc := range procs {
+		if stat, err := statOf(proc); err == nil && !stat.dead {
 			live = append(live, stat)
 		}
 	}
 	return live, nil
 }
 
-func environment(pid int) []string {
-	data, _ := os.ReadFile(procPath(pid, "environ"))
-	return strings.FieldsFunc(string(data), func(r rune) bool { return r == 0 })
+// readProc returns the zero value if the process cannot be read.
+func readProc[T any](pid int, read func(procfs.Proc) (T, error)) (value T) {
+	if proc, err := procfs.NewProc(pid); err == nil {
+		value, _ = read(proc)
+	}
+	return value
 }
 
-// executable returns the program's base name, also after an upgrade replaced it.
-func executable(pid int) string {
-	target, _ := os.Readlink(procPath(pid, "exe"))
-	return filepath.Base(strings.TrimSuffix(target, " (deleted)"))
+func environment(pid int) []string {
+	// A process that has set its own title leaves empty entries.
+	return slices.DeleteFunc(readProc(pid, procfs.Proc.Environ), func(entry string) bool { return entry == "" })
 }
+
+// executablePath returns the program's path, also after an upgrade replaced it.
+func executablePath(pid int) string {
+	return strings.TrimSuffix(readProc(pid, procfs.Proc.Executable), " (deleted)")
+}
+
+func executable(pid int) string { return filepath.Base(executablePath(pid)) }
 
 // hasOpen reports whether one of the process's descriptors links to target.
 func hasOpen(pid int, target string) bool {
-	dir := procPath(pid, "fd")
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if link, _ := os.Readlink(filepath.Join(dir, entry.Name())); link == target {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(readProc(pid, procfs.Proc.FileDescriptorTargets), target)
 }
 
 func describe(pid int) string {

@@ -4,10 +4,10 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -36,24 +36,27 @@ func FindStranger(name, verb string) (_ Stranger, found bool, err error) {
 		if namespace != own || verb != "" && (len(args) == 0 || args[0] != verb) {
 			continue
 		}
-		path, _ := os.Readlink(procPath(s.pid, "exe"))
-		cgroups, _ := os.ReadFile(procPath(s.pid, "cgroup"))
-		return Stranger{
-			Path: strings.TrimSuffix(path, " (deleted)"), Args: args, Env: environment(s.pid),
-			Cgroup: filepath.Base(strings.TrimSpace(string(cgroups))), stat: s,
-		}, true, nil
+		return Stranger{Path: executablePath(s.pid), Args: args, Env: environment(s.pid), Cgroup: cgroupName(s.pid), stat: s}, true, nil
 	}
 	return Stranger{}, false, err
 }
 
+// cgroupName returns the last part of the last hierarchy's path.
+func cgroupName(pid int) string {
+	cgroups := readProc(pid, procfs.Proc.Cgroups)
+	if len(cgroups) == 0 {
+		return ""
+	}
+	return filepath.Base(cgroups[len(cgroups)-1].Path)
+}
+
 func arguments(pid int) []string {
-	data, _ := os.ReadFile(procPath(pid, "cmdline"))
-	words := strings.Split(strings.TrimRight(string(data), "\x00"), "\x00")
+	words := readProc(pid, procfs.Proc.CmdLine)
 	// A process that has set its own title has it all in one word.
 	if len(words) == 1 {
 		words = strings.Split(words[0], " ")
 	}
-	return slices.Delete(words, 0, 1)
+	return words[min(1, len(words)):]
 }
 
 // Parent describes the process that has started it.
@@ -61,12 +64,12 @@ func (s Stranger) Parent() string { return describe(s.stat.parent) }
 
 // End stops it, and no other process.
 func (s Stranger) End(ctx context.Context) error {
-	const patience = 30 * time.Second
+	const timeout = 30 * time.Second
 	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
 		if err := s.stat.signal(signal); err != nil {
 			return err
 		}
-		bounded, cancel := context.WithTimeout(ctx, patience)
+		bounded, cancel := context.WithTimeout(ctx, timeout)
 		AwaitAny(bounded, []int{s.stat.pid})
 		ended := bounded.Err() == nil
 		if cancel(); ended || ctx.Err() != nil {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kubetend/kubetend/internal/base/delay"
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
@@ -81,7 +82,7 @@ func (p *process) sweep(ctx context.Context, known []procStat) error {
 				return err
 			}
 		}
-		if err := sleep(ctx, pollInterval); err != nil {
+		if err := delay.Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
 		known = family
