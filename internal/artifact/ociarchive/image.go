@@ -1,5 +1,5 @@
 // Package ociarchive gathers images from archives and registries into one
-// OCI-layout tar.
+// OCI-layout tar, and reads such a tar for a runtime.
 package ociarchive
 
 import (
@@ -72,28 +72,47 @@ func Resolve(name string, root ocispec.Descriptor, arch string, source Source) (
 	return image, err
 }
 
-func (s Source) choose(desc ocispec.Descriptor, arch string) (ocispec.Descriptor, error) {
+// choose finds the manifest that runs on every machine of an architecture.
+func (s Source) choose(root ocispec.Descriptor, arch string) (ocispec.Descriptor, error) {
+	chain, err := s.descend(root, "linux/"+arch, func(manifests []ocispec.Descriptor) (ocispec.Descriptor, bool) {
+		i := slices.IndexFunc(manifests, func(d ocispec.Descriptor) bool { return d.Platform != nil && runsOn(*d.Platform, arch) })
+		if i < 0 {
+			i = slices.IndexFunc(manifests, func(d ocispec.Descriptor) bool { return d.Platform == nil })
+		}
+		if i < 0 {
+			return ocispec.Descriptor{}, false
+		}
+		return manifests[i], true
+	})
+	if err != nil {
+		return ocispec.Descriptor{}, err
+	}
+	manifest := chain[len(chain)-1]
+	if !types.MediaType(manifest.MediaType).IsImage() {
+		return ocispec.Descriptor{}, fmt.Errorf("media type %.100q is not that of an image", manifest.MediaType)
+	}
+	return manifest, nil
+}
+
+// descend follows indexes from desc, taking from each the entry that pick chooses
+// for the platform. It returns all that it has passed, and the last is no index.
+func (s Source) descend(desc ocispec.Descriptor, platform string, pick func([]ocispec.Descriptor) (ocispec.Descriptor, bool)) ([]ocispec.Descriptor, error) {
+	var chain []ocispec.Descriptor
 	for range maxIndexDepth + 1 {
-		switch kind := types.MediaType(desc.MediaType); {
-		case kind.IsImage():
-			return desc, nil
-		case !kind.IsIndex():
-			return desc, fmt.Errorf("media type %.100q is not that of an image", kind)
+		chain = append(chain, desc)
+		if !types.MediaType(desc.MediaType).IsIndex() {
+			return chain, nil
 		}
 		var index ocispec.Index
 		if _, err := s.document(desc, &index); err != nil {
-			return desc, err
+			return nil, err
 		}
-		i := slices.IndexFunc(index.Manifests, func(d ocispec.Descriptor) bool { return d.Platform != nil && runsOn(*d.Platform, arch) })
-		if i < 0 {
-			i = slices.IndexFunc(index.Manifests, func(d ocispec.Descriptor) bool { return d.Platform == nil })
+		var found bool
+		if desc, found = pick(index.Manifests); !found {
+			return nil, fmt.Errorf("there is no image for %s", platform)
 		}
-		if i < 0 {
-			return desc, fmt.Errorf("there is no image for linux/%s", arch)
-		}
-		desc = index.Manifests[i]
 	}
-	return desc, fmt.Errorf("indexes nest deeper than the limit of %d", maxIndexDepth)
+	return nil, fmt.Errorf("indexes nest deeper than the limit of %d", maxIndexDepth)
 }
 
 // runsOn leaves out variants such as amd64/v3, which not every machine runs.

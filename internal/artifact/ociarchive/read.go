@@ -40,7 +40,10 @@ func Read(file *io.SectionReader, arch string) ([]Image, error) {
 // or link in it can reach another file.
 type archive map[string]*io.SectionReader
 
-func scan(file *io.SectionReader) (archive, error) {
+func scan(file interface {
+	io.ReadSeeker
+	io.ReaderAt
+}) (archive, error) {
 	a := archive{}
 	links := map[string]string{}
 	r := tar.NewReader(file)

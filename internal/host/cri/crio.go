@@ -11,7 +11,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/kubetend/kubetend/internal/artifact/ocitar"
+	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/supervisor"
@@ -96,7 +96,7 @@ func crioRegistryFiles(s Settings) (map[string][]byte, error) {
 
 // loadIntoCRIO copies an image into the storage that CRI-O shares with skopeo
 // and podman. CRI-O has no call for that.
-func loadIntoCRIO(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) error {
+func loadIntoCRIO(ctx context.Context, archive *ociarchive.Archive, image ociarchive.Entry) error {
 	var command []string
 	if skopeo, ok := host.Program("skopeo"); ok {
 		command = []string{skopeo, "copy", "--quiet", "oci-archive:" + crioStagedImage, "containers-storage:" + image.Name}

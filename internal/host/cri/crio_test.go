@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kubetend/kubetend/internal/artifact/ocitar"
+	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
 	"github.com/kubetend/kubetend/internal/host"
 )
 
@@ -16,7 +16,7 @@ func TestLoadIntoCRIO(t *testing.T) {
 	m := newMachine(t)
 	hideProgram(t, "skopeo")
 	hideProgram(t, "podman")
-	archive, err := ocitar.Open(standardArchive(t).Archive)
+	archive, err := ociarchive.Open(standardArchive(t).Archive)
 	must(t, err)
 	defer archive.Close()
 	wantProblem(t, loadIntoCRIO(m.ctx, archive, archive.Images[0]), CodeNoLoader)

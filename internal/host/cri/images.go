@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/kubetend/kubetend/internal/artifact/ocitar"
+	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
 	"github.com/kubetend/kubetend/internal/base/delay"
 )
 
@@ -183,7 +183,7 @@ func (j *imageJob) report(message string) {
 }
 
 func (j *imageJob) importArchive(ctx context.Context, file string) error {
-	archive, err := ocitar.Open(file)
+	archive, err := ociarchive.Open(file)
 	if err != nil {
 		return importFailure(ctx, "the bundle's images", err)
 	}
@@ -209,27 +209,27 @@ func (j *imageJob) importArchive(ctx context.Context, file string) error {
 
 // pick returns the archived images. The archive's pause image also stands in
 // for a sandbox image that the runtime lacks: all its releases do the same job.
-func (j *imageJob) pick(ctx context.Context, archive *ocitar.Archive) ([]ocitar.Image, error) {
-	var images []ocitar.Image
+func (j *imageJob) pick(ctx context.Context, archive *ociarchive.Archive) ([]ociarchive.Entry, error) {
+	var images []ociarchive.Entry
 	for _, name := range j.archived {
-		i := slices.IndexFunc(archive.Images, func(image ocitar.Image) bool { return image.Name == name })
+		i := slices.IndexFunc(archive.Images, func(image ociarchive.Entry) bool { return image.Name == name })
 		if i < 0 {
 			return nil, importFailure(ctx, name, errors.New("the archive does not hold it"))
 		}
 		images = append(images, archive.Images[i])
 	}
-	pause := slices.IndexFunc(images, func(image ocitar.Image) bool { return IsPause(image.Name) })
+	pause := slices.IndexFunc(images, func(image ociarchive.Entry) bool { return IsPause(image.Name) })
 	if pause < 0 || j.sandbox == "" || strings.Contains(j.sandbox, "@") || slices.Contains(j.archived, j.sandbox) {
 		return images, nil
 	}
 	id, err := j.client.imageID(ctx, j.sandbox)
 	if id == "" {
-		images = append(images, ocitar.Image{Name: j.sandbox, Target: images[pause].Target})
+		images = append(images, ociarchive.Entry{Name: j.sandbox, Target: images[pause].Target})
 	}
 	return images, err
 }
 
-func (j *imageJob) importImage(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) error {
+func (j *imageJob) importImage(ctx context.Context, archive *ociarchive.Archive, image ociarchive.Entry) error {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	if has, err := j.store.Has(ctx, archive, image); has || err != nil {

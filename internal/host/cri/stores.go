@@ -8,7 +8,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/kubetend/kubetend/internal/artifact/ocitar"
+	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host/cri/imagestore"
@@ -17,8 +17,8 @@ import (
 // store is what CRI does not offer for images. See [imagestore.Store].
 type store interface {
 	Recover(ctx context.Context) (removed []string, err error)
-	Has(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) (bool, error)
-	Import(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) error
+	Has(ctx context.Context, archive *ociarchive.Archive, image ociarchive.Entry) (bool, error)
+	Import(ctx context.Context, archive *ociarchive.Archive, image ociarchive.Entry) error
 	Pull(ctx context.Context, name string, pull func(context.Context) error) error
 	Pin(ctx context.Context, name string) error
 	Unpin(ctx context.Context, outdated func(name string) bool) error
@@ -56,7 +56,7 @@ func (*crioStore) Release(context.Context) error                  { return nil }
 
 func (*crioStore) Compare(context.Context, string, bool) ([]string, error) { return nil, nil }
 
-func (s *crioStore) Has(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) (bool, error) {
+func (s *crioStore) Has(ctx context.Context, archive *ociarchive.Archive, image ociarchive.Entry) (bool, error) {
 	parts, err := archive.Resolve(image)
 	if err != nil {
 		return false, err
@@ -64,7 +64,7 @@ func (s *crioStore) Has(ctx context.Context, archive *ocitar.Archive, image ocit
 	return s.client.HasImage(ctx, image.Name, parts.Config.Digest.String())
 }
 
-func (s *crioStore) Import(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) error {
+func (s *crioStore) Import(ctx context.Context, archive *ociarchive.Archive, image ociarchive.Entry) error {
 	s.staging.Lock()
 	defer s.staging.Unlock()
 	if err := loadIntoCRIO(ctx, archive, image); err != nil {

@@ -24,11 +24,11 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/sirupsen/logrus"
 
-	"github.com/kubetend/kubetend/internal/artifact/ocitar"
+	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
 )
 
 // Has reports whether containerd holds exactly this image, unpacked.
-func (s *Store) Has(ctx context.Context, _ *ocitar.Archive, image ocitar.Image) (bool, error) {
+func (s *Store) Has(ctx context.Context, _ *ociarchive.Archive, image ociarchive.Entry) (bool, error) {
 	ctx = namespaces.WithNamespace(ctx, namespace)
 	record, err := s.client.ImageService().Get(ctx, image.Name)
 	var unpacked bool
@@ -43,7 +43,7 @@ func (s *Store) Has(ctx context.Context, _ *ocitar.Archive, image ocitar.Image) 
 
 // Import copies an image from the archive, unpacks it and pins it. Several
 // imports may run side by side.
-func (s *Store) Import(ctx context.Context, archive *ocitar.Archive, image ocitar.Image) error {
+func (s *Store) Import(ctx context.Context, archive *ociarchive.Archive, image ociarchive.Entry) error {
 	parts, err := archive.Resolve(image)
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func references(children []ocispec.Descriptor) map[string]string {
 }
 
 // copyBlob makes sure that containerd has a blob, with these labels among its own.
-func (s *Store) copyBlob(ctx context.Context, archive *ocitar.Archive, desc ocispec.Descriptor, labels map[string]string) error {
+func (s *Store) copyBlob(ctx context.Context, archive *ociarchive.Archive, desc ocispec.Descriptor, labels map[string]string) error {
 	blob, err := archive.Blob(desc)
 	if err != nil {
 		return err
@@ -143,7 +143,7 @@ func dropIfLost(ctx context.Context, store content.Store, desc ocispec.Descripto
 }
 
 // addLayer copies and unpacks the last layer of chain.
-func (s *Store) addLayer(ctx context.Context, archive *ocitar.Archive, blob ocispec.Descriptor, chain []digest.Digest) error {
+func (s *Store) addLayer(ctx context.Context, archive *ociarchive.Archive, blob ocispec.Descriptor, chain []digest.Digest) error {
 	_, err, _ := s.shared.Do(blob.Digest.String()+identity.ChainID(chain).String(), func() (any, error) {
 		if err := s.copyBlob(ctx, archive, blob, nil); err != nil {
 			return nil, err
@@ -167,7 +167,7 @@ func (a syncingApplier) Apply(ctx context.Context, blob ocispec.Descriptor, moun
 }
 
 // name makes the image visible, pinned from its first moment.
-func (s *Store) name(ctx context.Context, image ocitar.Image) error {
+func (s *Store) name(ctx context.Context, image ociarchive.Entry) error {
 	store := s.client.ImageService()
 	record := images.Image{Name: image.Name, Target: image.Target, Labels: map[string]string{pinLabel: pinned, originLabel: added}}
 	earlier, err := store.Get(ctx, image.Name)

@@ -1,4 +1,4 @@
-package ocitar
+package ociarchive
 
 import (
 	"archive/tar"
@@ -34,7 +34,7 @@ func FuzzExport(f *testing.F) {
 		blob := "a blob"
 		for _, document := range []string{manifest, nested, index} {
 			sum := digest.FromString(blob)
-			files[blobPath(ocispec.Descriptor{Digest: sum})] = &fstest.MapFile{Data: []byte(blob)}
+			files[blobPath(sum)] = &fstest.MapFile{Data: []byte(blob)}
 			blob = strings.ReplaceAll(document, "@", fmt.Sprintf(`"digest":%q,"size":%d`, sum, len(blob)))
 		}
 		files[ocispec.ImageIndexFile] = &fstest.MapFile{Data: []byte(blob)}
@@ -64,7 +64,7 @@ func FuzzExport(f *testing.F) {
 // checkExport checks that every part is there, and that nothing would unpack outside its folder.
 func checkExport(t *testing.T, parts Parts, exported io.Reader) {
 	t.Helper()
-	if len(parts.Chain) > maxNesting {
+	if len(parts.Chain) > maxIndexDepth+1 {
 		t.Errorf("followed %d manifests", len(parts.Chain))
 	}
 	entries := map[string][]byte{}
@@ -81,7 +81,7 @@ func checkExport(t *testing.T, parts Parts, exported io.Reader) {
 		must(t, err)
 	}
 	for _, part := range append(parts.Layers, parts.Config, parts.Chain[len(parts.Chain)-1]) {
-		if got := entries[blobPath(part)]; digest.FromBytes(got) != part.Digest || int64(len(got)) != part.Size {
+		if got := entries[blobPath(part.Digest)]; digest.FromBytes(got) != part.Digest || int64(len(got)) != part.Size {
 			t.Errorf("exported %q for %+v", got, part)
 		}
 	}

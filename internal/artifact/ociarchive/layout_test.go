@@ -1,4 +1,4 @@
-package ocitar
+package ociarchive
 
 import (
 	"archive/tar"
@@ -83,7 +83,7 @@ func TestExportPicksThisPlatform(t *testing.T) {
 	must(t, validate.Image(image))
 }
 
-func TestRefusals(t *testing.T) {
+func TestOpenAndResolveRefusals(t *testing.T) {
 	open := func(files fstest.MapFS) error {
 		_, err := Open(pack(t, files))
 		return err
@@ -94,31 +94,32 @@ func TestRefusals(t *testing.T) {
 		return err
 	}
 	deep := mutate.AppendManifests(empty.Index, builtFor(t, runtime.GOARCH))
-	for range maxNesting {
+	for range maxIndexDepth {
 		deep = mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: deep})
 	}
 	claimed, large := digest.FromString("[]"), digest.FromString("large")
 	archive, err := Open(pack(t, fstest.MapFS{
 		"index.json":                        {Data: []byte("{}")},
 		"blobs/sha256/" + claimed.Encoded(): {Data: []byte("{}")},
-		"blobs/sha256/" + large.Encoded():   {Data: make([]byte, maxDocument+1)},
+		"blobs/sha256/" + large.Encoded():   {Data: make([]byte, maxDocumentSize+1)},
 	}))
 	must(t, err)
 	defer archive.Close()
 	decode := func(d digest.Digest, size int64) error {
 		return archive.Decode(ocispec.Descriptor{Digest: d, Size: size}, new(ocispec.Manifest))
 	}
+	_, errLarge := archive.Blob(ocispec.Descriptor{Digest: large, Size: maxDocumentSize + 1})
 
 	for want, err := range map[string]error{
-		"no index.json":    open(fstest.MapFS{}),
-		"at most":          open(fstest.MapFS{"index.json": {Data: make([]byte, maxDocument+1)}}),
-		"not built for":    resolve(mutate.AppendManifests(empty.Index, builtFor(t, "mips"))),
-		"nest more than":   resolve(deep),
-		"match its digest": decode(claimed, 2),
-		"2 bytes, not 3":   decode(claimed, 3),
-		"is no layer":      decode(large, maxDocument+1),
-		"lacks blob":       decode(digest.FromString("absent"), 2),
-		"invalid checksum": decode("sha256:../../index.json", 2),
+		`lacks "index.json"`: open(fstest.MapFS{}),
+		"over the limit":     open(fstest.MapFS{"index.json": {Data: make([]byte, maxDocumentSize+1)}}),
+		"no image for":       resolve(mutate.AppendManifests(empty.Index, builtFor(t, "mips"))),
+		"nest deeper":        resolve(deep),
+		"is damaged":         decode(claimed, 2),
+		"2 bytes, not 3":     decode(claimed, 3),
+		"is no layer":        errLarge,
+		"lacks blob":         decode(digest.FromString("absent"), 2),
+		"invalid checksum":   decode("sha256:../../index.json", 2),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
