@@ -53,7 +53,7 @@ func TestRetriesGoByTheClassOfError(t *testing.T) {
 		want int // the try from which it is final
 	}{
 		{apierrors.NewBadRequest(""), 1},
-		{apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("not yet")), doubtfulTries + 1},
+		{apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("not yet")), refusalRetries + 1},
 		{apierrors.NewServiceUnavailable(""), 0},
 		{context.DeadlineExceeded, 0},
 	} {

@@ -94,7 +94,7 @@ func (k *Keeper) Reread(addons []config.Addon) {
 func (k *Keeper) Run(ctx context.Context, connect kube.Connect) {
 	cluster := live.New(connect)
 	s := cluster.Session("")
-	p := &publisher{Keeper: k, session: s, connect: connect, held: map[string]*holding{}}
+	p := &publisher{Keeper: k, session: s, connect: connect, held: map[string]*localAddon{}}
 	e := &engine{live: cluster, connect: connect, notice: k.Notice, runners: map[string]*runner{}}
 	defer func() {
 		k.change(func() { k.wake, k.cluster, k.report = nil, Cluster{}, report{} })
@@ -136,7 +136,7 @@ func (k *Keeper) pass(ctx context.Context, p *publisher, e *engine) bool {
 		e.follow(ctx, b, cluster)
 		err = p.publish(ctx, b, cfg, asked)
 	}
-	// Whatever keeps it from collecting shows in the publishing too, and the next pass tries again.
+	// A failure to collect is not reported: its cause fails the publishing too, and the next pass retries.
 	uncollected := err == nil && cluster.Elected && b.collect(ctx, p.session, cluster.Servers) != nil
 	if ctx.Err() == nil {
 		k.post(report{keyOf(cfg, asked), p.statuses(b, cfg, err, e.unsaved())})

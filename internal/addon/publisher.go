@@ -17,7 +17,7 @@ import (
 type publisher struct {
 	*Keeper
 	session *live.Session
-	held    map[string]*holding
+	held    map[string]*localAddon
 	connect kube.Connect
 	// served is the request and the list that it has last acted on.
 	served string
@@ -54,7 +54,7 @@ func (p *publisher) refresh(ctx context.Context, b board, cfg config.Config, ask
 	operator := p.served != occasion && (p.served != "" || asked > p.rereads)
 	p.served, p.rereads = occasion, asked
 	old := p.held
-	p.held = map[string]*holding{}
+	p.held = map[string]*localAddon{}
 	for _, a := range cfg.Addons {
 		r := request(cfg, a, b.records[a.Name])
 		published, _ := b.entry(cfg.Name, a.Name)
@@ -62,7 +62,7 @@ func (p *publisher) refresh(ctx context.Context, b board, cfg config.Config, ask
 		key := manifest.Digest([]any{occasion, r.Addon, r.Own, cfg.Proxy, cfg.Artifacts})
 		h := old[a.Name]
 		if h == nil || h.key != key {
-			h = &holding{key: key, retry: operator || h != nil && h.retry}
+			h = &localAddon{key: key, retry: operator || h != nil && h.retry}
 			p.load(ctx, h, r, b.records[a.Name].Applied)
 		} else if delete(old, a.Name); h.due(cfg.Reload == config.ReloadAuto) {
 			p.load(ctx, h, r, b.records[a.Name].Applied)
@@ -117,7 +117,7 @@ func (p *publisher) publish(ctx context.Context, b board, cfg config.Config, ask
 		return err
 	}
 	var list []entry
-	var fresh []*holding
+	var fresh []*localAddon
 	for _, a := range cfg.Addons {
 		h := p.held[a.Name]
 		e, listed := b.entry(cfg.Name, a.Name)

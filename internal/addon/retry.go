@@ -15,10 +15,10 @@ import (
 
 const (
 	maxBackoff = 5 * time.Minute
-	// freeRepairs is how often an object is repaired at once, before it seems to be fought over.
+	// freeRepairs is how often an object is repaired without a pause. More repairs suggest that another controller keeps changing it.
 	freeRepairs = 5
-	// doubtfulTries is how often a refusal is tried that may come from something just not there yet.
-	doubtfulTries = 4
+	// refusalRetries is how often a refusal is retried when its cause may pass, such as a missing namespace.
+	refusalRetries = 4
 )
 
 // backoff is the pause after so many failures in a row.
@@ -29,8 +29,8 @@ func backoff(failures int) time.Duration {
 // errTaken is the error of an object that another add-on has too.
 var errTaken = errors.New("belongs to the add-on")
 
-// final sorts an error into its class: some are the manifest's fault, some are so if
-// they last, and the rest are the moment's.
+// final reports whether an error is the manifest's fault. Some errors always are,
+// some only if they persist, and the rest are transient.
 func final(err error, failures int) bool {
 	switch {
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsRequestEntityTooLargeError(err), apierrors.IsMethodNotSupported(err):
@@ -41,12 +41,12 @@ func final(err error, failures int) bool {
 	case apierrors.HasStatusCause(err, "NamespaceTerminating"):
 		return false
 	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err), apierrors.IsNotFound(err), errors.Is(err, errTaken), errors.Is(err, live.ErrNotServed):
-		return failures > doubtfulTries
+		return failures > refusalRetries
 	}
 	return false
 }
 
-// tries spaces out what fails, by what it is about.
+// tries holds the back-off of each action that has failed, by its subject.
 type tries map[string]*try
 
 type try struct {

@@ -121,7 +121,7 @@ func ProgramVersion(ctx context.Context, name string) string {
 	if !found {
 		return ""
 	}
-	out, _ := command.New(ctx, path, "--version").CombinedOutput() // One that fails tells none.
+	out, _ := command.New(ctx, path, "--version").CombinedOutput() // A program that fails prints no version.
 	return string(regexp.MustCompile(`\d+\.\d+\.\d+`).Find(out))
 }
 

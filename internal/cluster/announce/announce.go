@@ -33,16 +33,16 @@ type Announcer struct {
 	// due has a value waiting when the Node may be behind.
 	due chan struct{}
 
-	mu     sync.Mutex
-	ledger ledger
-	state  lifecycle.State
-	// inherited means that the ledger has what the Node said when this daemon first saw it.
+	mu      sync.Mutex
+	tracker tracker
+	state   lifecycle.State
+	// inherited means that the tracker has what the Node said when this daemon first saw it.
 	inherited bool
 }
 
 // New returns an announcer that knows of no problems.
 func New() *Announcer {
-	return &Announcer{due: make(chan struct{}, 1), ledger: ledger{standing: map[problem.Code]standing{}}}
+	return &Announcer{due: make(chan struct{}, 1), tracker: tracker{active: map[problem.Code]active{}}}
 }
 
 // Observe takes the problems as they are now. It never waits for the API.
@@ -51,7 +51,7 @@ func (a *Announcer) Observe(state lifecycle.State, problems problem.List) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// A job may have put another Node in its place: by a join, a leave or a restore.
-	if a.ledger.observe(problems, busy, time.Now()) || state != a.state && !busy {
+	if a.tracker.observe(problems, busy, time.Now()) || state != a.state && !busy {
 		select {
 		case a.due <- struct{}{}:
 		default:
@@ -91,7 +91,7 @@ func (a *Announcer) Run(ctx context.Context, locate Locate, warn func(error)) {
 // lastingFailures in a row take longer than the probes do to notice that the API is down.
 const lastingFailures = 6
 
-// countFailure passes over those of a node that is not ready: its status says why.
+// countFailure ignores failures while the node is not ready, as its status then says why.
 func (a *Announcer) countFailure(before int) int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -127,14 +127,14 @@ func (a *Announcer) take(onNode []problem.Code) ([]news, []problem.Code) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !a.inherited {
-		a.ledger.inherit(onNode, time.Now())
+		a.tracker.inherit(onNode, time.Now())
 		a.inherited = true
 	}
-	return a.ledger.take(), a.ledger.codes()
+	return a.tracker.take(), a.tracker.codes()
 }
 
 func (a *Announcer) putBack(queue []news) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.ledger.putBack(queue)
+	a.tracker.putBack(queue)
 }

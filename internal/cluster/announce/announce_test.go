@@ -184,10 +184,10 @@ func TestANewDaemonRepeatsNothing(t *testing.T) {
 		// It knows one at once, finds one later, and one has gone meanwhile.
 		w.restart()
 		w.see(lifecycle.Working, "maintenance")
-		w.keepSeeing(doubt/2, ready, "maintenance")
+		w.keepSeeing(absenceGrace/2, ready, "maintenance")
 		w.see(ready, "maintenance", "two-voters")
 		w.want()
-		w.keepSeeing(doubt, ready, "maintenance", "two-voters")
+		w.keepSeeing(absenceGrace, ready, "maintenance", "two-voters")
 		w.want("Normal x1 swap"+gone, "True maintenance, two-voters")
 	})
 }
@@ -196,10 +196,10 @@ func TestAJobHidesAProblemOnlyForAWhile(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.see(lifecycle.Degraded, "component-unhealthy:etcd")
 		w.want("Warning x1 component-unhealthy: etcd", "True component-unhealthy")
-		w.keepSeeing(doubt/2, lifecycle.Working)
+		w.keepSeeing(absenceGrace/2, lifecycle.Working)
 		w.see(lifecycle.Failed, "component-unhealthy")
 		w.want()
-		w.keepSeeing(2*doubt, lifecycle.Working)
+		w.keepSeeing(2*absenceGrace, lifecycle.Working)
 		w.want("Normal x1 component-unhealthy"+gone, "False")
 	})
 }

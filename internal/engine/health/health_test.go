@@ -56,7 +56,7 @@ func TestWait(t *testing.T) {
 		}, 10 * time.Minute, "", 0},
 		"flapping": {func(d time.Duration) error {
 			return Failing(fmt.Sprint("side ", int(d/time.Second)%2), "", "")
-		}, defaultPatience + time.Second + shortestPause, "side 1 (no progress for 3m0s)", 0},
+		}, defaultStallTimeout + time.Second + shortestPause, "side 1 (no progress for 3m0s)", 0},
 		"crashing": {func(time.Duration) error {
 			return CrashLoop("scheduler", "status 1", "unknown flag", "")
 		}, 0, "scheduler keeps exiting (status 1)", 0},

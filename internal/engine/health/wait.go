@@ -14,13 +14,13 @@ import (
 )
 
 const (
-	defaultPatience = 3 * time.Minute
-	shortestPause   = 250 * time.Millisecond
-	longestPause    = 5 * time.Second
+	defaultStallTimeout = 3 * time.Minute
+	shortestPause       = 250 * time.Millisecond
+	longestPause        = 5 * time.Second
 )
 
-// Waiter waits for as long as there is progress. The total is not limited: a
-// slow machine that gets further is left to it.
+// Waiter waits for as long as there is progress. The total time is not limited,
+// so a slow machine can finish.
 type Waiter struct {
 	// StallTimeout is how long it goes on without progress.
 	StallTimeout time.Duration
@@ -47,7 +47,7 @@ func (w Waiter) For(ctx context.Context, probes []Probe) (report Report, err err
 // Until returns once try succeeds. A message that try has not given before
 // counts as progress.
 func (w Waiter) Until(ctx context.Context, try func(context.Context) error) error {
-	patience := cmp.Or(w.StallTimeout, defaultPatience)
+	timeout := cmp.Or(w.StallTimeout, defaultStallTimeout)
 	if w.meter == nil {
 		w.meter = host.CPUTime
 	}
@@ -85,9 +85,9 @@ func (w Waiter) Until(ctx context.Context, try func(context.Context) error) erro
 		if !seen[text] {
 			seen[text], moved = true, time.Now()
 		}
-		if time.Since(moved) > patience {
+		if time.Since(moved) > timeout {
 			for i := range problems {
-				problems[i].Message += fmt.Sprintf(" (no progress for %s)", patience)
+				problems[i].Message += fmt.Sprintf(" (no progress for %s)", timeout)
 			}
 			return problems
 		}
@@ -97,8 +97,8 @@ func (w Waiter) Until(ctx context.Context, try func(context.Context) error) erro
 	}
 }
 
-// pauseAfter keeps a wait to a tenth of a core. On a slow machine its looks would
-// take the processor from what it waits for.
+// pauseAfter keeps a wait to a tenth of a core. On a slow machine, polling would
+// otherwise take CPU time from what it waits for.
 func pauseAfter(cost time.Duration) time.Duration {
 	return min(max(9*cost, shortestPause), longestPause)
 }

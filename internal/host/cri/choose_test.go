@@ -74,9 +74,9 @@ func TestChooseManaged(t *testing.T) {
 func TestChooseHosts(t *testing.T) {
 	m := newMachine(t)
 	enableContainerd(t)
-	impatient, cancel := context.WithTimeout(m.ctx, 100*time.Millisecond)
+	short, cancel := context.WithTimeout(m.ctx, 100*time.Millisecond)
 	defer cancel()
-	_, err := Choose(impatient, config.Runtime{})
+	_, err := Choose(short, config.Runtime{})
 	wantProblem(t, err, CodeUnreachable)
 
 	m.startAsHost("")

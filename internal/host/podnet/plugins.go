@@ -16,12 +16,12 @@ import (
 	"github.com/kubetend/kubetend/internal/host"
 )
 
-// ledgerFile records the plugins that kubetend copied into BinDir. They are
+// inventoryFile records the plugins that kubetend copied into BinDir. They are
 // copies because add-ons install their own with cp, which writes through a link.
-const ledgerFile = BinDir + "/.kubetend.json"
+const inventoryFile = BinDir + "/.kubetend.json"
 
-// ledger is keyed by plugin name.
-type ledger map[string]installed
+// inventory is keyed by plugin name.
+type inventory map[string]installed
 
 type installed struct {
 	SHA256 string `json:"sha256"`
@@ -33,7 +33,7 @@ type installed struct {
 // Plugins finds a folder in which the host has its own set of the plugins that
 // the network and the runtime need. What kubetend installed does not count.
 func Plugins() (dir string, ok bool) {
-	ours := readLedger()
+	ours := readInventory()
 	for _, dir := range []string{BinDir, "/usr/lib/cni", "/usr/libexec/cni"} {
 		lacks := func(name string) bool {
 			plugin := filepath.Join(dir, name)
@@ -53,7 +53,7 @@ func InstallPlugins(from string) error {
 	if err != nil {
 		return fmt.Errorf("list the CNI plugins: %w", err)
 	}
-	ours := readLedger()
+	ours := readInventory()
 	for _, entry := range entries {
 		if source := filepath.Join(from, entry.Name()); isPlugin(source) {
 			if err := ours.install(source); err != nil {
@@ -64,31 +64,31 @@ func InstallPlugins(from string) error {
 	return nil
 }
 
-func (l ledger) install(source string) error {
+func (inv inventory) install(source string) error {
 	info, err := os.Stat(source)
 	if err != nil {
 		return err
 	}
 	name := filepath.Base(source)
 	target := filepath.Join(BinDir, name)
-	unchanged := l[name].Size == info.Size() && l[name].Modified.Equal(info.ModTime())
-	if isPlugin(target) && (unchanged || !l.owns(name) || filepath.Dir(source) == BinDir) {
+	unchanged := inv[name].Size == info.Size() && inv[name].Modified.Equal(info.ModTime())
+	if isPlugin(target) && (unchanged || !inv.owns(name) || filepath.Dir(source) == BinDir) {
 		return nil
 	}
 	sum, _, err := download.Measure(source)
 	if err != nil {
 		return err
 	}
-	// In this order, no power cut leaves a copy that the ledger does not know.
+	// In this order, no power cut leaves a copy that the inventory does not know.
 	if err := durable.Remove(target); err != nil {
 		return err
 	}
-	l[name] = installed{SHA256: sum, Size: info.Size(), Modified: info.ModTime()}
-	data, err := json.Marshal(l)
+	inv[name] = installed{SHA256: sum, Size: info.Size(), Modified: info.ModTime()}
+	data, err := json.Marshal(inv)
 	if err != nil {
 		return err
 	}
-	if err := durable.WriteFile(ledgerFile, data, 0o644); err != nil {
+	if err := durable.WriteFile(inventoryFile, data, 0o644); err != nil {
 		return err
 	}
 	f, err := os.Open(source)
@@ -99,7 +99,7 @@ func (l ledger) install(source string) error {
 }
 
 func removePlugins() error {
-	ours := readLedger()
+	ours := readInventory()
 	for name := range ours {
 		if ours.owns(name) {
 			if err := durable.Remove(filepath.Join(BinDir, name)); err != nil {
@@ -107,23 +107,23 @@ func removePlugins() error {
 			}
 		}
 	}
-	return durable.Remove(ledgerFile)
+	return durable.Remove(inventoryFile)
 }
 
-// readLedger takes a missing or damaged ledger for an empty one, which errs on
+// readInventory takes a missing or damaged inventory for an empty one, which errs on
 // the side of leaving plugins alone.
-func readLedger() ledger {
-	var l ledger
-	data, err := os.ReadFile(ledgerFile)
-	if err != nil || json.Unmarshal(data, &l) != nil || l == nil {
-		return ledger{}
+func readInventory() inventory {
+	var inv inventory
+	data, err := os.ReadFile(inventoryFile)
+	if err != nil || json.Unmarshal(data, &inv) != nil || inv == nil {
+		return inventory{}
 	}
-	return l
+	return inv
 }
 
 // owns reports whether the plugin in BinDir is still the one that kubetend put there.
-func (l ledger) owns(name string) bool {
-	entry, ok := l[name]
+func (inv inventory) owns(name string) bool {
+	entry, ok := inv[name]
 	if !ok {
 		return false
 	}
@@ -139,7 +139,7 @@ func isPlugin(path string) bool {
 // CapturingPortmap returns the version of a portmap in BinDir that kubetend may not replace, and whose
 // rules would give one pod all traffic for its port. That takes a host on which it picks nftables.
 func CapturingPortmap(ctx context.Context) string {
-	if _, hasIPTables := host.Program("iptables"); hasIPTables || readLedger().owns("portmap") {
+	if _, hasIPTables := host.Program("iptables"); hasIPTables || readInventory().owns("portmap") {
 		return ""
 	}
 	version := host.ProgramVersion(ctx, filepath.Join(BinDir, "portmap"))

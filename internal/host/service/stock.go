@@ -26,7 +26,7 @@ type Stock state.Service
 
 // FindStock describes the program if it runs, and otherwise has only its usual unit.
 func FindStock(ctx context.Context, name, verb, unit string) (_ Stock, runs bool, err error) {
-	p, runs, err := supervisor.FindStranger(name, verb)
+	p, runs, err := supervisor.FindForeign(name, verb)
 	// One that was started by hand may be in any unit, such as ssh.service.
 	if strings.HasPrefix(p.Cgroup, name) && strings.HasSuffix(p.Cgroup, ".service") {
 		unit = p.Cgroup
@@ -66,7 +66,7 @@ func (s Stock) Hold(ctx context.Context) error {
 			return err
 		}
 	}
-	p, runs, err := supervisor.FindStranger(s.Name, s.Verb)
+	p, runs, err := supervisor.FindForeign(s.Name, s.Verb)
 	if !runs {
 		return err
 	}
@@ -76,7 +76,7 @@ func (s Stock) Hold(ctx context.Context) error {
 	if err := delay.Sleep(ctx, respawn); err != nil {
 		return err
 	}
-	if p, runs, err = supervisor.FindStranger(s.Name, s.Verb); runs {
+	if p, runs, err = supervisor.FindForeign(s.Name, s.Verb); runs {
 		return &problem.Problem{
 			Code: CodeRestarted, Severity: problem.Error, Message: s.Name + " has been started again by " + p.Parent(),
 			Remedy: "take " + s.Name + " out of whatever supervises it, then run 'kubetend adopt' again",
@@ -95,7 +95,7 @@ func (s Stock) Start(ctx context.Context) error {
 			return cmp.Or(err, s.launch(ctx))
 		}
 	}
-	if _, runs, err := supervisor.FindStranger(s.Name, s.Verb); runs || err != nil || s.Path == "" {
+	if _, runs, err := supervisor.FindForeign(s.Name, s.Verb); runs || err != nil || s.Path == "" {
 		return err
 	}
 	return startDetached(s.Path, s.Args, append([]string{systemPath}, s.Env...), "/var/log/"+s.Name+".log")

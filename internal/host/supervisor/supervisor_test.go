@@ -216,7 +216,7 @@ func TestDaemonKilledBeforeTheRecordLeavesNoInstance(t *testing.T) {
 	}
 }
 
-func TestAStrangerIsNeverSignalled(t *testing.T) {
+func TestAForeignProcessIsNeverSignalled(t *testing.T) {
 	for name, spoil := range map[string]func(*record){
 		"start time": func(rec *record) { rec.StartTicks += 1000 },
 		"boot":       func(rec *record) { rec.BootID = "earlier" },

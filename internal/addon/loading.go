@@ -12,13 +12,13 @@ import (
 	"github.com/kubetend/kubetend/internal/base/delay"
 )
 
-// holding is one add-on of the config. A goroutine of its own does all that touches
-// files, and nobody waits for that to end: a dead mount may hold it for good.
-type holding struct {
+// localAddon is one add-on of the config. Its files are read in a goroutine that
+// nobody waits for, because a dead mount can block a read for good.
+type localAddon struct {
 	key     string // of what was asked for
 	cancel  context.CancelFunc
 	results chan result   // nil unless a load runs
-	changed chan struct{} // closed once the files of the last load have
+	changed chan struct{} // closed when the files of the last load change
 	result                // of the last load; zero while that is outdated
 	// retry asks the elected node to try again what has failed.
 	retry bool
@@ -41,7 +41,7 @@ type result struct {
 }
 
 // due reports whether it is time for another load. It takes in the result of one that has ended.
-func (h *holding) due(followFiles bool) bool {
+func (h *localAddon) due(followFiles bool) bool {
 	if h.results != nil {
 		select {
 		case h.result = <-h.results:
@@ -63,8 +63,8 @@ func (h *holding) due(followFiles bool) bool {
 	return h.err != nil && time.Now().After(h.retryAt)
 }
 
-// load starts one. Applied is the package in force, if any.
-func (p *publisher) load(ctx context.Context, h *holding, r source.Request, applied ref) {
+// load starts to read an add-on's sources. applied is the package in force, if any.
+func (p *publisher) load(ctx context.Context, h *localAddon, r source.Request, applied ref) {
 	if h.cancel != nil {
 		h.cancel()
 	}
@@ -92,7 +92,8 @@ func (p *publisher) load(ctx context.Context, h *holding, r source.Request, appl
 	}()
 }
 
-// keepChart takes the chart as it is in force if it has the same inputs, and else the passwords that it has made up.
+// keepChart reuses the applied rendering of a chart whose inputs are unchanged.
+// Otherwise it carries over the passwords that the chart generated.
 func (p *publisher) keepChart(ctx context.Context, next source.Loaded, applied ref) error {
 	if next.Chart == "" || applied == (ref{}) {
 		return nil
@@ -110,7 +111,8 @@ func (p *publisher) keepChart(ctx context.Context, next source.Loaded, applied r
 	return err
 }
 
-// awaitChange also waits for the files to stand still for a round, so that none is read half written.
+// awaitChange waits until the files have changed and then stayed the same for a
+// round, so that none is read half written.
 func awaitChange(ctx context.Context, read source.Stamps) bool {
 	for before := read; len(read) > 0; {
 		if delay.Sleep(ctx, round) != nil {

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Stranger is a process of the host that no supervisor of kubetend's has started.
-type Stranger struct {
+// ForeignProcess is a process of the host that kubetend did not start.
+type ForeignProcess struct {
 	// Path is its program, and Args its command line without that.
 	Path      string
 	Args, Env []string
@@ -22,9 +22,9 @@ type Stranger struct {
 	stat procStat
 }
 
-// FindStranger looks outside containers for a process of the named program. If verb
+// FindForeign looks outside containers for a process of the named program. If verb
 // is not empty, it has to be the first argument.
-func FindStranger(name, verb string) (_ Stranger, found bool, err error) {
+func FindForeign(name, verb string) (_ ForeignProcess, found bool, err error) {
 	live, err := liveProcesses()
 	own, _ := os.Readlink("/proc/self/ns/pid")
 	for _, s := range live {
@@ -36,9 +36,9 @@ func FindStranger(name, verb string) (_ Stranger, found bool, err error) {
 		if namespace != own || verb != "" && (len(args) == 0 || args[0] != verb) {
 			continue
 		}
-		return Stranger{Path: executablePath(s.pid), Args: args, Env: environment(s.pid), Cgroup: cgroupName(s.pid), stat: s}, true, nil
+		return ForeignProcess{Path: executablePath(s.pid), Args: args, Env: environment(s.pid), Cgroup: cgroupName(s.pid), stat: s}, true, nil
 	}
-	return Stranger{}, false, err
+	return ForeignProcess{}, false, err
 }
 
 // cgroupName returns the last part of the last hierarchy's path.
@@ -60,10 +60,10 @@ func arguments(pid int) []string {
 }
 
 // Parent describes the process that has started it.
-func (s Stranger) Parent() string { return describe(s.stat.parent) }
+func (s ForeignProcess) Parent() string { return describe(s.stat.parent) }
 
 // End stops it, and no other process.
-func (s Stranger) End(ctx context.Context) error {
+func (s ForeignProcess) End(ctx context.Context) error {
 	const timeout = 30 * time.Second
 	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
 		if err := s.stat.signal(signal); err != nil {

@@ -14,7 +14,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// noticeWithin is twice the pause between two of kubelet's looks at the runtime.
+// noticeWithin is twice the interval at which kubelet polls the runtime.
 const noticeWithin = 2 * time.Second
 
 // RemoveDead removes a dead container and those before it, so that kubelet has no
@@ -39,7 +39,7 @@ func (c *Client) RemoveDead(ctx context.Context, dead Container) (err error) {
 	if err != nil {
 		return err
 	}
-	return errors.Join(dropLogsBefore(resp.GetStatus().GetLogPath()), c.rouse(ctx, dead))
+	return errors.Join(dropLogsBefore(resp.GetStatus().GetLogPath()), c.forceRestart(ctx, dead))
 }
 
 // runsOf lists the containers that have the same place in the same pod.
@@ -48,9 +48,9 @@ func (c *Client) runsOf(ctx context.Context, one Container) ([]Container, error)
 	return slices.DeleteFunc(all, func(other Container) bool { return other.PodUID != one.PodUID || other.Name != one.Name }), err
 }
 
-// rouse ends the sandbox unless kubelet starts the next container by itself. One
-// that is backing off already overlooks a removal, but not that.
-func (c *Client) rouse(ctx context.Context, dead Container) error {
+// forceRestart stops the sandbox unless kubelet starts the next container by itself.
+// A kubelet that is backing off ignores a removed container, but not a stopped sandbox.
+func (c *Client) forceRestart(ctx context.Context, dead Container) error {
 	none := await(ctx, noticeWithin, func(ctx context.Context) error {
 		runs, err := c.runsOf(ctx, dead)
 		if len(runs) == 0 {
@@ -74,7 +74,7 @@ func dropLogsBefore(path string) error {
 	}
 	last, unnumbered := number(filepath.Base(path))
 	if unnumbered != nil {
-		return nil //nolint:nilerr // It is none of kubelet's.
+		return nil //nolint:nilerr // kubelet has not written this log.
 	}
 	entries, err := os.ReadDir(filepath.Dir(path))
 	for _, entry := range entries {
