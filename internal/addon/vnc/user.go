@@ -30,9 +30,9 @@ func ownerOf(from, to string) (uid uint64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	sockets, err := proc.NetTCP()
+	sockets, err := proc.NetTCP() //nolint:staticcheck // Its replacement needs the sock_diag modules, which a host may lack.
 	// A host may have no IPv6.
-	mapped, _ := proc.NetTCP6()
+	mapped, _ := proc.NetTCP6() //nolint:staticcheck // Its replacement needs the sock_diag modules, which a host may lack.
 	for _, s := range append(sockets, mapped...) {
 		// One that has been closed has no inode, and shows as root's.
 		if s.Inode != 0 && fmt.Sprint(s.LocalAddr, ":", s.LocalPort) == from && fmt.Sprint(s.RemAddr, ":", s.RemPort) == to {

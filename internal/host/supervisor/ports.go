@@ -54,7 +54,7 @@ func listener(port int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	for _, table := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} {
+	for _, table := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} { //nolint:staticcheck // Its replacement needs the sock_diag modules, which a host may lack.
 		sockets, err := table()
 		// A kernel without IPv6 lacks the second table.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
