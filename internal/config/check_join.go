@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -49,5 +50,9 @@ func (r Role) AllowedBy(kind token.Kind) bool {
 // ReadToken reads a token from a file or a pipe, in any encoding that a config may have.
 func ReadToken(r io.Reader) (string, error) {
 	data, err := Read(r)
-	return token.Clean(decodeText(data)), err
+	text := token.Clean(decodeText(data))
+	if firstBinary(text) > 0 {
+		return "", errors.New("the input is not text: it is " + notText + "; save it as UTF-8")
+	}
+	return text, err
 }

@@ -74,7 +74,7 @@ func (d *draft) readSecret(parent path, key string, secret *Secret, file string)
 	case text == "":
 		d.fault(p, quote(file)+" is empty", "write the secret into it")
 	case firstBinary(text) > 0:
-		d.fault(p, quote(file)+" is not text", "save it as UTF-8")
+		d.fault(p, quote(file)+" is not text: it is "+notText, "save it as UTF-8")
 	default:
 		*secret = Secret(text)
 	}

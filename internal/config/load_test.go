@@ -46,8 +46,6 @@ registries:
 		"byte-order mark":     "\ufeff" + clean,
 		"UTF-16LE":            toUTF16(binary.LittleEndian, "\ufeff"+replace("\n", "\r\n")),
 		"UTF-16BE":            toUTF16(binary.BigEndian, "\ufeff"+clean),
-		"UTF-16LE, no mark":   toUTF16(binary.LittleEndian, clean),
-		"UTF-16BE, no mark":   toUTF16(binary.BigEndian, clean),
 		"separators":          "---\n" + clean + "---\n",
 		"comment documents":   "# a\n---\n# b\n---\n---\n" + clean + "...\n---\n# c",
 		"no last line break":  strings.TrimSpace(clean),
@@ -65,6 +63,27 @@ registries:
 			"registries":{"docker.io":{"username":"me","password":12345}}}`,
 	} {
 		t.Run(name, func(t *testing.T) { wantSame(t, mustParse(t, text), want) })
+	}
+}
+
+func TestUTF16NeedsAByteOrderMark(t *testing.T) {
+	const file, cause = "testdata/utf16le-no-bom.yaml", "UTF-16 without a byte-order mark"
+	_, err := testLoader().Load(file, "")
+	wantFault(t, err, cause)
+	_, err = testLoader().Parse("node.yaml", []byte(toUTF16(binary.BigEndian, head)), "")
+	wantFault(t, err, cause)
+
+	data, err := ReadFile(file)
+	must(t, err)
+	wantSame(t, mustParse(t, "\xff\xfe"+string(data)), mustParse(t, head+"labels: {site: north}"))
+
+	secret := filepath.Join(t.TempDir(), "secret")
+	writeFile(t, secret, toUTF16(binary.LittleEndian, "http://proxy.example"))
+	_, err = testLoader().Parse("node.yaml", fmt.Appendf(nil, head+"proxy: {httpFile: %q}", secret), "")
+	wantFault(t, err, cause)
+
+	if _, err := ReadToken(strings.NewReader(toUTF16(binary.LittleEndian, "kubetend1.a.b"))); !strings.Contains(fmt.Sprint(err), cause) {
+		t.Errorf("reading a token gives %v", err)
 	}
 }
 

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // The limits of a config.
@@ -98,24 +98,14 @@ func isDropIn(name string) bool {
 		slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
-// decodeText returns UTF-8 or UTF-16 data as UTF-8, without a byte-order mark
-// and with every line ending in \n. Bytes that are not UTF-8 stay as they are.
+// notText lists why a file can fail [firstBinary].
+const notText = "damaged, in a legacy encoding, or in UTF-16 without a byte-order mark"
+
+// decodeText returns data as UTF-8, without a byte-order mark and with every line
+// ending in \n. It converts UTF-16 that starts with a byte-order mark, and leaves
+// all other bytes as they are.
 func decodeText(data []byte) string {
-	// Without a mark, UTF-16 shows by the zero half of its first character.
-	if len(data) >= 2 {
-		big := data[0] == 0xfe && data[1] == 0xff || data[0] == 0 && data[1] != 0
-		little := data[0] == 0xff && data[1] == 0xfe || data[0] != 0 && data[1] == 0
-		if big || little {
-			order := unicode.LittleEndian
-			if big {
-				order = unicode.BigEndian
-			}
-			if decoded, err := unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder().Bytes(data); err == nil {
-				data = decoded
-			}
-		}
-	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // Bad UTF-16 becomes U+FFFD, not an error.
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
 }
 

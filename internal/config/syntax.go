@@ -26,7 +26,7 @@ func (r *report) parse(file string, data []byte) ([]*yaml.Node, bool) {
 		return nil, false
 	}
 	if line := firstBinary(text); line > 0 {
-		r.add(position{file, line, 0}, nil, "this line holds bytes that are not text", "save the file as UTF-8")
+		r.add(position{file, line, 0}, nil, "this line holds bytes that are not text: the file is "+notText, "save the file as UTF-8")
 		return nil, false
 	}
 	if json.Valid([]byte(text)) {
