@@ -9,7 +9,7 @@ import (
 // are in a module that cannot be imported.
 type clusterConfiguration struct {
 	metav1.TypeMeta
-	ClusterName          string          `json:"clusterName"`
+	ClusterName          string          `json:"clusterName" key:"refused" why:"the kubeconfigs that were issued carry the old name"`
 	KubernetesVersion    string          `json:"kubernetesVersion"`
 	ControlPlaneEndpoint string          `json:"controlPlaneEndpoint"`
 	ImageRepository      string          `json:"imageRepository"`
@@ -21,7 +21,7 @@ type clusterConfiguration struct {
 	} `json:"networking"`
 
 	CertificatesDir             string          `json:"certificatesDir"`
-	EncryptionAlgorithm         string          `json:"encryptionAlgorithm" enum:"RSA-2048,RSA-3072,RSA-4096,ECDSA-P256,ECDSA-P384"`
+	EncryptionAlgorithm         string          `json:"encryptionAlgorithm" enum:"RSA-2048,RSA-3072,RSA-4096,ECDSA-P256,ECDSA-P384" key:"refused" why:"the cluster's CAs have keys of the old type"`
 	CertificateValidityPeriod   metav1.Duration `json:"certificateValidityPeriod"`
 	CACertificateValidityPeriod metav1.Duration `json:"caCertificateValidityPeriod"`
 
@@ -63,7 +63,7 @@ type staticPod struct {
 
 type localEtcd struct {
 	image
-	DataDir        string          `json:"dataDir"`
+	DataDir        string          `json:"dataDir" key:"refused" why:"etcd would start empty in the new folder, without the cluster's objects"`
 	ExtraArgs      []extraArg      `json:"extraArgs"`
 	ExtraEnvs      []corev1.EnvVar `json:"extraEnvs"`
 	ServerCertSANs []string        `json:"serverCertSANs"`

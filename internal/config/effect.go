@@ -17,16 +17,7 @@ const (
 
 // effectOf returns the effect of changing the value at p, and why if it is refused.
 func effectOf(p path) (Effect, string) {
-	for key, reason := range map[string]string{
-		"clusterName":         "the kubeconfigs that were issued carry the old name",
-		"etcd.local.dataDir":  "etcd would start empty in the new folder, without the cluster's objects",
-		"encryptionAlgorithm": "the cluster's authorities have keys of the old type",
-	} {
-		if p.within(keys(clusterKind + "." + key)) {
-			return Refused, reason
-		}
-	}
-	for _, k := range taggedKeys() {
+	for _, k := range keysWithEffects() {
 		if p.within(k.path) {
 			return k.effect, k.why
 		}

@@ -13,6 +13,7 @@ type field struct {
 	goName  string // as Type.Field
 	typ     reflect.Type
 	choices []string // empty if any value of the type will do
+	hide    string   // the "hide" tag; see [key]
 }
 
 // fieldsOf lists the keys of a struct as encoding/json sees them.
@@ -25,7 +26,7 @@ func fieldsOf(t reflect.Type) []field {
 			fields = append(fields, fieldsOf(f.Type)...)
 		case key != "" && key != "-":
 			choices := strings.FieldsFunc(f.Tag.Get("enum"), func(r rune) bool { return r == ',' })
-			fields = append(fields, field{key, t.Name() + "." + f.Name, f.Type, choices})
+			fields = append(fields, field{key, t.Name() + "." + f.Name, f.Type, choices, f.Tag.Get("hide")})
 		}
 	}
 	return fields

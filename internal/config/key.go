@@ -9,14 +9,21 @@ import (
 	"sync"
 )
 
-// key is a field of [Config] with the tag "key", which also holds for all below it.
-// The tag names the [Effect] of a change, and may go on with:
+// key is a field of [Config] that has a "key" tag. The tag also applies to all
+// fields below it. It names the [Effect] of a change, followed by any of these:
 //
-//   - cluster: the setting belongs to the whole cluster.
-//   - workers: workers need that setting too.
-//   - protects: only an explicit value ends it.
+//   - cluster: the setting is cluster-wide.
+//   - workers: workers need the cluster-wide setting too.
+//   - protects: leaving the key out of the files keeps its last value.
 //
-// The tag "why" gives the reason for a refusal.
+// The "why" tag gives the reason why a change is refused.
+//
+// Plans and support bundles hide every value of the type [Secret]. For other types,
+// hide:"always" hides the value, and hide:"by-name" hides those entries of a map
+// whose names suggest a secret.
+//
+// To add a key, add a field with a comment and tags to [Node] or a type below it, and put
+// any default in [addedDefaults]. Any validation goes in one of the check_*.go files.
 type key struct {
 	path                       path
 	index                      []int
@@ -27,6 +34,12 @@ type key struct {
 
 // taggedKeys lists them in the order of the fields.
 var taggedKeys = sync.OnceValue(func() []key { return keysBelow(reflect.TypeFor[Config](), nil, nil) })
+
+// keysWithEffects puts the tagged keys of a ClusterConfiguration before [taggedKeys],
+// so that their tags win over the tag of the whole document.
+var keysWithEffects = sync.OnceValue(func() []key {
+	return append(keysBelow(reflect.TypeFor[clusterConfiguration](), path{clusterKind}, nil), taggedKeys()...)
+})
 
 func keysBelow(t reflect.Type, parent path, index []int) (list []key) {
 	for f := range t.Fields() {

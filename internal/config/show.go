@@ -76,23 +76,29 @@ func suggestsSecret(name string) bool {
 	return secretName.MatchString(name) && !fileName.MatchString(name)
 }
 
+// isSecretKey reports whether the value at p must be hidden. It follows p through
+// the config's types, so a new [Secret] is hidden without being listed anywhere.
 func isSecretKey(p path) bool {
-	last := p[len(p)-1]
-	switch p[0] {
-	case "proxy":
-		return last == "http" || last == "https"
-	case "join":
-		return last == "token"
-	case "backup":
-		return last == "secretKey"
-	case "k3s":
-		return last == "override" || last == "token"
-	case "addons":
-		return last == "patch"
-	case "registries":
-		return last == "password"
-	case "annotations", "components", clusterKind, kubeletKind, kubeProxyKind:
-		return suggestsSecret(last)
+	t, last := reflect.TypeFor[Node](), p[len(p)-1]
+	if !slices.ContainsFunc(fieldsOf(t), func(f field) bool { return f.key == p[0] }) {
+		return suggestsSecret(last) // one of kubeadm's documents, whose types mark no secrets
 	}
-	return false
+	for _, step := range p {
+		switch t.Kind() {
+		case reflect.Map, reflect.Slice:
+			t = t.Elem()
+		case reflect.Struct:
+			fields := fieldsOf(t)
+			at := slices.IndexFunc(fields, func(f field) bool { return f.key == step })
+			if at < 0 || fields[at].hide == "always" {
+				return true
+			}
+			if fields[at].hide == "by-name" {
+				return suggestsSecret(last)
+			}
+			t = fields[at].typ
+		}
+	}
+	// A list of scalars is a single value in a plan.
+	return t == reflect.TypeFor[Secret]() || t == reflect.TypeFor[[]Secret]()
 }

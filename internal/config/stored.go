@@ -10,13 +10,6 @@ import (
 
 // This file keeps a config the same across releases, as it is stored and by its digest.
 
-// addedDefaults holds the defaults of those keys that a stored config may be older than.
-// Such a key must be written even when it is set to zero, or it comes back as its default.
-func addedDefaults() (c Config) {
-	c.Upgrade.Runtime = RuntimeAuto
-	return c
-}
-
 // UnmarshalJSON gives a stored config the defaults of the keys that were added since.
 // It would otherwise differ from its own file, which the node would take for a change.
 func (c *Config) UnmarshalJSON(data []byte) error {

@@ -3,6 +3,7 @@ package config
 
 import (
 	"encoding/json"
+	"log/slog"
 	"net/netip"
 	"time"
 )
@@ -50,7 +51,7 @@ type Node struct {
 	// Labels of the Node. One that leaves this map leaves the Node.
 	Labels map[string]string `json:"labels,omitempty" key:"live"`
 	// Annotations of the Node. One that leaves this map leaves the Node.
-	Annotations map[string]string `json:"annotations,omitempty" key:"live"`
+	Annotations map[string]string `json:"annotations,omitempty" key:"live" hide:"by-name"`
 	// Taints of the Node. One that leaves this list leaves the Node.
 	Taints []Taint `json:"taints,omitempty" key:"live"`
 	// The node's address and the cluster's networks.
@@ -91,6 +92,15 @@ type Node struct {
 	EVE EVE `json:"eve,omitzero"`
 	// When a changed file takes effect.
 	Reload Reload `json:"reload,omitempty" enum:"auto,manual" key:"live,protects"`
+}
+
+// addedDefaults holds the default of every key that was added after the first release.
+// Configs that were stored earlier lack these keys, and get the defaults when they are
+// read. If zero is a valid value of such a key, leave omitempty out of its JSON tag, or
+// a stored zero is read back as the default.
+func addedDefaults() (c Config) {
+	c.Upgrade.Runtime = RuntimeAuto
+	return c
 }
 
 // Distribution names a driver.
@@ -227,7 +237,7 @@ type Components struct {
 // Component holds the settings of one Kubernetes component.
 type Component struct {
 	// Command-line flags by name, without the leading dashes.
-	Args map[string]string `json:"args,omitempty"`
+	Args map[string]string `json:"args,omitempty" hide:"by-name"`
 }
 
 // Secrets says how Secrets are stored.
@@ -454,6 +464,12 @@ type Monitoring struct {
 type Secret string
 
 func (Secret) String() string { return "(hidden)" }
+
+// GoString hides the secret from the %#v verb.
+func (s Secret) GoString() string { return s.String() }
+
+// LogValue hides the secret from slog's JSON handler, which does not call String.
+func (s Secret) LogValue() slog.Value { return slog.StringValue(s.String()) }
 
 // Duration is a time span written as 90s or 5m.
 type Duration time.Duration

@@ -83,7 +83,7 @@ type Target struct {
 type Patch struct {
 	Target
 	// A strategic merge patch, or a list of JSON Patch operations, as YAML text.
-	Patch string `json:"patch"`
+	Patch string `json:"patch" hide:"always"`
 }
 
 // ReadyRule says when objects are ready. One that asks for nothing is met once they exist.
