@@ -16,13 +16,13 @@ import (
 )
 
 func (a *app) addonsCommand() *cobra.Command {
-	return group("addons", "Look at what runs on the cluster", a.addonsListCommand(), a.addonsGraphCommand(), a.vncCommand())
+	return group("addons", "Inspect the cluster's add-ons", a.addonsListCommand(), a.addonsGraphCommand(), a.vncCommand())
 }
 
 func (a *app) addons(ctx context.Context) (addon.Statuses, error) {
 	status, err := a.daemon.Status(ctx, false)
 	if err == nil && !config.Role(status.Role).Votes() {
-		err = errors.New("a worker knows nothing of add-ons; run this on a control plane")
+		err = errors.New("a worker has no information about add-ons; run this on a control plane")
 	}
 	return append(addon.Statuses{}, status.Addons...), err
 }
@@ -75,7 +75,7 @@ func (a *app) addonsGraphCommand() *cobra.Command {
 	var file, output string
 	cmd := &cobra.Command{
 		Use:   "graph",
-		Short: "Show which add-on comes after which",
+		Short: "Show the add-ons' dependencies, which decide the order of installation",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if output != "mermaid" && a.format.Set(output) != nil {
@@ -99,7 +99,7 @@ func (a *app) addonsGraphCommand() *cobra.Command {
 			return a.print(graph, graph.WriteText)
 		},
 	}
-	cmd.Flags().StringVarP(&file, "file", "f", "", "show this config's graph, which needs no daemon (default: the cluster's)")
+	cmd.Flags().StringVarP(&file, "file", "f", "", "read the add-ons from this config file, which needs no daemon (default: the cluster's add-ons)")
 	cmd.Flags().StringVarP(&output, "output", "o", string(textFormat), "output format: text, json or mermaid")
 	return cmd
 }

@@ -40,11 +40,12 @@ func (a *app) adoptCommand() *cobra.Command {
 	var asked adoption
 	cmd := &cobra.Command{
 		Use:   "adopt",
-		Short: "Take over a node that kubeadm or k3s has made, and restart no pod",
-		Long: "Take over a node that kubeadm or k3s has made, and restart no pod. It shows the config\n" +
-			"that it derives, makes a backup, and takes kubelet or k3s over from its unit.",
+		Short: "Take over an existing kubeadm or k3s node without restarting its pods",
+		Long: "Take over an existing kubeadm or k3s node without restarting its pods. The command derives\n" +
+			"a config from the node and prints it, backs up a control plane, and then runs kubelet or\n" +
+			"k3s under kubetend instead of under its own service.",
 	}
-	cmd.Flags().BoolVar(&asked.dryRun, "dry-run", false, "only show the config")
+	cmd.Flags().BoolVar(&asked.dryRun, "dry-run", false, "print the derived config, and change nothing")
 	cmd.Flags().StringVar(&asked.bundle, "bundle", "", "take any programs and images that the host lacks from this air-gap bundle")
 	asked.confirm = a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error { return f.adopt(ctx, asked) })
@@ -101,7 +102,7 @@ func (f *follower) adopt(ctx context.Context, asked adoption) error {
 		return errors.Join(out.Problems, err, durable.RemoveIfEmpty(layout.ConfigDir))
 	}
 	if out.Changed = out.Changed || found.Text != nil; f.format == textFormat {
-		return f.finish(out.Result, "The node is kubetend's, and ready. Its config is "+layout.ConfigFile+".")
+		return f.finish(out.Result, "The node is kubetend's to manage now, and is ready. Its config is "+layout.ConfigFile+".")
 	}
 	if err := f.print(out, nil); err != nil || out.Problems == nil {
 		return err
@@ -115,7 +116,7 @@ func (f *follower) showAdoption(a adopted) {
 		fmt.Fprintln(f.stderr, terminal.Plain(note))
 	}
 	for _, loss := range a.Losses {
-		fmt.Fprintln(f.stderr, terminal.Plain("No config can keep, in "+loss))
+		fmt.Fprintln(f.stderr, terminal.Plain("The config cannot keep this manual change, in "+loss))
 	}
 }
 
@@ -126,7 +127,7 @@ func (f *follower) installDerived(ctx context.Context, asked adoption, found ops
 		}
 	}
 	if distro.Exists(layout.ConfigFile) {
-		fmt.Fprintf(f.stderr, "The config that was there goes to %s.\n", aside)
+		fmt.Fprintf(f.stderr, "The existing config is moved to %s.\n", aside)
 	}
 	if err := distro.SetAside([]string{layout.ConfigFile}, aside); err != nil {
 		return err
@@ -138,9 +139,9 @@ func (f *follower) installDerived(ctx context.Context, asked adoption, found ops
 func (a *app) releaseCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "release",
-		Short: "Hand the node to kubeadm's or k3s's own service, with its pods running",
-		Long: "Hand the node to kubeadm's or k3s's own service, with its pods running, and remove\n" +
-			"kubetend's service and state. Your config and the backups stay.",
+		Short: "Stop managing the node, and hand it to the standard kubelet or k3s service",
+		Long: "Hand the node to the standard kubelet or k3s service, and remove kubetend's service and\n" +
+			"state. Pods keep running. Your config and the backups are kept.",
 	}
 	confirm := a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
@@ -150,6 +151,6 @@ func (a *app) releaseCommand() *cobra.Command {
 				return err
 			}
 		}
-		return f.end(ctx, lifecycle.Release, "kubetend does not keep this host.")
+		return f.end(ctx, lifecycle.Release, "kubetend does not manage this host.")
 	})
 }

@@ -21,7 +21,7 @@ import (
 )
 
 func (a *app) asideCommand() *cobra.Command {
-	return group("aside", "List and delete the old data that kubetend has set aside", a.asideListCommand(), a.asideDeleteCommand())
+	return group("aside", "List and delete old cluster data that kubetend moved aside instead of deleting", a.asideListCommand(), a.asideDeleteCommand())
 }
 
 // listedAside is an entry, and what the node still needs it for.
@@ -32,7 +32,7 @@ type listedAside struct {
 
 func (a *app) asideListCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Short: "List what has been set aside, with its size", Args: cobra.NoArgs,
+		Use: "list", Short: "List the set-aside data, with the age and size of each entry", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return withAdmin(func(n *admin.Admin) error {
 				list := []listedAside{}
@@ -54,8 +54,8 @@ func (a *app) asideListCommand() *cobra.Command {
 }
 
 func (a *app) asideDeleteCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete NAME... | --all", Short: "Delete what has been set aside, for good"}
-	all := cmd.Flags().Bool("all", false, "delete all that is not in use")
+	cmd := &cobra.Command{Use: "delete NAME... | --all", Short: "Permanently delete set-aside data"}
+	all := cmd.Flags().Bool("all", false, "delete every entry that is not in use")
 	confirm := a.yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		if *all == (len(names) > 0) {
@@ -70,7 +70,7 @@ func (a *app) asideDeleteCommand() *cobra.Command {
 			for _, e := range chosen {
 				paths = append(paths, e.Paths...)
 			}
-			if err := confirm(cmd.Context(), terminal.Plain("This deletes "+strings.Join(paths, ", ")+", with any cluster's data and keys in there.")); err != nil {
+			if err := confirm(cmd.Context(), terminal.Plain("This deletes "+strings.Join(paths, ", ")+", including any cluster data and keys stored there.")); err != nil {
 				return err
 			}
 			for _, e := range chosen {

@@ -26,7 +26,7 @@ func (a *app) backupCommand() *cobra.Command {
 
 func (a *app) backupCreateCommand() *cobra.Command {
 	f := &follower{app: a, steps: terminal.NewSteps(a.stderr)}
-	cmd := &cobra.Command{Use: "create", Short: "Make a backup, copy it to any bucket, and print its name", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "create", Short: "Make a backup, copy it to the S3 bucket if one is configured, and print its name", Args: cobra.NoArgs}
 	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "give up after this long (default: no limit)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return withAdmin(func(n *admin.Admin) error {
@@ -60,7 +60,7 @@ type listedBackup struct {
 
 func (a *app) backupListCommand() *cobra.Command {
 	var file string
-	cmd := &cobra.Command{Use: "list", Short: "List the backups on this host and in the config's bucket", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "list", Short: "List the backups on this host and in the configured S3 bucket", Args: cobra.NoArgs}
 	fileFlag(cmd, &file)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := a.backupConfig(file)
@@ -116,7 +116,7 @@ func (a *app) backupConfig(file string) (config.Config, error) {
 func (a *app) backupVerifyCommand() *cobra.Command {
 	var s backupSource
 	var file string
-	cmd := &cobra.Command{Use: "verify NAME|FILE", Short: "Check that a backup is whole", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{Use: "verify NAME|FILE", Short: "Check that a backup is complete and undamaged", Args: cobra.ExactArgs(1)}
 	fileFlag(cmd, &file)
 	s.identityFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {

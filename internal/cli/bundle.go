@@ -47,7 +47,7 @@ func (a *app) bundleCreateCommand() *cobra.Command {
 			file := args[0]
 			if info, err := os.Stat(file); err == nil && info.Size() > 0 && info.Mode().IsRegular() {
 				if _, err := bundle.Inspect(file); err != nil {
-					return usageError{fmt.Errorf("%s is not a whole bundle, so it is not replaced; remove it or name another file", file)}
+					return usageError{fmt.Errorf("%s exists and is not a complete bundle, so it is not replaced; remove it or name another file", file)}
 				}
 			}
 			if err := completeBundleSpec(&spec, configFile); err != nil {
@@ -77,13 +77,13 @@ func (a *app) bundleCreateCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&spec.Version, "version", "", "the version of Kubernetes or k3s (default: the config's, that of the programs in --from, or the newest tested)")
+	flags.StringVar(&spec.Version, "version", "", "the version of Kubernetes or k3s (default: the config's version, else the version in --from, else the newest tested)")
 	flags.StringVar(&spec.Arch, "arch", runtime.GOARCH, "the nodes' architecture: amd64 or arm64")
-	flags.StringVar(&spec.From, "from", "", "take everything from this folder, and use no network")
-	flags.StringArrayVar(&spec.Images, "image", nil, "one more image; may be repeated")
+	flags.StringVar(&spec.From, "from", "", "take the programs and images from this folder instead of downloading them")
+	flags.StringArrayVar(&spec.Images, "image", nil, "an additional image to include; may be repeated")
 	flags.BoolVar(&spec.WithoutRuntime, "without-runtime", false, "leave out containerd, runc and the CNI plugins")
-	flags.BoolVar(&withoutAddonImages, "without-addon-images", false, "take the add-ons' manifests, and leave out their images")
-	flags.StringVarP(&configFile, "file", "f", "", "a node config with the version, add-ons, mirrors, credentials, proxy and image repository")
+	flags.BoolVar(&withoutAddonImages, "without-addon-images", false, "include the add-ons' manifests but not their images")
+	flags.StringVarP(&configFile, "file", "f", "", "a node config from which to take the version, add-ons, mirrors, credentials, proxy and image repository")
 	return cmd
 }
 
@@ -132,7 +132,7 @@ func (a *app) bundleInspectCommand() *cobra.Command {
 			return a.print(result, result.write)
 		},
 	}
-	cmd.Flags().BoolVar(&result.Verified, "verify", false, "read all of it and check every file's digest")
+	cmd.Flags().BoolVar(&result.Verified, "verify", false, "read the whole bundle and check every file's digest")
 	return cmd
 }
 

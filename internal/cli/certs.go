@@ -18,7 +18,7 @@ import (
 func (a *app) certsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "certs",
-		Short: "List the certificates in use, and compare them with what is served",
+		Short: "List the certificates in use, and check that the components serve them",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return withAdmin(func(n *admin.Admin) error {
@@ -32,7 +32,7 @@ func (a *app) certsCommand() *cobra.Command {
 			})
 		},
 	}
-	renew := &cobra.Command{Use: "renew", Short: "Renew them all but the CAs, and restart what uses them"}
+	renew := &cobra.Command{Use: "renew", Short: "Renew all certificates except the CAs, and restart the components that use them"}
 	cmd.AddCommand(a.workCommand(renew, func(ctx context.Context, f *follower) error {
 		result, err := f.follow(ctx, control.Request{Verb: lifecycle.Renew})
 		if err != nil {

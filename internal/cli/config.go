@@ -123,7 +123,7 @@ func (a *app) validateCommand() *cobra.Command {
 	var file string
 	cmd := &cobra.Command{
 		Use:   "validate",
-		Short: "Check a config, with the drop-ins in FILE.d; needs neither root nor a daemon",
+		Short: "Check a config file and its drop-ins in FILE.d; needs neither root nor a daemon",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// A node may have nothing but drop-ins.
@@ -151,7 +151,7 @@ func (a *app) planCommand() *cobra.Command {
 	var bundles []string
 	cmd := &cobra.Command{
 		Use:   "plan",
-		Short: "Show what applying a config would change, and by which steps",
+		Short: "Show what applying a config would change, and the steps that would run",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := a.readCandidate(file, layout.DropInDir)
@@ -182,8 +182,8 @@ func (a *app) planCommand() *cobra.Command {
 		},
 	}
 	fileFlag(cmd, &file)
-	cmd.Flags().StringVar(&version, "version", "", "plan with this Kubernetes version in the config's place")
-	cmd.Flags().StringArrayVar(&bundles, "bundle", nil, "plan 'kubetend upgrade' to --version with this bundle; give one for each minor version")
+	cmd.Flags().StringVar(&version, "version", "", "plan for this Kubernetes version instead of the config's version")
+	cmd.Flags().StringArrayVar(&bundles, "bundle", nil, "plan 'kubetend upgrade' to --version with this bundle; repeat the flag for each minor version")
 	cmd.MarkFlagsMutuallyExclusive("bundle", "file")
 	return cmd
 }
@@ -212,7 +212,7 @@ func writePlan(w io.Writer, plan admin.Plan) {
 	case len(plan.Route) > 1:
 		fmt.Fprintf(w, "Operation %s, to each of %s in turn:\n", plan.Operation, strings.Join(plan.Route, ", "))
 	case plan.Operation != "":
-		fmt.Fprintf(w, "Operation %s, on Kubernetes %s:\n", plan.Operation, cmp.Or(plan.Version, "of the cluster's version"))
+		fmt.Fprintf(w, "Operation %s, on Kubernetes %s:\n", plan.Operation, cmp.Or(plan.Version, "at the cluster's version"))
 	case len(plan.Problems) == 0:
 		fmt.Fprintln(w, "Nothing to do.")
 	}
@@ -224,7 +224,7 @@ func writePlan(w io.Writer, plan admin.Plan) {
 
 func (a *app) applyCommand() *cobra.Command {
 	var file string
-	cmd := &cobra.Command{Use: "apply", Short: "Install a config and bring the node in line with it"}
+	cmd := &cobra.Command{Use: "apply", Short: "Install a config and apply it to the node"}
 	fileFlag(cmd, &file)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
 		c, err := a.readCandidate(file, layout.DropInDir)
@@ -232,7 +232,7 @@ func (a *app) applyCommand() *cobra.Command {
 			return err
 		}
 		if _, err := a.daemon.Status(ctx, false); errors.Is(err, control.ErrNoDaemon) {
-			return fmt.Errorf("%w; 'kubetend up -f FILE' installs a config and starts it", err)
+			return fmt.Errorf("%w; 'kubetend up -f FILE' installs a config and starts the daemon", err)
 		} else if err != nil {
 			return err
 		}

@@ -14,7 +14,7 @@ import (
 
 // yesFlag adds --yes, and returns a function that asks unless it is given.
 func (a *app) yesFlag(cmd *cobra.Command) func(ctx context.Context, consequence string) error {
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask for confirmation")
 	return func(ctx context.Context, consequence string) error {
 		if *yes {
 			return nil

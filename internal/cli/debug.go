@@ -17,7 +17,7 @@ import (
 func (a *app) debugCommand() *cobra.Command {
 	breakpoints := operation.Breakpoints{Path: layout.BreakpointFile}
 	return group("debug", "Tools for finding faults",
-		group("break", "Hold an operation at a step; works with or without a daemon, and across reboots",
+		group("break", "Pause operations at breakpoints, which need no running daemon and persist across reboots",
 			a.breakSetCommand(breakpoints), a.breakClearCommand(breakpoints), a.breakListCommand(breakpoints)))
 }
 
@@ -41,7 +41,7 @@ func (a *app) breakSetCommand(breakpoints operation.Breakpoints) *cobra.Command 
 	var crash bool
 	cmd := &cobra.Command{
 		Use:     "set OPERATION/STEP[:after]",
-		Short:   "Hold before a step, or after its work and before the journal has it",
+		Short:   "Pause before a step or, with :after, once the step has run but is not yet recorded as done",
 		Example: "  kubetend debug break set init/start-kubelet\n  kubetend debug break set reconfigure/install-files:after --crash",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -64,7 +64,7 @@ func (a *app) breakSetCommand(breakpoints operation.Breakpoints) *cobra.Command 
 			return a.printChange(breakpoints.Set(operation.Breakpoint{Point: point, Crash: crash}))
 		},
 	}
-	cmd.Flags().BoolVar(&crash, "crash", false, "have the daemon kill itself there instead, once")
+	cmd.Flags().BoolVar(&crash, "crash", false, "make the daemon kill itself at the breakpoint, once, instead of pausing")
 	return cmd
 }
 
@@ -72,7 +72,7 @@ func (a *app) breakClearCommand(breakpoints operation.Breakpoints) *cobra.Comman
 	var all bool
 	cmd := &cobra.Command{
 		Use:   "clear OPERATION/STEP[:after] | --all",
-		Short: "Remove a breakpoint, and let what it holds go on",
+		Short: "Remove a breakpoint, and resume the operation that is paused there",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			if all == (len(args) == 1) {

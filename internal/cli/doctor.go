@@ -26,7 +26,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	var file, code string
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check this host, with or without a daemon; changes nothing",
+		Short: "Check this host for problems; changes nothing and needs no daemon",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("explain") {
@@ -54,7 +54,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		},
 	}
 	fileFlag(cmd, &file)
-	cmd.Flags().StringVar(&code, "explain", "", "say what the problem `CODE` means and what to do, and check nothing")
+	cmd.Flags().StringVar(&code, "explain", "", "explain the problem `CODE` and its remedy instead of checking the host")
 	cmd.MarkFlagsMutuallyExclusive("file", "explain")
 	return cmd
 }
@@ -76,7 +76,7 @@ func (a *app) diagnose(ctx context.Context, input desired.Input) (problem.List, 
 	if err != nil || status.State == stateDown && !n.Store.Get().Node.HasCluster() {
 		return found, err
 	}
-	// The daemon adds what only it has seen. Its own preflight is the older one.
+	// The daemon adds what only it has seen. Its preflight results are older than ours, so skip those.
 	for _, p := range status.Problems {
 		if p.Code == codeNoDaemon {
 			p.Severity = problem.Warning

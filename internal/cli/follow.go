@@ -34,8 +34,8 @@ func (a *app) workCommand(cmd *cobra.Command, work func(context.Context, *follow
 	if cmd.Args == nil {
 		cmd.Args = cobra.NoArgs
 	}
-	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "stop following after this long; the work goes on (default: no limit)")
-	cmd.Flags().BoolVar(&f.noWait, "no-wait", false, "return once the work is accepted")
+	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "stop waiting after this long; the daemon continues the work (default: no limit)")
+	cmd.Flags().BoolVar(&f.noWait, "no-wait", false, "return as soon as the daemon accepts the request")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return f.bounded(cmd.Context(), func(ctx context.Context) error { return work(ctx, f) })
 	}
@@ -86,7 +86,7 @@ func (f *follower) finish(result control.Result, done string) error {
 		switch {
 		case result.Problems != nil:
 		case result.State == lifecycle.Working:
-			fmt.Fprintln(w, "Under way. 'kubetend status' shows how far it is.")
+			fmt.Fprintln(w, "Under way. 'kubetend status' shows the progress.")
 		case !result.Changed:
 			fmt.Fprintln(w, "Nothing changed.", done)
 		default:

@@ -41,8 +41,8 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 			return a.print(json.RawMessage(asJSON), func(w io.Writer) { fmt.Fprintf(w, "%s", text) })
 		},
 	}
-	cmd.Flags().StringVar(&server, "server", "", "the API's URL; its host must be among api.extraSANs (default: api.endpoint, else this node)")
-	cmd.Flags().BoolVar(&debugUser, "debug-user", false, "print that of the add-on debug-user, which can only read, and no Secrets")
+	cmd.Flags().StringVar(&server, "server", "", "the API server's URL; its host must be in the server's certificate, see api.extraSANs (default: api.endpoint, else this node's address)")
+	cmd.Flags().BoolVar(&debugUser, "debug-user", false, "print the kubeconfig of the debug-user add-on, which is read-only and cannot read Secrets")
 	return cmd
 }
 

@@ -76,7 +76,7 @@ func (a *app) logsCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:     "logs [NAME]",
-		Short:   "Show the log of the daemon, a child, the hooks or a system container; needs no API",
+		Short:   "Show the log of the daemon, a component such as kubelet or etcd, or the hooks; needs no API server",
 		Example: "  kubetend logs\n  kubetend logs kubelet -f\n  kubetend logs kube-apiserver",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -42,13 +42,13 @@ func withAdmin(work func(*admin.Admin) error) error {
 }
 
 func (a *app) memberCommand() *cobra.Command {
-	return group("member", "See and change who is in the cluster", a.memberListCommand(), a.memberRemoveCommand())
+	return group("member", "List and remove the cluster's nodes", a.memberListCommand(), a.memberRemoveCommand())
 }
 
 func (a *app) memberListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "list",
-		Short: "List the cluster's nodes and voters",
+		Short: "List the cluster's nodes, and show which are voting members of the datastore",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return withAdmin(func(n *admin.Admin) error {
@@ -90,7 +90,7 @@ func (a *app) memberRemoveCommand() *cobra.Command {
 	f := &follower{app: a, steps: terminal.NewSteps(a.stderr)}
 	cmd := &cobra.Command{
 		Use:   "remove NAME",
-		Short: "Take a dead node out of the cluster",
+		Short: "Remove a dead node from the cluster",
 		Args:  cobra.ExactArgs(1),
 	}
 	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "give up after this long; it is safe to run again (default: no limit)")
@@ -124,12 +124,13 @@ func (a *app) leaveCommand() *cobra.Command {
 	request := control.Request{Verb: lifecycle.Leave}
 	cmd := &cobra.Command{
 		Use:   "leave",
-		Short: "Take this node out of its cluster, and let it run its own",
-		Long: "Drain this node, take it out of its cluster, and bring back the cluster that it had\n" +
-			"before it joined. If it had none, it starts an empty one. 'reset' leaves it with none.",
+		Short: "Take this node out of its cluster, and run it as a single-node cluster",
+		Long: "Drain this node, take it out of its cluster, and restore the single-node cluster that it ran\n" +
+			"before it joined. If it ran none, it starts an empty cluster. To leave without running any\n" +
+			"cluster afterwards, use 'kubetend reset'.",
 	}
-	cmd.Flags().BoolVar(&request.Fresh, "fresh", false, "start an empty cluster even if one was saved")
-	cmd.Flags().BoolVar(&request.Force, "force", false, "do not drain, and go even if the cluster cannot be told")
+	cmd.Flags().BoolVar(&request.Fresh, "fresh", false, "start an empty cluster instead of restoring the node's earlier cluster")
+	cmd.Flags().BoolVar(&request.Force, "force", false, "skip the drain, and leave even if the cluster is unreachable")
 	confirm := a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
 		if err := confirm(ctx, leaveConsequence(request.Fresh)); err != nil {
@@ -163,9 +164,10 @@ func leaveConsequence(fresh bool) string {
 func (a *app) recoverCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   string(lifecycle.Recover),
-		Short: "Let this control plane go on alone after the majority has been lost",
-		Long: "Make this control plane the cluster's only voter, with the data that it holds. Run it on\n" +
-			"one survivor only, and only once the others are off: a node that is cut off cannot be stopped.",
+		Short: "Continue the cluster from this control plane alone after quorum is lost",
+		Long: "Make this control plane the datastore's only voting member, with the data that it holds.\n" +
+			"Run the command on one surviving control plane only. Switch the others off first, because\n" +
+			"kubetend cannot stop a control plane that it cannot reach.",
 	}
 	confirm := a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {

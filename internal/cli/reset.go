@@ -21,13 +21,13 @@ import (
 func (a *app) resetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reset",
-		Short: "Remove the node, its pods and all that kubetend made",
-		Long: "Remove the node, its pods and all that kubetend made. The cluster's data and keys\n" +
+		Short: "Remove the node, its pods and everything that kubetend set up on this host",
+		Long: "Remove the node, its pods and everything that kubetend set up. The cluster's data and keys\n" +
 			"are moved to " + layout.AsideDir + ". Your config, hooks and volumes stay.",
 	}
 	confirm := a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
-		if err := confirm(ctx, "This ends every pod on this host, and takes it out of its cluster or removes that."); err != nil {
+		if err := confirm(ctx, "This ends every pod on this host, and takes the host out of its cluster. If this is the only node, the cluster is removed."); err != nil {
 			return err
 		}
 		return f.end(ctx, lifecycle.Reset, "This host is not a node.")
@@ -77,7 +77,7 @@ func (f *follower) endHere(ctx context.Context, verb lifecycle.Verb) (result con
 			return result, err
 		}
 	}
-	// An init that is between two tries at the daemon would go on to make a new node.
+	// Stop the service, or an init that is about to restart the daemon would create a new node.
 	if err := service.Stop(ctx); err != nil {
 		return result, err
 	}

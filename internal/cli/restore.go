@@ -50,7 +50,7 @@ func (s *backupSource) identities() ([]age.Identity, error) {
 	return identities, nil
 }
 
-// use looks for the backup as a file, then on the dir, then in the bucket.
+// use looks for the backup as a file, then in the backup directory, then in the bucket.
 func (s *backupSource) use(ctx context.Context, read func(io.Reader, []age.Identity) error) error {
 	identities, err := s.identities()
 	if err != nil {
@@ -101,9 +101,10 @@ func (a *app) backupRestoreCommand() *cobra.Command {
 	var r restoration
 	cmd := &cobra.Command{
 		Use:   "restore NAME|FILE",
-		Short: "Make this host the only control plane of the cluster in a backup",
-		Long: "Make this control plane, or this empty host, the only control plane of the cluster in a backup.\n" +
-			"What it has now is moved to " + layout.AsideDir + ". Other control planes have to join again.",
+		Short: "Restore a cluster from a backup, with this host as its only control plane",
+		Long: "Restore a cluster from a backup, with this host as its only control plane. The host must be\n" +
+			"a control plane already, or not be a node at all.\n" +
+			"Its current cluster data is moved to " + layout.AsideDir + ". Other control planes have to join again.",
 		Args: cobra.ExactArgs(1),
 	}
 	fileFlag(cmd, &r.file)

@@ -69,7 +69,7 @@ func (f *follower) followRollout(ctx context.Context, n *admin.Admin, target clu
 		}
 		view = latest
 		if view.Target != target {
-			return false, errors.New("the cluster has been given another target")
+			return false, errors.New("the cluster has been given another target version")
 		}
 		for _, member := range view.Nodes {
 			if text := nodeProgress(member, target); text != shown[member.Name] {
@@ -92,7 +92,7 @@ func nodeProgress(n cluster.Node, target cluster.Target) string {
 	case n.Version == target.Version:
 		return "is on " + n.Version
 	default:
-		return "stays on " + n.Version + ": its config names a version, or it knows no way there"
+		return "stays on " + n.Version + ": its config names a version, or it has no upgrade path to the target"
 	}
 }
 

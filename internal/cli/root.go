@@ -64,7 +64,7 @@ func Commands() *cobra.Command { return (&app{format: textFormat}).rootCommand()
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "kubetend",
-		Short:         "Turn this machine into a Kubernetes node and keep it one",
+		Short:         "Turn this machine into a Kubernetes node and keep it healthy",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -79,9 +79,9 @@ func (a *app) commands() []*cobra.Command {
 		a.validateCommand(), a.planCommand(), a.applyCommand(), a.schemaCommand(),
 		a.statusCommand(), a.waitCommand(), a.eventsCommand(), a.logsCommand(), a.doctorCommand(),
 		a.supportBundleCommand(), a.kubeconfigCommand(), a.versionCommand(),
-		a.verbCommand(lifecycle.Restart, "Restart kubelet, with the hooks between stop and start"),
-		a.verbCommand(lifecycle.Stop, "Stop kubelet until 'start', and leave the pods running"),
-		a.verbCommand(lifecycle.Start, "Run the hooks and start kubelet after a 'stop'"),
+		a.verbCommand(lifecycle.Restart, "Stop kubelet, run the hooks, and start kubelet again; pods keep running"),
+		a.verbCommand(lifecycle.Stop, "Stop kubelet until you run 'kubetend start'; pods keep running"),
+		a.verbCommand(lifecycle.Start, "Run the hooks and start kubelet after 'kubetend stop'"),
 		a.tokenCommand(), a.memberCommand(), a.leaveCommand(), a.recoverCommand(),
 		a.upgradeCommand(), a.rollbackCommand(), a.backupCommand(), a.asideCommand(), a.addonsCommand(),
 		a.certsCommand(), a.maintenanceCommand(), a.clockCommand(), checkEtcdCommand(),

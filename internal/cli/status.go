@@ -62,7 +62,7 @@ func (a *app) statusCommand() *cobra.Command {
 	var watch bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show the node's state and problems; exits 3 unless it is ready",
+		Short: "Show the node's state and problems; exits with status 3 unless the node is ready",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if watch {
@@ -75,7 +75,7 @@ func (a *app) statusCommand() *cobra.Command {
 			return a.printStatus(status)
 		},
 	}
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing it, with certificates, backups and events, until q or Ctrl-C")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep the status on screen, with certificates, backups and events, until you press q or Ctrl-C")
 	return cmd
 }
 
@@ -162,7 +162,7 @@ func (a *app) waitCommand() *cobra.Command {
 	f := &follower{app: a, steps: terminal.NewSteps(a.stderr)}
 	cmd := &cobra.Command{
 		Use:   "wait",
-		Short: "Wait until the node and its required add-ons are ready; exits 3 if that is not in time",
+		Short: "Wait until the node and its required add-ons are ready; exits with status 3 on timeout",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var last control.Status

@@ -28,11 +28,11 @@ func (a *app) supportBundleCommand() *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:     "support-bundle [FILE]",
-		Short:   "Put this node's status, logs and config into one archive, without its secrets; needs no daemon or API",
+		Short:   "Put this node's status, logs and config into one archive, without secrets; needs no daemon or API server",
 		Example: "  kubetend support-bundle\n  ssh edge-01 sudo kubetend support-bundle - > edge-01.tar.gz",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	cmd.Flags().DurationVar(&timeout, "timeout", time.Minute, "leave out what has not come after this long")
+	cmd.Flags().DurationVar(&timeout, "timeout", time.Minute, "leave out the parts that have not been collected after this long")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		name := "kubetend-support-" + time.Now().UTC().Format("20060102T150405Z")
 		result := supportBundle{File: append(args, name+".tar.gz")[0]}

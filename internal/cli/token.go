@@ -22,7 +22,7 @@ import (
 )
 
 func (a *app) tokenCommand() *cobra.Command {
-	return group("token", "Let other nodes into the cluster",
+	return group("token", "Manage the tokens with which nodes join the cluster",
 		a.tokenCreateCommand(), a.tokenListCommand(), a.tokenRevokeCommand(), a.tokenGenerateCommand())
 }
 
@@ -43,7 +43,7 @@ func (l *lifetime) Set(value string) error {
 
 func ttlFlag(cmd *cobra.Command) (expires func() time.Time) {
 	ttl := lifetime(24 * time.Hour)
-	cmd.Flags().Var(&ttl, "ttl", "how long it holds")
+	cmd.Flags().Var(&ttl, "ttl", "how long the token stays valid")
 	return func() time.Time { return time.Now().Add(time.Duration(ttl)) }
 }
 
@@ -55,12 +55,12 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 		Example: "  kubetend token create --role worker | ssh edge-02 sudo kubetend up --join -",
 		Args:    cobra.NoArgs,
 	}
-	cmd.Flags().StringVar(&role, "role", "", "worker, or control-plane, which gives full power over the cluster")
+	cmd.Flags().StringVar(&role, "role", "", "the role of the joining nodes: worker or control-plane; a control-plane token gives full control of the cluster")
 	expires := ttlFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		kind := token.Kind(role)
 		if kind != token.Worker && kind != token.ControlPlane {
-			return usageError{errors.New("give --role worker or --role control-plane; a tie-breaker joins with the latter")}
+			return usageError{errors.New("give --role worker or --role control-plane; a tie-breaker joins with a control-plane token")}
 		}
 		return withAdmin(func(n *admin.Admin) error {
 			t, err := n.CreateToken(cmd.Context(), kind, expires())
@@ -90,7 +90,7 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 func (a *app) tokenListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "list",
-		Short: "List the tokens that still hold, without their secrets",
+		Short: "List the tokens that are still valid, without their secrets",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return withAdmin(func(n *admin.Admin) error {
@@ -116,7 +116,7 @@ var tokenID = regexp.MustCompile(`^[a-z0-9]{6}$`)
 func (a *app) tokenRevokeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "revoke ID|TOKEN",
-		Short: "End a token; nodes that have joined with it stay",
+		Short: "Revoke a token; nodes that have already joined with it stay in the cluster",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			id := args[0]
@@ -130,7 +130,7 @@ func (a *app) tokenRevokeCommand() *cobra.Command {
 			return withAdmin(func(n *admin.Admin) error {
 				found, err := n.RevokeToken(cmd.Context(), id)
 				if err == nil && !found {
-					fmt.Fprintf(a.stderr, "The cluster has no token %s; 'kubetend token list' shows those that hold.\n", id)
+					fmt.Fprintf(a.stderr, "The cluster has no token %s; 'kubetend token list' shows the valid tokens.\n", id)
 				}
 				return a.printChange(found, err)
 			})
@@ -153,12 +153,13 @@ func (a *app) tokenGenerateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "generate --endpoint HOST[:PORT]",
 		Short: "Make the tokens of a cluster that does not exist yet; needs neither root nor a network",
-		Long: "Make a new cluster's CA and three tokens. Exactly one node gets the founder's token.\n" +
-			"The others can boot at the same time, and wait for it.",
+		Long: "Generate a new cluster's CA and three tokens: founder, control-plane and worker. Give the\n" +
+			"founder token to exactly one node, which creates the cluster. The other nodes can boot at\n" +
+			"the same time, and wait for that node.",
 		Example: "  kubetend token generate --endpoint 192.0.2.11 --ttl 720h --dir tokens",
 		Args:    cobra.NoArgs,
 	}
-	cmd.Flags().StringSliceVar(&endpoints, "endpoint", nil, "where the first node will be; repeat it for the other control planes")
+	cmd.Flags().StringSliceVar(&endpoints, "endpoint", nil, "the address that the first node will have; repeat the flag for the other control planes")
 	cmd.Flags().StringVar(&dir, "dir", "", "write the tokens into this new folder instead of printing them")
 	expires := ttlFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
@@ -181,7 +182,7 @@ func (a *app) tokenGenerateCommand() *cobra.Command {
 
 func generate(endpoints []string, expires time.Time) (g generated, err error) {
 	if len(endpoints) == 0 {
-		return g, usageError{errors.New("say where the first node will be with --endpoint")}
+		return g, usageError{errors.New("give the first node's address with --endpoint")}
 	}
 	for i, endpoint := range endpoints {
 		if _, _, err := net.SplitHostPort(endpoint); err != nil {
@@ -219,7 +220,7 @@ func writeTokens(dir string, tokens [][2]string) error {
 type joinFlags struct{ text, file string }
 
 func (j *joinFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&j.text, "join", "", "join a cluster with this token, or with that on standard input if it is -")
+	cmd.Flags().StringVar(&j.text, "join", "", "join a cluster with this token; use - to read the token from standard input")
 	cmd.Flags().StringVar(&j.file, "join-file", "", "join a cluster with the token in this file")
 	cmd.MarkFlagsMutuallyExclusive("join", "join-file")
 }

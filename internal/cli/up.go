@@ -136,7 +136,7 @@ func (c candidate) vet(ctx context.Context, request *control.Request, notices io
 	case request.Bundle != "" && (manifest.Version != plan.Version || manifest.Arch != runtime.GOARCH):
 		err = withAdmin(func(n *admin.Admin) error {
 			if manifest.Arch == runtime.GOARCH && plan.Token == "" && n.Desired.RenewsRuntime(manifest) {
-				fmt.Fprintf(notices, "%s is for Kubernetes %s, so the node takes only its container runtime, and keeps to %s.\n", request.Bundle, manifest.Version, plan.Version)
+				fmt.Fprintf(notices, "%s is for Kubernetes %s, so the node takes only its container runtime, and stays on %s.\n", request.Bundle, manifest.Version, plan.Version)
 				return nil
 			}
 			return usageError{fmt.Errorf("%s is for Kubernetes %s on %s, and this node needs %s on %s",

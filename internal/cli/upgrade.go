@@ -27,15 +27,15 @@ func (a *app) upgradeCommand() *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
 		Use:   "upgrade VERSION",
-		Short: "Move this node, or the cluster, to a Kubernetes version; rolls back by itself if that fails",
-		Long: "Move this node, or the cluster, to a Kubernetes version, through every minor version between.\n" +
-			"If one of those fails, the node goes back to the one before it.",
+		Short: "Upgrade Kubernetes on this node or on the whole cluster; rolls back automatically on failure",
+		Long: "Upgrade Kubernetes on this node or on the whole cluster, one minor version at a time.\n" +
+			"If the upgrade to a minor version fails, the node rolls back to the previous one.",
 		Example: "  kubetend plan --version v1.37.3\n  kubetend upgrade v1.37.3 --cluster\n  kubetend upgrade v1.37.3 --bundle v1.36.8.tar --bundle v1.37.3.tar",
 		Args:    cobra.ExactArgs(1),
 	}
-	cmd.Flags().StringArrayVar(&request.Bundles, "bundle", nil, "take this node's programs and images from this air-gap bundle; give one for each minor version")
-	cmd.Flags().BoolVar(&request.Stage, "stage", false, "only fetch and check the version")
-	cmd.Flags().BoolVar(&all, "cluster", false, "upgrade every node whose config has no version, in turn")
+	cmd.Flags().StringArrayVar(&request.Bundles, "bundle", nil, "take this node's programs and images from this air-gap bundle; repeat the flag for each minor version")
+	cmd.Flags().BoolVar(&request.Stage, "stage", false, "fetch and check the new version, but do not upgrade")
+	cmd.Flags().BoolVar(&all, "cluster", false, "upgrade all nodes, one at a time, except those whose config sets a version")
 	cmd.MarkFlagsMutuallyExclusive("stage", "cluster")
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) (err error) {
 		if request.Version, err = artifact.ParseVersion(cmd.Flags().Arg(0)); err != nil {
@@ -109,7 +109,7 @@ func (f *follower) vetUpgrade(ctx context.Context, request control.Request) erro
 	}
 	return append(problem.List{{
 		Code: upgrade.CodeUnhealthy, Severity: problem.Error,
-		Message: "the node is " + string(status.State) + ", and only a ready one is upgraded", Remedy: "see 'kubetend status'",
+		Message: "the node is " + string(status.State) + ", and only a ready one can be upgraded", Remedy: "see 'kubetend status'",
 	}}, status.Problems...)
 }
 
@@ -158,9 +158,9 @@ func (a *app) rollbackCommand() *cobra.Command {
 	r := restoration{}
 	cmd := &cobra.Command{
 		Use:   "rollback",
-		Short: "Take back this node's last upgrade",
+		Short: "Roll back this node's last Kubernetes upgrade",
 		Long: "Take this node's kubelet and control plane back to the version before its last upgrade, by at most one minor version.\n" +
-			"etcd and its data stay, unless --data restores the backup that was made before the upgrade.",
+			"etcd keeps its version and its data, unless you pass --data to restore the backup from before the upgrade.",
 	}
 	cmd.Flags().BoolVar(&data, "data", false, "also restore the data from before the upgrade, and lose all writes since")
 	r.identityFlag(cmd)

@@ -16,9 +16,9 @@ import (
 )
 
 func (a *app) maintenanceCommand() *cobra.Command {
-	return group("maintenance", "Hold back all repairs, while you work on the node",
-		a.maintenanceSwitch("on", "Report faults, and repair none; this holds across reboots", lifecycle.Maintain),
-		a.maintenanceSwitch("off", "Let repairs go on", lifecycle.Unmaintain))
+	return group("maintenance", "Pause automatic repairs while you work on the node",
+		a.maintenanceSwitch("on", "Pause repairs, also across reboots; faults are still reported", lifecycle.Maintain),
+		a.maintenanceSwitch("off", "Resume repairs", lifecycle.Unmaintain))
 }
 
 func (a *app) maintenanceSwitch(name, short string, verb lifecycle.Verb) *cobra.Command {
@@ -42,9 +42,9 @@ func (a *app) maintenanceSwitch(name, short string, verb lifecycle.Verb) *cobra.
 }
 
 func (a *app) clockCommand() *cobra.Command {
-	return group("clock", "Correct what the node remembers of the time", &cobra.Command{
+	return group("clock", "Manage the recorded time with which the node detects a clock that has gone backwards", &cobra.Command{
 		Use:   "forget",
-		Short: "Forget a time in the future that the clock has once shown by mistake",
+		Short: "Discard the recorded time if it is in the future because the clock was once set wrongly",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if err := requireRoot(); err != nil {
@@ -55,7 +55,7 @@ func (a *app) clockCommand() *cobra.Command {
 	})
 }
 
-// checkEtcdCommand is run by the daemon, which a damaged page must not end.
+// checkEtcdCommand runs as a separate process, so that a damaged database page cannot crash the daemon.
 func checkEtcdCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: etcd.CheckCommand + " FOLDER", Hidden: true, Args: cobra.ExactArgs(1),

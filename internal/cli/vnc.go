@@ -22,7 +22,7 @@ func (a *app) vncCommand() *cobra.Command {
 	var caller int
 	cmd := &cobra.Command{
 		Use:   "vnc VMI",
-		Short: "Offer a KubeVirt console on a local port, until the calling process ends",
+		Short: "Serve the VNC console of a KubeVirt virtual machine on a local port, until the calling process exits",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			for _, name := range []string{args[0], namespace} {
@@ -50,10 +50,10 @@ func (a *app) vncCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&namespace, "namespace", "n", "default", "the VMI's namespace")
-	flags.Uint16Var(&port, "port", 0, "the port on 127.0.0.1 (default: any that is free)")
-	flags.IntVar(&caller, "caller", 0, "the ID of the process to end with (default: the parent)")
-	flags.StringVar(&kubeconfig, "kubeconfig", "", "the credentials to use (default: this node's administrator)")
+	flags.StringVarP(&namespace, "namespace", "n", "default", "the namespace of the VirtualMachineInstance (VMI)")
+	flags.Uint16Var(&port, "port", 0, "the port on 127.0.0.1 (default: any free port)")
+	flags.IntVar(&caller, "caller", 0, "exit when the process with this ID exits (default: the parent process)")
+	flags.StringVar(&kubeconfig, "kubeconfig", "", "the kubeconfig file to use (default: this node's administrator kubeconfig)")
 	return cmd
 }
 

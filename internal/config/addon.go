@@ -7,12 +7,12 @@ import (
 	"strings"
 )
 
-// CatalogEntry is what a config has to know of an entry of the add-on catalogue.
+// CatalogEntry describes an entry of the add-on catalogue, for validating configs.
 type CatalogEntry struct {
 	Name string
 	// After names the entries that it depends on if they are listed too.
 	After []string
-	// Options are the keys that it takes. If there are any in Needs, it must have one of those.
+	// Options are the option keys that the entry accepts. If Needs is not empty, a config must set one of the keys in Needs.
 	Options, Needs []string
 	// Files are the names of its downloads.
 	Files []string
@@ -63,8 +63,7 @@ func (r AddressRange) Contains(a netip.Addr) bool {
 	return r.Prefix.Contains(a) || r.First.IsValid() && !a.Less(r.First) && !r.Last.Less(a)
 }
 
-// Cycle returns a way from start back to it along the edges, with start at both
-// ends, or nil.
+// Cycle returns a path along the edges that begins and ends at start, or nil.
 func Cycle(start string, edges map[string][]string) []string {
 	seen := map[string]bool{}
 	var from func(name string) []string
@@ -85,8 +84,8 @@ func Cycle(start string, edges map[string][]string) []string {
 	return from(start)
 }
 
-// mergeAddons gives a document's list of add-ons the items of earlier files, and
-// merges those of the same name. The result then replaces the earlier list.
+// mergeAddons adds the add-ons of earlier files to a document's list, and merges
+// items that have the same name. The result then replaces the earlier list.
 func (d *draft) mergeAddons(document *value) {
 	list := document.fields["addons"]
 	if list == nil || list.shape != listShape {

@@ -16,7 +16,7 @@ import (
 
 const (
 	maxAddons = 100
-	// maxAddonName leaves room in a Helm release's name, which may have 53.
+	// maxAddonName leaves room in a Helm release's name, which may have 53 characters.
 	maxAddonName = 50
 )
 
@@ -136,7 +136,7 @@ func yamlKind(text string) yaml.Kind {
 	return doc.Content[0].Kind
 }
 
-// checkOrigin checks the keys that only an own add-on, or only some entry, takes.
+// checkOrigin checks the keys that are valid only for the operator's own add-ons, or only for some catalogue entries.
 func (d *draft) checkOrigin(p path, a *Addon, n *Node, catalog []CatalogEntry) {
 	var entry CatalogEntry
 	names := catalogNames(catalog)
@@ -147,7 +147,7 @@ func (d *draft) checkOrigin(p path, a *Addon, n *Node, catalog []CatalogEntry) {
 	switch {
 	case unread:
 		return
-	// What is installed is known to the cluster, so its sources may be gone.
+	// The cluster records what is installed, so an uninstall needs no sources.
 	case entry.Name == "" && !a.Own() && a.State != Absent:
 		d.fault(p.key("name"), quote(a.Name)+" is not in the catalogue", "give it manifests, kustomize or helm; or "+suggest(a.Name, names))
 		return

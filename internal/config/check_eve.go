@@ -5,8 +5,8 @@ import "slices"
 // overlayName stands for the overlay in the positions of faults.
 const overlayName = "(EVE's topics)"
 
-// EVE returns that section alone. Like [Loader.WaitFor], it reads no secret
-// files, and fails only on faults that may hide it.
+// EVE reads only the eve section. Like [Loader.WaitFor], it reads no secret
+// files, and fails only on faults that may hide that section.
 func (l Loader) EVE(file, dropInDir string) (EVE, error) {
 	d := gatherPresent(file, dropInDir)
 	var e EVE
@@ -16,7 +16,7 @@ func (l Loader) EVE(file, dropInDir string) (EVE, error) {
 	return e, d.err(path{"eve"})
 }
 
-// mergeOverlay lays the overlay over the files, if they ask for it.
+// mergeOverlay merges EVE's settings over the files if the files set eve.enabled.
 func (d *draft) mergeOverlay(l Loader) error {
 	var files Node
 	if err := d.unmarshal(nil, &files); err != nil {
@@ -46,7 +46,7 @@ func (d *draft) checkEVE(files Node, catalog []CatalogEntry) bool {
 		d.fault(keys("eve.enabled"), "this is only for "+string(K3s), "remove it, or set distribution: "+string(K3s))
 		return false
 	}
-	// Most of these would clash only on the day on which the node joins a cluster.
+	// Refuse these now, although most would not conflict until the node joins a cluster.
 	for _, key := range []string{"name", "role", "join.token", "join.tokenFile", "join.standalone", "k3s.token", "k3s.tokenFile", "k3s.override", "k3s.overrideFile"} {
 		if d.given(keys(key)) {
 			d.fault(keys(key), "with eve.enabled, EVE decides this", "remove it")

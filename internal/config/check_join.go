@@ -34,8 +34,8 @@ func (d *draft) checkJoin(n *Node) {
 	}
 }
 
-// AllowedBy reports whether a token of the kind can give a node the role. No
-// role stands for the token's own.
+// AllowedBy reports whether a token of the kind can give a node the role. An
+// empty role means the token's role.
 func (r Role) AllowedBy(kind token.Kind) bool {
 	switch kind {
 	case token.Worker:

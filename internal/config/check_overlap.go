@@ -18,7 +18,7 @@ import (
 type listener struct {
 	port  int
 	owner string
-	// at is the key that has moved it there, or nil.
+	// at is the key that sets the port, or nil for a default port.
 	at path
 }
 
@@ -28,7 +28,7 @@ func listenersOf(n Config) (list []listener) {
 	var kubelet, proxy map[string]json.RawMessage
 	// A document that is absent or has faults leaves the defaults.
 	_, _, _ = json.Unmarshal(n.Documents.Cluster, &cluster), json.Unmarshal(n.Documents.Kubelet, &kubelet), json.Unmarshal(n.Documents.KubeProxy, &proxy)
-	// Each add takes the last of the places that gives a port.
+	// If several keys set a component's port, the last one passed to add wins.
 	type place struct {
 		at   path
 		text string
@@ -117,7 +117,7 @@ type DataFolder struct {
 	at        path
 }
 
-// DataFolders lists those of etcd, which comes first, of the backups and of the add-ons' volumes.
+// DataFolders lists etcd's folder first, then the folders of the backups and of the add-ons' volumes.
 func (c Config) DataFolders() []DataFolder {
 	var cluster clusterConfiguration
 	_ = json.Unmarshal(c.Documents.Cluster, &cluster) // An absent one leaves the defaults.

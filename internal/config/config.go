@@ -9,7 +9,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/layout"
 )
 
-// Default returns what an absent config means. Version, Name and Role are
+// Default returns the config of a node without files. Version, Name and Role are
 // empty: they depend on the host and its token.
 //
 // The default of a new key goes in [addedDefaults].

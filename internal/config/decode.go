@@ -96,7 +96,7 @@ func (d decoder) mapping(n *yaml.Node, at position, p path, elem reflect.Type) *
 		case !e.blank():
 			result.fields[e.key] = d.decode(e.node, e.at, p.key(e.key), elem)
 		case text:
-			// An empty label is as likely meant as a removal.
+			// A blank value is ambiguous: it could mean an empty label or a removal.
 			result.fields[e.key] = d.reject(e.at, p.key(keyOnly(e.key)), "has no value",
 				`write "key: value", with "" for empty text or null to remove the key`)
 		}

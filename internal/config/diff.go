@@ -53,7 +53,7 @@ type leaf struct {
 	shown string
 }
 
-// leaves are indexed by their path, in a form in which a key's dots are no separators.
+// leaves are indexed by their path, joined with NUL because a key may contain dots.
 type leaves map[string]leaf
 
 func leavesOf(c Config) leaves {
@@ -80,7 +80,7 @@ func leavesOf(c Config) leaves {
 	return l
 }
 
-// decodeObject reads a JSON object that this package wrote. No data is an empty one.
+// decodeObject reads a JSON object that this package wrote. Empty data gives an empty object.
 func decodeObject(data []byte) map[string]any {
 	var object map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -117,7 +117,7 @@ func (l leaves) add(p path, v any, secret bool) {
 		shown = Secret(shown).String()
 	}
 	if effect, _ := effectOf(p); v == "" && effect == Refused {
-		return // unset, to kubeadm
+		return // kubeadm treats an empty value as unset
 	}
 	l[strings.Join(p, "\x00")] = leaf{p, string(encode(v)), shown}
 }

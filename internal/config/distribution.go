@@ -25,7 +25,7 @@ func (d Distribution) Default() Config {
 	return c
 }
 
-// DefaultVersion is the one that a new node gets if nothing names another.
+// DefaultVersion is the version of a new node if no config, bundle or cluster sets one.
 func (d Distribution) DefaultVersion() string {
 	if d == K3s {
 		return release.DefaultK3s
@@ -36,12 +36,12 @@ func (d Distribution) DefaultVersion() string {
 var (
 	kubernetesRelease = regexp.MustCompile(`^v\d+\.\d+\.\d+$`)
 	k3sRelease        = regexp.MustCompile(`^v\d+\.\d+\.\d+\+k3s\d+$`)
-	// k3s keeps its token in a file of comma-separated values, and takes one like Kubernetes's for an agent's.
+	// k3s keeps its token in a file of comma-separated values, and treats one that looks like a Kubernetes bootstrap token as an agent token.
 	k3sToken       = regexp.MustCompile(`^[!#-+\--~]+$`)
 	bootstrapToken = regexp.MustCompile(`^[a-z0-9]{6}\.[a-z0-9]{16}$`)
 )
 
-// DistributionOf tells whose release a version is.
+// DistributionOf returns the distribution that a version belongs to.
 func DistributionOf(version string) Distribution {
 	if strings.Contains(version, "+k3s") {
 		return K3s

@@ -35,7 +35,7 @@ func documentTypes() []documentType {
 }
 
 // mergeDocument checks a document and merges it into the draft. It returns the
-// document's kind, or "" if it is of none that kubetend reads.
+// document's kind, or "" if kubetend does not read that kind.
 func (d *draft) mergeDocument(from source, doc *yaml.Node) string {
 	dec := decoder{report: &d.report, file: from.name}
 	at := dec.position(doc)
@@ -57,7 +57,7 @@ func (d *draft) mergeDocument(from source, doc *yaml.Node) string {
 	if t.kind == Kind {
 		d.mergeAddons(object)
 	}
-	// What EVE's topics no longer say has not been lost.
+	// A key that disappears from EVE's overlay was removed on purpose, so it is not kept.
 	if len(object.fields) > 0 && from.name != overlayName {
 		d.noteStatements(from, doc, p)
 	}

@@ -7,7 +7,7 @@ import (
 	"io/fs"
 )
 
-// draft is a config between its files and its Go form.
+// draft is a config whose files have been merged but not yet decoded into a [Config].
 type draft struct {
 	report
 	budget     budget

@@ -1,6 +1,6 @@
 package config
 
-// Effect says what it takes for a change to come into force.
+// Effect says what the node must do to apply a change.
 type Effect string
 
 // The effects.

@@ -109,5 +109,5 @@ func (r *report) err(scope path) error {
 	return faults
 }
 
-// quote makes a value that is no secret fit for a message.
+// quote formats a value for a message. Never pass it a secret.
 func quote(s string) string { return fmt.Sprintf("%.80q", s) }

@@ -9,7 +9,7 @@ import (
 )
 
 // foldCluster moves the settings that both kubeadm and kubetend have a key for
-// out of the ClusterConfiguration, so that each has one home.
+// out of the ClusterConfiguration, so that each is stored only once.
 func (d *draft) foldCluster() {
 	if v, ok := d.root.nearest(path{"version"}); ok {
 		if text, ok := v.scalar.(string); ok {
@@ -36,7 +36,7 @@ func (d *draft) fold(clusterKey, nodeKey string, convert func(text string, at po
 	if source.shape != broken {
 		text, _ := source.scalar.(string)
 		if text = strings.TrimSpace(text); text == "" {
-			return // unset, to kubeadm
+			return // kubeadm treats an empty value as unset
 		}
 		source = convert(text, source.at, from)
 	}
@@ -57,7 +57,7 @@ func (d *draft) subnets(text string, at position, p path) *value {
 	return list
 }
 
-// endpointWithPort gives an endpoint without a port the API server's, as kubeadm does.
+// endpointWithPort adds the API server's port to an endpoint that has none, as kubeadm does.
 func (d *draft) endpointWithPort(text string, at position, _ path) *value {
 	if _, _, err := net.SplitHostPort(text); err != nil {
 		var port any = Default().API.Port

@@ -6,15 +6,16 @@ import (
 	"strings"
 )
 
-// After returns what c means on a node whose files said was until now. A protection,
-// an add-on and a cluster-wide key stay as they were if the files only say less of
-// them, as they would if they were cut short or had lost a drop-in. Permissions lapse.
+// After returns the config that takes effect when a node's files change from was to c.
+// A truncated file or a missing drop-in must do no harm, so a protective key, an add-on
+// or a cluster-wide key keeps its old value if the files have only lost text for it.
+// Keys that grant a permission, such as backup.s3.allowUnencrypted, are never kept.
 func (c Config) After(was Config) Config {
 	c.Statements, c.Kept = maps.Clone(c.Statements), slices.Clone(c.Kept)
 	file := c
 	for _, k := range taggedKeys() {
 		name := k.String()
-		// What only an overlay has set may go with that.
+		// A value that only an overlay had set may disappear with the overlay.
 		leftOut := len(c.Statements[name]) == 0 && k.atDefault(c) && (was.Statements == nil || len(was.Statements[name]) > 0)
 		if weakens := k.weakens(was, file); weakens && leftOut || (weakens || same(k.get(was), k.get(file))) && c.saysLess(name, was) {
 			k.field(&c).Set(k.field(&was))
@@ -48,7 +49,7 @@ func (k key) weakens(was, now Config) bool {
 	case "backup.autoRestore":
 		return now.Backup.AutoRestore
 	case "backup.recipients":
-		// To take the last of several off the list revokes a key, and must work.
+		// Removing the last of several recipients revokes a key, and must work.
 		had, has := was.Backup.Recipients, now.Backup.Recipients
 		return len(had) > 0 && (len(has) == 0 || slices.ContainsFunc(has, func(key string) bool { return !slices.Contains(had, key) }))
 	case "monitoring.listen":
@@ -57,7 +58,7 @@ func (k key) weakens(was, now Config) bool {
 	return k.cluster || k.protects && !k.atDefault(was)
 }
 
-// saysLess reports whether some of the earlier statements of a key are gone or cut, and none is new.
+// saysLess reports whether some of the earlier statements of a key are gone or truncated, and none is new.
 func (c Config) saysLess(name string, was Config) bool {
 	return len(c.Statements[name]) > 0 && !c.saysMore(name, was) && !sameStatements(c.Statements[name], was.Statements[name])
 }
@@ -71,7 +72,8 @@ func (c Config) saysMore(name string, was Config) bool {
 	})
 }
 
-// keep also holds on to the earlier statements, so that the next reading of the same files is no news.
+// keep records that a key was kept. It also keeps the earlier statements, so that
+// reading the same files again gives the same result.
 func (c *Config) keep(name string, was Config, differs bool) {
 	if before := was.Statements[name]; before != nil && c.Statements != nil {
 		c.Statements[name] = before
@@ -81,7 +83,8 @@ func (c *Config) keep(name string, was Config, differs bool) {
 	}
 }
 
-// withoutLapsed takes from an add-on that is kept the consent and the dependencies that the files no longer have.
+// withoutLapsed returns a kept add-on without the remove permissions and the
+// dependencies that the files no longer list.
 func (c Config) withoutLapsed(kept, now Addon) Addon {
 	remove, dependsOn := kept.Remove, kept.DependsOn
 	kept.Remove, kept.DependsOn = nil, nil
@@ -98,7 +101,7 @@ func (c Config) withoutLapsed(kept, now Addon) Addon {
 	return kept
 }
 
-// Gives reports whether the files give a key a value, be it the default.
+// Gives reports whether the files set a key, even if to its default.
 func (c Config) Gives(name string) bool {
 	return slices.ContainsFunc(taggedKeys(), func(k key) bool { return k.String() == name && c.gives(k) })
 }

@@ -18,7 +18,7 @@ type Loader struct {
 	Repairs []string
 	// Catalog has the add-ons that need no source.
 	Catalog []CatalogEntry
-	// Overlay returns what goes over files that set eve.enabled, as a last drop-in would.
+	// Overlay returns EVE's settings. If the files set eve.enabled, those are merged like a last drop-in.
 	Overlay func(files Node) (Node, error)
 }
 

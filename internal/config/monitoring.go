@@ -24,7 +24,7 @@ func (m Monitoring) Address() netip.AddrPort {
 	return address
 }
 
-// Monitoring returns that section alone, as far as it can be read: a node that
+// Monitoring reads only the monitoring section, as far as it can be read: a node that
 // cannot start is the one most worth watching. [Loader.Load] reports the faults.
 func (l Loader) Monitoring(file, dropInDir string) Monitoring {
 	d, n := gatherPresent(file, dropInDir), Default().Node
@@ -35,7 +35,7 @@ func (l Loader) Monitoring(file, dropInDir string) Monitoring {
 }
 
 // MonitoringInForce switches off endpoints that would take a component's port.
-// Only the default one can in a valid config.
+// In a valid config, only the default address can collide like that.
 func (c Config) MonitoringInForce() Monitoring {
 	if message, _ := listenFault(c); message != "" {
 		c.Monitoring.Listen = listenOff

@@ -9,15 +9,16 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// This file records where the files set the keys that are not to change by accident.
+// This file records where the files set the keys that must not change by accident.
 
-// Origin tells a key that was given its default from one that was left out, and
-// an edit from the loss of a drop-in or of a file's end. It is no part of the digest.
+// Origin records how the files set each key. It distinguishes a key that is set to
+// its default from one that is left out, and an edit from a missing drop-in or a
+// truncated file. It is not part of the digest.
 type Origin struct {
-	// Statements has what each file says of each add-on, and of each key that protects
-	// or is the cluster's, in the order of merging. It is nil if that is not known.
+	// Statements holds each file's text for each add-on, protective key and cluster-wide
+	// key, in merge order. It is nil if the text is not known.
 	Statements map[string][]Statement `json:"statements,omitzero"`
-	// Kept lists those that have the value of an earlier config. See [Config.After].
+	// Kept lists the keys that keep their value from an earlier config. See [Config.After].
 	Kept []string `json:"kept,omitempty"`
 }
 
@@ -27,7 +28,7 @@ type Statement struct {
 	DropIn string `json:"dropIn,omitempty"`
 	// Text has the keys and values as they were typed, one on each line.
 	Text Secret `json:"text"`
-	// Open means that nothing marks its end but that of its file.
+	// Open means that the statement runs to the end of its file, so it may be truncated.
 	Open bool `json:"open,omitempty"`
 }
 
@@ -62,7 +63,7 @@ func openNodes(lastDocument *yaml.Node, text string) (open []*yaml.Node) {
 	return open
 }
 
-// noteStatements takes those of a document whose keys lie below root.
+// noteStatements records the statements of a document whose keys lie below root.
 func (d *draft) noteStatements(from source, doc *yaml.Node, root path) {
 	note := func(name string, n *yaml.Node) {
 		s := Statement{Text: Secret(strings.Join(scalarsOf(n), "\n")), Open: slices.Contains(from.open, n)}

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/net/http/httpproxy"
 )
 
-// ProxyEnv returns the proxy variables for a child, in both cases, or nil if no
-// proxy is configured. The cluster's own addresses and direct bypass the proxy.
+// ProxyEnv returns the proxy variables for a child, in upper and lower case, or nil if no
+// proxy is configured. The cluster's own addresses, and those in direct, bypass the proxy.
 func (c Config) ProxyEnv(direct ...string) []string {
 	if !c.hasProxy() {
 		return nil

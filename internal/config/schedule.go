@@ -8,11 +8,11 @@ import (
 	"github.com/robfig/cron/v3"
 )
 
-// ScheduleOff is the schedule of something that never takes place.
+// ScheduleOff is the value that turns a schedule off.
 const ScheduleOff = "off"
 
 func parseSchedule(text string) (cron.Schedule, error) {
-	// The parser panics on a time zone that nothing follows.
+	// The parser panics on a time zone with no fields after it.
 	if strings.Contains(text, "TZ=") && !strings.Contains(text, " ") {
 		return nil, errors.New("it has no fields")
 	}

@@ -63,7 +63,7 @@ func (c Config) ClusterKeys() (names []string) {
 	return names
 }
 
-// Overruled lists those of [Config.ClusterKeys] that the cluster sets otherwise.
+// Overruled lists the keys in [Config.ClusterKeys] for which the cluster has a different value.
 func (c Config) Overruled(cluster Shared) (names []string) {
 	own := c.Shared()
 	for _, name := range c.ClusterKeys() {
@@ -74,9 +74,9 @@ func (c Config) Overruled(cluster Shared) (names []string) {
 	return names
 }
 
-// With returns s with the values that the files of now give and those of was did not.
-// So a file that stays as it is never undoes another node's change, and a key that
-// is left out changes nothing.
+// With returns s updated with the values that were added or edited between was and now.
+// An unchanged file therefore never undoes another node's change, and leaving a key
+// out changes nothing.
 func (s Shared) With(now, was Config) Shared {
 	return s.with(now, func(k key) bool {
 		return !same(k.get(now), k.get(was)) || was.Statements != nil && now.saysMore(k.String(), was)
@@ -84,7 +84,8 @@ func (s Shared) With(now, was Config) Shared {
 }
 
 // WithAll returns s with every value that the files give, other than those that a cluster cannot change.
-// It takes an edit to end the encryption of Secrets, as a file may be from before that began.
+// It never turns the encryption of Secrets off, because the file may predate the encryption.
+// Only an edit does that; see [Shared.With].
 func (s Shared) WithAll(c Config) Shared {
 	return s.with(c, func(k key) bool {
 		return k.effect != Refused && (k.String() != KeyEncryptAtRest || c.Secrets.EncryptAtRest)
@@ -102,13 +103,13 @@ func (s Shared) with(c Config, counts func(key) bool) Shared {
 	return next
 }
 
-// Given returns the settings of a cluster that is founded with c, which leave out what c has only kept.
+// Given returns the settings of a cluster that is created from c. It omits values kept from an earlier config.
 func (c Config) Given() Shared { return Shared{}.with(c, func(key) bool { return true }) }
 
 // Equal reports whether both hold the same settings.
 func (s Shared) Equal(other Shared) bool { return maps.EqualFunc(s, other, same) }
 
-// Differing lists the keys for which the two have other values.
+// Differing lists the keys whose values differ between s and other.
 func (s Shared) Differing(other Shared) (names []string) {
 	for _, k := range clusterKeys() {
 		if name := k.String(); !same(s[name], other[name]) {

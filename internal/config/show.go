@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// Show returns each setting by its dotted key as a plan shows it, and beside
-// them the values that it has hidden as secrets.
+// Show returns each setting by its dotted key as a plan shows it. It also
+// returns the secret values that it has hidden.
 func (c Config) Show() (settings map[string]string, secrets []string) {
 	typed, hidden := secretsIn(reflect.ValueOf(c.Node)), Secret("").String()
 	settings, secrets = map[string]string{}, slices.Clone(typed)

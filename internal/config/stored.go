@@ -8,7 +8,7 @@ import (
 	"fmt"
 )
 
-// This file keeps a config the same across releases, as it is stored and by its digest.
+// This file keeps a stored config and its digest stable across kubetend releases.
 
 // UnmarshalJSON gives a stored config the defaults of the keys that were added since.
 // It would otherwise differ from its own file, which the node would take for a change.
@@ -36,7 +36,7 @@ func (c Config) Digest() string {
 	return hex.EncodeToString(sum[:])
 }
 
-// without returns a JSON value less what it shares with another, or nil if nothing is
+// without removes from a JSON value the parts that equal other's. It returns nil if nothing is
 // left. Unlike [Beyond] it keeps the order of the keys, on which stored digests depend.
 func without(value, other json.RawMessage) json.RawMessage {
 	var shared map[string]json.RawMessage

@@ -51,7 +51,7 @@ func (r *report) parse(file string, data []byte) ([]*yaml.Node, bool) {
 	if indent := indentation.FindString(lines[at.line-1]); strings.Contains(indent, "\t") {
 		at.column = strings.Index(indent, "\t") + 1
 		r.add(at, nil, "a tab indents this line", "indent with spaces, here and on any later line")
-		// What the tabs meant is plain enough to look for the file's other faults.
+		// Replace the tabs with spaces, so that the file's other faults can be reported too.
 		docs, _ = parseYAML(indentation.ReplaceAllStringFunc(text, strings.NewReplacer("\t", "  ").Replace))
 		return docs, false
 	}
@@ -83,7 +83,7 @@ func parseYAML(text string) ([]*yaml.Node, error) {
 	}
 }
 
-// jsonAsYAML respells, line for line, the little of JSON that the YAML parser
+// jsonAsYAML rewrites, keeping the line numbers, the JSON that the YAML parser
 // rejects: tabs, \/ and surrogate pairs.
 func jsonAsYAML(text string) string {
 	return jsonString.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(literal string) string {

@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Text returns a file that says what the config does beyond the defaults. It holds any secrets.
+// Text returns a config file with the settings that differ from the defaults, secrets included.
 func (c Config) Text() ([]byte, error) {
 	text := fmt.Appendf(nil, "apiVersion: %s\nkind: %s\n", APIVersion, Kind)
 	defaults := c.Distribution.Default().Node
@@ -32,7 +32,7 @@ func (c Config) Text() ([]byte, error) {
 	return text, nil
 }
 
-// Beyond returns a JSON value without all that base says too, or nil if nothing is left.
+// Beyond returns the parts of a JSON value that differ from base, or nil if nothing is left.
 func Beyond(doc, base json.RawMessage) json.RawMessage {
 	if same(doc, base) || same(doc, nil) {
 		return nil

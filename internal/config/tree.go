@@ -60,7 +60,7 @@ func newMap(at position) *value {
 	return &value{at: at, shape: mapShape, fields: map[string]*value{}}
 }
 
-// merge lays over on v: maps merge, null removes, and all else replaces.
+// merge merges the value over into v: maps merge, null removes, and all else replaces.
 func (v *value) merge(over *value) {
 	v.at = over.at
 	for key, field := range over.fields {

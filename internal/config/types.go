@@ -38,27 +38,27 @@ type Node struct {
 	APIVersion string `json:"apiVersion" enum:"kubetend/v1"`
 	// The type of this document. A drop-in may leave it out.
 	Kind string `json:"kind" enum:"NodeConfig"`
-	// The Kubernetes distribution to drive.
+	// The Kubernetes distribution that the node runs.
 	Distribution Distribution `json:"distribution,omitempty" enum:"kubeadm,k3s" key:"refused" why:"one distribution cannot take over another's data"`
-	// The Kubernetes version. Default: the bundle's, else the newest tested. Raising it upgrades the node, which never moves by itself.
+	// The Kubernetes version. Raising it upgrades the node; kubetend never changes the version on its own. Default: the bundle's version, or else the newest tested version.
 	Version string `json:"version,omitempty" key:"upgrade"`
-	// The Node's name. Default: made from the host name, then kept for good.
-	Name string `json:"name,omitempty" key:"refused" why:"the Node, its certificates and its etcd member carry the first name"`
-	// What the node does in its cluster. Default: what its token is for, else control-plane.
+	// The Node's name. Default: derived from the host name at the first boot, and never changed afterwards.
+	Name string `json:"name,omitempty" key:"refused" why:"the Node, its certificates and its etcd member carry the original name"`
+	// What the node does in its cluster. Default: the role of its join token, or else control-plane.
 	Role Role `json:"role,omitempty" enum:"control-plane,worker,tie-breaker" key:"refused" why:"a worker and a control plane have different credentials; leave, and join again"`
 	// Which cluster the node belongs to.
 	Join Join `json:"join,omitzero" key:"live"`
-	// Labels of the Node. One that leaves this map leaves the Node.
+	// Labels of the Node. Removing a label here removes it from the Node.
 	Labels map[string]string `json:"labels,omitempty" key:"live"`
-	// Annotations of the Node. One that leaves this map leaves the Node.
+	// Annotations of the Node. Removing an annotation here removes it from the Node.
 	Annotations map[string]string `json:"annotations,omitempty" key:"live" hide:"by-name"`
-	// Taints of the Node. One that leaves this list leaves the Node.
+	// Taints of the Node. Removing a taint here removes it from the Node.
 	Taints []Taint `json:"taints,omitempty" key:"live"`
 	// The node's address and the cluster's networks.
 	Network Network `json:"network,omitzero"`
 	// How clients reach the API server.
 	API API `json:"api,omitzero"`
-	// Settings of single Kubernetes components.
+	// Settings of individual Kubernetes components.
 	Components Components `json:"components,omitzero"`
 	// Settings of k3s itself.
 	K3s K3sSettings `json:"k3s,omitzero" key:"restart,protects"`
@@ -74,15 +74,15 @@ type Node struct {
 	Artifacts Artifacts `json:"artifacts,omitzero"`
 	// Backups of the cluster, which each control plane makes.
 	Backup Backup `json:"backup,omitzero"`
-	// When a raised version takes effect.
+	// When upgrades of Kubernetes and of the container runtime may start.
 	Upgrade Upgrade `json:"upgrade,omitzero"`
-	// What runs on the cluster. Drop-ins merge the items by name.
+	// The add-ons to install on the cluster. Drop-ins merge the items by name.
 	Addons []Addon `json:"addons,omitempty" key:"live"`
-	// Host settings. Those left out are not touched.
+	// Host settings. kubetend does not touch a setting that you leave out.
 	Host Host `json:"host,omitzero"`
 	// The checks that run before the node starts.
 	Preflight Preflight `json:"preflight,omitzero"`
-	// What the node mends by itself.
+	// The repairs that the node makes automatically.
 	Repairs Repairs `json:"repairs,omitzero"`
 	// The programs in hooks.d.
 	Hooks Hooks `json:"hooks,omitzero"`
@@ -90,7 +90,7 @@ type Node struct {
 	Monitoring Monitoring `json:"monitoring,omitzero"`
 	// Running on the EVE operating system.
 	EVE EVE `json:"eve,omitzero"`
-	// When a changed file takes effect.
+	// When an edited config file takes effect: as soon as it changes (auto), or at the next apply, up, SIGHUP or daemon start (manual).
 	Reload Reload `json:"reload,omitempty" enum:"auto,manual" key:"live,protects"`
 }
 
@@ -112,15 +112,15 @@ const (
 	K3s     Distribution = "k3s"
 )
 
-// K3sSettings are for what only k3s has.
+// K3sSettings holds the settings that apply only to k3s.
 type K3sSettings struct {
-	// Keys of k3s's own config.yaml, as YAML text. They win over kubetend's.
+	// Keys of k3s's own config.yaml, as YAML text. They override the values that kubetend sets.
 	Override Secret `json:"override,omitempty"`
-	// A file that holds that text. Changing it restarts k3s.
+	// A file that holds the text for k3s.override. Editing the file restarts k3s.
 	OverrideFile string `json:"overrideFile,omitempty"`
-	// k3s's own server token, which encrypts its keys. Changing it rotates it, on a cluster's only server. Default: a random one.
+	// The server token with which k3s encrypts its keys. Changing the value rotates the token, which works only while the cluster has one server. Default: a random token.
 	Token Secret `json:"token,omitempty"`
-	// A file that holds that token.
+	// A file that holds the value for k3s.token.
 	TokenFile string `json:"tokenFile,omitempty"`
 }
 
@@ -138,25 +138,25 @@ const (
 // Votes reports whether the role runs a control plane, with a member of the datastore.
 func (r Role) Votes() bool { return r != Worker }
 
-// Join says which cluster a node belongs to. Saying nothing leaves it where it is.
+// Join says which cluster a node belongs to. If it is empty, the node stays in its current cluster.
 type Join struct {
 	// The token of the cluster to join.
 	Token Secret `json:"token,omitempty"`
-	// A file that holds the token.
+	// A file that holds the join token.
 	TokenFile string `json:"tokenFile,omitempty"`
-	// Setting this makes the node leave its cluster and run its own.
+	// Make the node leave its cluster and run a single-node cluster of its own.
 	Standalone bool `json:"standalone,omitempty"`
-	// What to do about a join that gets nowhere.
+	// What to do when a join makes no progress.
 	Watchdog Watchdog `json:"watchdog,omitzero"`
 }
 
-// Watchdog says what to do about a join that gets nowhere.
+// Watchdog says what to do when a join makes no progress.
 type Watchdog struct {
-	// How long a join may go without progress.
+	// How long a join may make no progress before kubetend restarts it.
 	Stall Duration `json:"stall,omitempty"`
-	// How often a join is tried before it is given up.
+	// How many times kubetend tries to join before it gives up.
 	Attempts int `json:"attempts,omitempty"`
-	// Reboot the host once when the attempts are spent, and try as often again.
+	// After the last attempt fails, reboot the host once and make the same number of attempts again.
 	Reboot bool `json:"reboot,omitempty"`
 }
 
@@ -183,7 +183,7 @@ type Taint struct {
 
 // Network holds the node's address and the cluster's networks.
 type Network struct {
-	// An address, an interface or a CIDR. Default: the address on the default route.
+	// The node's IP address, or an interface or CIDR from which to pick it. Default: the address on the default route.
 	Address string `json:"address,omitempty" key:"restart,protects"`
 	// The pod networks, at most one for each IP family.
 	PodCIDRs []netip.Prefix `json:"podCIDRs,omitempty" key:"refused,cluster,workers" why:"each Node holds a part of the old network, and Kubernetes never reassigns it"`
@@ -191,7 +191,7 @@ type Network struct {
 	ServiceCIDRs []netip.Prefix `json:"serviceCIDRs,omitempty" key:"refused,cluster,workers" why:"existing Services, cluster DNS among them, have addresses in the old network"`
 	// The cluster's DNS domain.
 	DNSDomain string `json:"dnsDomain,omitempty" key:"refused,cluster,workers" why:"running pods and the API server's certificate use the old domain"`
-	// The pod network plugin: bridge for kubeadm, flannel for k3s. With none, you install one.
+	// The pod network plugin: bridge for kubeadm, flannel for k3s. Set none to install a plugin yourself.
 	CNI CNI `json:"cni,omitempty" enum:"bridge,flannel,none" key:"refused,cluster,workers" why:"running pods are attached to the old pod network"`
 }
 
@@ -205,7 +205,7 @@ const (
 	CNINone    CNI = "none"
 )
 
-// BringsPlugins reports whether the pod network comes with the distribution, plugins and all.
+// BringsPlugins reports whether the pod network and its CNI plugins come with the distribution.
 func (c CNI) BringsPlugins() bool { return c == CNIFlannel }
 
 // API says how clients reach the API server.
@@ -214,11 +214,11 @@ type API struct {
 	Port int `json:"port,omitempty" key:"restart"`
 	// Your own load balancer or VIP, as host:port. Default: a loopback proxy on each node.
 	Endpoint string `json:"endpoint,omitempty" key:"restart,cluster,workers"`
-	// More names and addresses for the API server's certificate.
+	// Additional names and addresses for the API server's certificate.
 	ExtraSANs []string `json:"extraSANs,omitempty" key:"restart,cluster"`
 }
 
-// Components holds the settings of single Kubernetes components.
+// Components holds the settings of individual Kubernetes components.
 type Components struct {
 	// The API server.
 	APIServer Component `json:"apiServer,omitzero" key:"restart,cluster"`
@@ -230,7 +230,7 @@ type Components struct {
 	Etcd Component `json:"etcd,omitzero" key:"restart,cluster"`
 	// The kubelet.
 	Kubelet Component `json:"kubelet,omitzero" key:"restart,protects"`
-	// Keep kubeadm's startup probes, and let old Leases run out. The node then starts more slowly. k3s ignores this.
+	// Use kubeadm's default startup probes, and wait for old leader Leases to expire instead of freeing them. The node then starts more slowly. k3s ignores this key.
 	StockTiming bool `json:"stockTiming,omitempty" key:"restart"`
 }
 
@@ -242,17 +242,17 @@ type Component struct {
 
 // Secrets says how Secrets are stored.
 type Secrets struct {
-	// Encrypt Secrets in the datastore. Changing this rewrites those that exist. Default: on in a new cluster, except on EVE.
+	// Encrypt Secrets in the datastore. Changing this key rewrites all existing Secrets. Default: on in a new cluster, except on EVE.
 	EncryptAtRest bool `json:"encryptAtRest,omitempty" key:"restart,cluster"`
 }
 
 // Runtime selects the container runtime.
 type Runtime struct {
-	// The socket of a CRI runtime that the host runs, as unix:///path. Default: one that is found running, else kubetend runs its own.
+	// The socket of a CRI runtime that the host runs, as unix:///path. Default: a runtime that is already running on the host; if there is none, kubetend starts one.
 	Endpoint string `json:"endpoint,omitempty" key:"refused" why:"the old runtime holds the running pods, which would then run twice"`
-	// The runtime that kubetend runs when the host runs none. CRI-O must be installed already. For k3s the default is embedded: the containerd within it.
+	// The runtime that kubetend runs when the host runs none. For cri-o, you must install CRI-O first. With k3s the default is embedded, which is k3s's built-in containerd.
 	Start RuntimeKind `json:"start,omitempty" enum:"containerd,cri-o,embedded" key:"refused" why:"the old runtime holds the running pods, which would then run twice"`
-	// Have the containerd that kubetend runs give each pod SELinux labels of its own. The host needs container-selinux.
+	// Give each pod its own SELinux labels. This applies only to a containerd that kubetend runs. The host needs container-selinux.
 	SELinux bool `json:"selinux,omitempty" key:"restart,protects"`
 }
 
@@ -271,7 +271,7 @@ const (
 
 // Registry says how images of one registry are pulled.
 type Registry struct {
-	// Tried in order before the registry itself.
+	// Mirrors to try, in order, before the registry itself.
 	Mirrors []Mirror `json:"mirrors,omitempty"`
 	Access
 }
@@ -283,7 +283,7 @@ type Mirror struct {
 	Access
 }
 
-// Access is what it takes to talk to a registry or a mirror.
+// Access holds the credentials and TLS settings for a registry or a mirror.
 type Access struct {
 	// The user to log in as.
 	Username string `json:"username,omitempty"`
@@ -307,17 +307,17 @@ type Proxy struct {
 	HTTPS Secret `json:"https,omitempty"`
 	// A file that holds the URL for HTTPS.
 	HTTPSFile string `json:"httpsFile,omitempty"`
-	// More hosts, domains and CIDRs to reach directly. The cluster's own are always added.
+	// Additional hosts, domains and CIDRs that bypass the proxy. The cluster's own addresses always bypass it.
 	NoProxy []string `json:"noProxy,omitempty"`
-	// A link-local address to keep on the host, such as 169.254.100.1, at which pods reach a proxy that runs there.
+	// A link-local address, such as 169.254.100.1, that kubetend adds to the host so that pods can reach a proxy running on the host.
 	Anchor netip.Addr `json:"anchor,omitzero"`
 }
 
 // Artifacts says where programs and images come from.
 type Artifacts struct {
-	// An air-gap bundle. It is copied, so its medium can go afterwards.
+	// The path of an air-gap bundle. kubetend copies the bundle, so you can remove the drive afterwards.
 	Bundle string `json:"bundle,omitempty" key:"live"`
-	// A server to try before the official release sites, with each site's files under its host name.
+	// The URL of a download server to try before the official release sites. It must serve each file at MIRROR/HOST/PATH.
 	Mirror string `json:"mirror,omitempty" key:"live"`
 	// SHA-256 digests by file name. They replace the publishers' checksum files.
 	Digests map[string]string `json:"digests,omitempty" key:"live,protects"`
@@ -325,17 +325,17 @@ type Artifacts struct {
 
 // Backup says when backups are made, and where they are kept.
 type Backup struct {
-	// When to make one, in cron's form and the host's time zone, or "off".
+	// When to make a backup, as a cron expression in the host's time zone, or "off".
 	Schedule string `json:"schedule,omitempty" key:"live,protects"`
-	// How many to keep of each automatic kind. Those that you make stay.
+	// How many automatic backups of each kind to keep. kubetend never deletes a manual backup.
 	Keep int `json:"keep,omitempty" key:"live,protects"`
-	// The folder that holds them.
+	// The folder that holds the backups.
 	Dir string `json:"dir,omitempty" key:"live,protects"`
-	// The age public keys to encrypt them for.
+	// The age public keys with which to encrypt the backups.
 	Recipients []string `json:"recipients,omitempty" key:"live,protects"`
-	// Restore the newest good backup when the cluster's only datastore is damaged. Later writes are lost.
+	// Restore the newest good backup automatically if the datastore of the cluster's only control plane is damaged. Writes made after that backup are lost.
 	AutoRestore bool `json:"autoRestore,omitempty" key:"live,protects"`
-	// S3-compatible storage that gets a copy of each.
+	// S3-compatible storage that gets a copy of each backup.
 	S3 S3 `json:"s3,omitzero" key:"live,protects"`
 }
 
@@ -343,36 +343,36 @@ type Backup struct {
 type S3 struct {
 	// The server, the bucket and any prefix, as https://HOST/BUCKET/PREFIX.
 	URL string `json:"url,omitempty"`
-	// The bucket's region. Default: the server is asked.
+	// The bucket's region. Default: the region that the server reports.
 	Region string `json:"region,omitempty"`
 	// The ID of the access key.
 	AccessKey string `json:"accessKey,omitempty"`
 	// The secret of the access key.
 	SecretKey Secret `json:"secretKey,omitempty"`
-	// A file that holds the secret.
+	// A file that holds the secret of the access key.
 	SecretKeyFile string `json:"secretKeyFile,omitempty"`
-	// A file in the form of AWS's shared credentials, whose default profile is read at each use. It may hold temporary keys.
+	// An AWS shared credentials file. kubetend reads its default profile at each use, so the file may hold temporary keys.
 	CredentialsFile string `json:"credentialsFile,omitempty"`
 	// Use the role of the cloud instance that the node runs on.
 	InstanceRole bool `json:"instanceRole,omitempty"`
 	// A PEM file with the authority that signed the server's certificate.
 	CAFile string `json:"caFile,omitempty"`
-	// Copy backups that are not encrypted, and so show the cluster's keys to whoever reads the bucket.
+	// Also upload unencrypted backups. Anyone who can read the bucket can then read the cluster's keys.
 	AllowUnencrypted bool `json:"allowUnencrypted,omitempty"`
 }
 
-// Upgrade says when a raised version and a newer runtime take effect.
+// Upgrade says when upgrades of Kubernetes and of the container runtime may start.
 type Upgrade struct {
-	// When an upgrade that the config asks for may begin, and the replacement of the runtime. Default: at once.
+	// The maintenance window for upgrades that the config asks for, and for replacing the runtime. Default: any time.
 	Window Window `json:"window,omitzero" key:"live,protects"`
-	// When a containerd, runc and CNI plugins that kubetend has installed are replaced by the current ones: by themselves, or only in an upgrade of Kubernetes.
+	// When kubetend updates the containerd, runc and CNI plugins that it installed: automatically (auto), or only during a Kubernetes upgrade (with-kubernetes).
 	Runtime RuntimeUpgrades `json:"runtime,omitempty" enum:"auto,with-kubernetes" key:"live,protects"`
 }
 
 // RuntimeUpgrades says when the runtime is replaced.
 type RuntimeUpgrades string
 
-// The times at which it is.
+// The values of upgrade.runtime.
 const (
 	RuntimeAuto           RuntimeUpgrades = "auto"
 	RuntimeWithKubernetes RuntimeUpgrades = "with-kubernetes"
@@ -380,9 +380,9 @@ const (
 
 // Window is a span of time that recurs.
 type Window struct {
-	// When it opens, in cron's form and the host's time zone.
+	// When the maintenance window opens, as a cron expression in the host's time zone. Upgrades that the config asks for, and runtime updates, wait for the window.
 	Start string `json:"start,omitempty"`
-	// How long it stays open, such as 2h.
+	// How long the window stays open, such as 2h.
 	Duration Duration `json:"duration,omitempty"`
 }
 
@@ -394,13 +394,13 @@ type Host struct {
 	Interface Interface `json:"interface,omitzero"`
 	// The host's resolver.
 	DNS DNS `json:"dns,omitzero" key:"live"`
-	// What must be there before any state is read.
+	// The mounts and paths that the daemon waits for before it reads its state.
 	WaitFor WaitFor `json:"waitFor,omitzero"`
-	// Set a clock that has gone back to the last time seen, for a host with no time source.
+	// If the clock has gone backwards, set it to the last time that the node recorded. Use this on a host with no time source.
 	AdvanceClock bool `json:"advanceClock,omitempty" key:"live"`
-	// More kernel modules to load.
+	// Additional kernel modules to load.
 	Modules []string `json:"modules,omitempty" key:"live"`
-	// More sysctls to set, by dotted name.
+	// Additional sysctls to set, by dotted name.
 	Sysctls map[string]string `json:"sysctls,omitempty" key:"live"`
 }
 
@@ -422,23 +422,23 @@ type DNS struct {
 	Search []string `json:"search,omitempty"`
 }
 
-// WaitFor lists what must be there before any state is read.
+// WaitFor lists the mounts and paths that the daemon waits for before it reads its state.
 type WaitFor struct {
-	// Folders that must be mount points.
+	// Folders that must be mount points before the node starts.
 	Mounts []string `json:"mounts,omitempty" key:"live,protects"`
-	// Files or folders that must exist.
+	// Files or folders that must exist before the node starts.
 	Paths []string `json:"paths,omitempty" key:"live,protects"`
 }
 
 // Preflight tunes the checks that run before the node starts.
 type Preflight struct {
-	// Checks whose errors count as warnings, by name.
+	// The names of preflight checks whose errors count only as warnings.
 	Waive []string `json:"waive,omitempty" key:"live"`
 }
 
-// Repairs tunes what the node mends by itself.
+// Repairs tunes the repairs that the node makes automatically.
 type Repairs struct {
-	// Repairs that are not made, by name. Their faults are still reported.
+	// The names of repairs to turn off. kubetend still reports the faults that they would fix.
 	Disabled []string `json:"disabled,omitempty" key:"live,protects"`
 }
 
@@ -446,16 +446,16 @@ type Repairs struct {
 type Hooks struct {
 	// How long each hook may run, such as 90s.
 	Timeout Duration `json:"timeout,omitempty" key:"live"`
-	// More folders that are laid out as hooks.d is.
+	// Additional folders of hooks, with the same layout as /etc/kubetend/hooks.d.
 	Dirs []string `json:"dirs,omitempty" key:"live,protects"`
 }
 
-// Monitoring says how the daemon shows itself to other programs. Its defaults are
+// Monitoring configures the metrics, health endpoints and log. Its defaults are
 // not filled in, so that a node's stored config keeps its digest.
 type Monitoring struct {
-	// The address and port of /metrics, /livez and /readyz, or "off". They ask for no credentials. Default: 127.0.0.1:10270.
+	// The address and port of /metrics, /livez and /readyz, or "off". These endpoints have no authentication. Default: 127.0.0.1:10270.
 	Listen string `json:"listen,omitempty" key:"live,protects"`
-	// The form of the lines in the daemon's log. Default: text.
+	// The format of the daemon's log. Default: text.
 	LogFormat LogFormat `json:"logFormat,omitempty" enum:"text,json" key:"live"`
 }
 

@@ -3,44 +3,44 @@ package config
 import "net/netip"
 
 // Addon is something that runs on the cluster: the operator's own if it has a
-// source, and else the catalogue's entry of that name.
+// source, and otherwise the catalogue entry with that name.
 type Addon struct {
-	// The name of an entry of the catalogue, or one of your own.
+	// The name of an add-on from the catalogue, or a name that you choose for your own add-on.
 	Name string `json:"name"`
-	// With absent, it is uninstalled. Leaving it out of the list does not do that.
+	// Set absent to uninstall the add-on. Removing it from the list does not uninstall it.
 	State AddonState `json:"state,omitempty" enum:"present,absent"`
-	// What else may be deleted when it is pruned or uninstalled: crds, namespaces, volumes, adopted, sources.
+	// Protected objects that kubetend may also delete when it prunes or uninstalls the add-on: crds, namespaces, volumes, adopted, sources.
 	Remove []Removal `json:"remove,omitempty"`
-	// Its version. Raising it is an upgrade. Default: the one installed, else the catalogue's.
+	// The add-on's version. Raising it upgrades the add-on. Default: the installed version, or else the catalogue's version.
 	Version string `json:"version,omitempty"`
-	// The add-ons that must be ready before it is installed or changed.
+	// The add-ons that must be ready before this add-on is installed or changed.
 	DependsOn []string `json:"dependsOn,omitempty"`
-	// Commands do not wait for it.
+	// The commands up, apply and wait do not wait for this add-on to become ready.
 	BestEffort bool `json:"bestEffort,omitempty"`
-	// How long it may go without progress before it has failed. Default: 10m; for longhorn, kubevirt and cdi 30m.
+	// How long the add-on may make no progress before it counts as failed. Default: 10m, or 30m for longhorn, kubevirt and cdi.
 	Stall Duration `json:"stall,omitempty"`
-	// Files, folders, and URLs that end in #sha256=DIGEST.
+	// The add-on's manifests, as files, folders or URLs. A URL must end in #sha256=DIGEST.
 	Manifests []string `json:"manifests,omitempty"`
 	// A Kustomize folder.
 	Kustomize string `json:"kustomize,omitempty"`
 	// A chart, which the host's helm renders.
 	Helm Helm `json:"helm,omitzero"`
-	// The namespace of objects that name none. Default: default.
+	// The namespace for objects whose manifests do not set one. Default: default.
 	Namespace string `json:"namespace,omitempty"`
-	// Files or URLs to take the place of a catalogue entry's downloads, by their file names.
+	// Files or URLs to use instead of a catalogue add-on's downloads. Each key is the file name of a download.
 	Upstream map[string]string `json:"upstream,omitempty"`
-	// Changes to its objects.
+	// Patches to apply to the add-on's objects.
 	Patches []Patch `json:"patches,omitempty"`
-	// Images to use in place of others, by repository. Without a tag, the old tag stays.
+	// Replacement images. Each key is the repository to replace. If the replacement has no tag, the original tag is kept.
 	Images map[string]string `json:"images,omitempty"`
-	// When objects count as ready. Custom resources without a Ready or Available condition need a rule.
+	// Rules that say when objects count as ready. Custom resources without a Ready or Available condition need a rule.
 	Ready []ReadyRule `json:"ready,omitempty"`
 	// The options of a catalogue entry.
 	Options AddonOptions `json:"options,omitzero"`
 }
 
-// Own reports whether the add-on is the operator's, and not the catalogue's. So
-// a new entry in the catalogue changes no config's meaning.
+// Own reports whether the add-on is the operator's, and not the catalogue's. It
+// looks at the sources and not the name, so a new catalogue entry cannot change a config's meaning.
 func (a Addon) Own() bool { return len(a.Manifests) > 0 || a.Kustomize != "" || a.Helm.Chart != "" }
 
 // AddonState says whether an add-on is wanted.
@@ -65,9 +65,9 @@ const (
 
 // Helm is a chart with its values.
 type Helm struct {
-	// A folder, an archive, or an archive's URL that ends in #sha256=DIGEST.
+	// The Helm chart: a folder, an archive, or an archive's URL that ends in #sha256=DIGEST.
 	Chart string `json:"chart,omitempty"`
-	// Files of values. Later ones win.
+	// Helm values files. Later files override earlier ones.
 	Values []string `json:"values,omitempty"`
 }
 
@@ -86,7 +86,7 @@ type Patch struct {
 	Patch string `json:"patch" hide:"always"`
 }
 
-// ReadyRule says when objects are ready. One that asks for nothing is met once they exist.
+// ReadyRule says when objects are ready. A rule with no condition or field is met once they exist.
 type ReadyRule struct {
 	Target
 	// The type of a condition that must be True.
@@ -99,29 +99,29 @@ type ReadyRule struct {
 	IfSet bool `json:"ifSet,omitempty"`
 }
 
-// AddonOptions are the options of all catalogue entries. Each takes only its own.
+// AddonOptions are the options of all catalogue entries. Each entry accepts only its own options.
 type AddonOptions struct {
 	// For kubevirt: the feature gates to turn on.
 	FeatureGates []string `json:"featureGates,omitempty"`
 	// For kubevirt: the host devices that virtual machines may have.
 	HostDevices []HostDevice `json:"hostDevices,omitempty"`
-	// For kubevirt: how many of each controller run. Default: one for each node that takes workloads, up to 3.
+	// For kubevirt: the number of replicas of each controller. Default: one for each node that takes workloads, up to 3.
 	Replicas int `json:"replicas,omitempty"`
-	// For cdi: the URL of the proxy for imports. Default: proxy.https at proxy.anchor, if that is set.
+	// For cdi: the URL of the proxy for imports. Default: if proxy.anchor is set, the URL in proxy.https, with a loopback host replaced by that address.
 	ImportProxy string `json:"importProxy,omitempty"`
 	// For longhorn: the folder of each node's first disk. Default: /var/lib/longhorn.
 	Disk string `json:"disk,omitempty"`
-	// For longhorn: its settings, by name.
+	// For longhorn: Longhorn's settings, by name.
 	Settings map[string]string `json:"settings,omitempty"`
-	// For longhorn: more storage classes, with the number of replicas of each.
+	// For longhorn: additional storage classes. Each key is a class's name, and its value is the number of replicas.
 	StorageClasses map[string]int `json:"storageClasses,omitempty"`
 	// For descheduler: a DeschedulerPolicy, as YAML text. Default: move pods to the nodes that they prefer.
 	Policy string `json:"policy,omitempty"`
-	// For descheduler: the namespaces to which the default policy keeps.
+	// For descheduler: limit the default policy to these namespaces.
 	Namespaces []string `json:"namespaces,omitempty"`
-	// For descheduler: when it runs, in cron's form, or "off" if you start its Jobs.
+	// For descheduler: when it runs, as a cron expression, or "off" if you start its Jobs yourself.
 	Schedule string `json:"schedule,omitempty"`
-	// For kube-vip and flannel: the interface to use. Default: that of the default route.
+	// For kube-vip and flannel: the interface to use. Default: the interface of the default route.
 	Interface string `json:"interface,omitempty"`
 	// For kube-vip: the addresses for Services, as a CIDR or as FIRST-LAST.
 	Range string `json:"range,omitempty"`
@@ -129,7 +129,7 @@ type AddonOptions struct {
 	APIAddress netip.Addr `json:"apiAddress,omitzero"`
 	// For flannel: how packets travel between nodes. Default: vxlan.
 	Backend string `json:"backend,omitempty" enum:"vxlan,host-gw,wireguard"`
-	// For sriov: the device plugin's config, as JSON text. Default: you make the ConfigMap sriovdp-config.
+	// For sriov: the device plugin's config, as JSON text. Without this key, you must create the ConfigMap sriovdp-config yourself.
 	Resources string `json:"resources,omitempty"`
 	// For registration: the manifest's file or URL.
 	Manifest string `json:"manifest,omitempty"`
@@ -139,10 +139,10 @@ type AddonOptions struct {
 
 // HostDevice is a kind of device that KubeVirt may pass through.
 type HostDevice struct {
-	// How it is attached.
+	// How the device is attached.
 	Type string `json:"type" enum:"pci,mediated,usb"`
 	// VENDOR:PRODUCT in hexadecimal, or a mediated device's type name.
 	Selector string `json:"selector"`
-	// The name under which virtual machines ask for it, such as example.com/gpu.
+	// The name under which virtual machines request the device, such as example.com/gpu.
 	Resource string `json:"resource"`
 }

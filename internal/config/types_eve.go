@@ -2,8 +2,8 @@ package config
 
 // EVE makes the node a part of the EVE operating system.
 type EVE struct {
-	// Take kube-init's place: follow EVE's topics, and do its duties on the host.
-	Enabled bool `json:"enabled,omitempty" key:"refused" why:"it decides on which volume the node's state lies"`
-	// Catalogue entries that kubetend does not manage for EVE. You may list them under addons yourself.
+	// Replace kube-init on the EVE operating system: take settings from EVE's agents, and do kube-init's tasks on the host.
+	Enabled bool `json:"enabled,omitempty" key:"refused" why:"this key decides which volume holds the node's state"`
+	// The names of EVE's default add-ons that kubetend should not manage. You can still list them under addons yourself.
 	Without []string `json:"without,omitempty" key:"live,protects"`
 }

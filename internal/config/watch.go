@@ -99,7 +99,7 @@ func (w *watcher) followDropIns(dir string) (err error) {
 	return nil
 }
 
-// followOverride follows the one file that a config names and that is config itself.
+// followOverride watches k3s.overrideFile, the only file named in a config whose edits cause a reload.
 func (w *watcher) followOverride(file, dropInDir string) (err error) {
 	var override string
 	if gatherPresent(file, dropInDir).unmarshal(keys("k3s.overrideFile"), &override) == nil && isAbsolute(override) {
@@ -125,7 +125,7 @@ func (w *watcher) follow(name string) (string, error) {
 		w.trail[next], rest = true, rest[1:]
 		target, err := os.Readlink(next)
 		switch {
-		case errors.Is(err, syscall.EINVAL): // there, and no link
+		case errors.Is(err, syscall.EINVAL): // it exists and is not a link
 			dir = next
 		case err != nil || links == maxLinks:
 			return "", nil //nolint:nilerr // The trail ends here for now, and its end is watched.

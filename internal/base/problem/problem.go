@@ -65,7 +65,7 @@ func From(err error, code Code, remedy string) List {
 	return List{{Code: code, Severity: Error, Message: err.Error(), Remedy: remedy}}
 }
 
-// Quote returns the messages of problems with their evidence, as the evidence of another.
+// Quote joins the messages and evidence of problems, for use as another problem's evidence.
 func Quote(problems List) string {
 	var lines []string
 	for _, p := range problems {
