@@ -129,7 +129,7 @@ func (a *app) backupVerifyCommand() *cobra.Command {
 			return err
 		}
 		return a.print(contents.Manifest, func(w io.Writer) {
-			fmt.Fprintf(w, "The backup is whole. It holds %s.\n", describeBackup(contents.Manifest))
+			fmt.Fprintf(w, "The backup is complete and undamaged. It holds %s.\n", describeBackup(contents.Manifest))
 		})
 	}
 	return cmd

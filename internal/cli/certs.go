@@ -45,14 +45,14 @@ func (a *app) certsCommand() *cobra.Command {
 
 func writeCertificates(w io.Writer, list []pki.Certificate) {
 	const layout = "2006-01-02 15:04"
-	fmt.Fprintln(w, "WHERE\tENDS (UTC)\tRENEWAL\tSERVED")
+	fmt.Fprintln(w, "WHERE\tEXPIRES (UTC)\tRENEWAL\tSERVED")
 	for _, c := range list {
 		ends, renewal := c.NotAfter.UTC().Format(layout), c.Due.UTC().Format(layout)
 		switch {
 		case c.NotAfter.IsZero():
 			ends, renewal = "unreadable", "-"
 		case time.Now().After(c.NotAfter):
-			ends += " (ended)"
+			ends += " (expired)"
 		}
 		if c.Authority {
 			renewal = "never: a CA"

@@ -96,7 +96,7 @@ func (a *app) memberRemoveCommand() *cobra.Command {
 	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "give up after this long; it is safe to run again (default: no limit)")
 	confirm := a.yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := confirm(cmd.Context(), fmt.Sprintf("This removes %q and its pods from the cluster, and it can come back only by a new join.", args[0])); err != nil {
+		if err := confirm(cmd.Context(), fmt.Sprintf("This removes %q and its pods from the cluster, and the node can come back only by joining again.", args[0])); err != nil {
 			return err
 		}
 		return withAdmin(func(n *admin.Admin) error {
@@ -112,7 +112,7 @@ func (a *app) memberRemoveCommand() *cobra.Command {
 				if changed {
 					fmt.Fprintf(w, "%s has been removed.\n", args[0])
 				} else {
-					fmt.Fprintf(w, "Nothing changed. %s has been removed before.\n", args[0])
+					fmt.Fprintf(w, "Nothing changed. %s has been removed already.\n", args[0])
 				}
 			})
 		})
@@ -140,7 +140,7 @@ func (a *app) leaveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return f.finish(result, "The node stands alone, and is "+string(result.State)+".")
+		return f.finish(result, "The node runs its own single-node cluster, and is "+string(result.State)+".")
 	})
 }
 
@@ -152,7 +152,7 @@ func leaveConsequence(fresh bool) string {
 	}
 	text := "This ends every pod on this node, which leaves its cluster and starts an empty cluster."
 	if st.Saved.Dir != "" && !fresh {
-		text = fmt.Sprintf("This ends every pod on this node, which leaves its cluster and goes back to its own cluster as that was %s ago.",
+		text = fmt.Sprintf("This ends every pod on this node, which leaves its cluster and goes back to its own cluster, as saved %s ago.",
 			time.Since(st.Saved.Time).Round(time.Second))
 	}
 	if st.Saved.Dir != "" && st.HoldsLastCopy() {
@@ -171,13 +171,13 @@ func (a *app) recoverCommand() *cobra.Command {
 	}
 	confirm := a.yesFlag(cmd)
 	return a.workCommand(cmd, func(ctx context.Context, f *follower) error {
-		if err := confirm(ctx, "This puts the other control planes out of the cluster, and loses any write that this one has not seen."); err != nil {
+		if err := confirm(ctx, "This removes the other control planes from the cluster, and loses any write that this node has not seen."); err != nil {
 			return err
 		}
 		result, err := f.follow(ctx, control.Request{Verb: lifecycle.Recover})
 		if err != nil {
 			return err
 		}
-		return f.finish(result, fmt.Sprintf("The cluster goes on from revision %d, in epoch %d. Join two more control planes to make it HA again.", result.Revision, result.Epoch))
+		return f.finish(result, fmt.Sprintf("The cluster continues from revision %d, in epoch %d. Join two more control planes to make it HA again.", result.Revision, result.Epoch))
 	})
 }

@@ -31,7 +31,7 @@ func (f *follower) reconcile(ctx context.Context, c candidate, request control.R
 	if err == nil && c.replaced() {
 		result = control.Result{State: result.State, Problems: problem.List{{
 			Code: daemon.CodeSuperseded, Severity: problem.Error, Message: "another config has taken the place of this one in " + layout.ConfigFile,
-			Remedy: "see 'kubetend status', and apply this one again if it is to stay",
+			Remedy: "see 'kubetend status', and apply your config again if you still want it",
 		}}}
 	}
 	return result, err

@@ -144,10 +144,10 @@ func writeMembership(w io.Writer, s control.Status) {
 		}
 	}
 	if s.Intent != "" {
-		fmt.Fprintf(w, "Intent:\t%s, by a command that overrides the config's join\n", s.Intent)
+		fmt.Fprintf(w, "Intent:\t%s, set by a command; this overrides the config's join section\n", s.Intent)
 	}
 	if !s.Saved.IsZero() {
-		fmt.Fprintf(w, "Saved:\tits own cluster as of %s, which 'kubetend leave' brings back\n", s.Saved.Format(time.RFC3339))
+		fmt.Fprintf(w, "Saved:\tthe node's earlier single-node cluster as of %s, which 'kubetend leave' brings back\n", s.Saved.Format(time.RFC3339))
 	}
 }
 

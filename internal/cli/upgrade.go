@@ -141,7 +141,7 @@ func (f *follower) finishUpgrade(ctx context.Context, result control.Result) err
 		done = fmt.Sprintf("The control plane is on %s, and the kubelet on %s.", status.ControlPlane, status.Version)
 	}
 	if !status.Upgrade.State.Final() {
-		done += " The rest follows by itself: " + progressText(status.Upgrade)
+		done += " The remaining stages run automatically: " + progressText(status.Upgrade)
 	}
 	return f.finish(result, done)
 }

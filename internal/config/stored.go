@@ -36,7 +36,7 @@ func (c Config) Digest() string {
 	return hex.EncodeToString(sum[:])
 }
 
-// without removes from a JSON value the parts that equal other's. It returns nil if nothing is
+// without removes from value the parts that are equal in other, and returns nil if nothing is
 // left. Unlike [Beyond] it keeps the order of the keys, on which stored digests depend.
 func without(value, other json.RawMessage) json.RawMessage {
 	var shared map[string]json.RawMessage
