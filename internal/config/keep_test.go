@@ -130,7 +130,7 @@ func TestNoLossOfAFileOrOfItsEndEndsAProtection(t *testing.T) {
 			if lost := losses(was, now); lost != nil {
 				t.Fatalf("%q\nhas become\n%q\nwhich ends %q", files, damaged, lost)
 			}
-			if again := file.After(now); again.Digest() != now.Digest() || !again.Origin.Equal(now.Origin) || !slices.Equal(again.Kept, now.Kept) {
+			if again := file.After(now); again.Digest() != now.Digest() || !again.Equal(now.Origin) || !slices.Equal(again.Kept, now.Kept) {
 				t.Fatalf("%q\nmeans something else when it is read again:\n%s\n%s", damaged, encode(now), encode(again))
 			}
 			if now.Backup.S3.AllowUnencrypted && !file.Backup.S3.AllowUnencrypted {

@@ -33,11 +33,11 @@ type key struct {
 }
 
 // taggedKeys lists them in the order of the fields.
-var taggedKeys = sync.OnceValue(func() []key { return keysBelow(reflect.TypeFor[Config](), nil, nil) })
+var taggedKeys = sync.OnceValue(func() []key { return keysBelow(reflect.TypeFor[Config](), nil, nil) }) //nolint:gochecknoglobals // Computed once from the types.
 
 // keysWithEffects puts the tagged keys of a ClusterConfiguration before [taggedKeys],
 // so that their tags win over the tag of the whole document.
-var keysWithEffects = sync.OnceValue(func() []key {
+var keysWithEffects = sync.OnceValue(func() []key { //nolint:gochecknoglobals // Computed once from the types.
 	return append(keysBelow(reflect.TypeFor[clusterConfiguration](), path{clusterKind}, nil), taggedKeys()...)
 })
 
