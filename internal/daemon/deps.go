@@ -43,12 +43,12 @@ func Open(observer Observer) (*member.Deps, error) {
 	if err != nil {
 		return nil, err
 	}
-	deps.Loader, deps.Volumes = Loader(), longhorn.Replicas{}
+	deps.Loader, deps.Addons, deps.Volumes = Loader(), deps.NewAddons(), longhorn.Replicas{}
 	deps.SharedRuntime = state.Folders{Root: overlay.RuntimeRoot, State: overlay.RuntimeState}
 	return deps, nil
 }
 
-// Assemble puts a node together on a platform, without the extensions.
+// Assemble puts a node together on a platform, without its add-ons and the extensions.
 func Assemble(observer Observer, drivers distro.Drivers, platform func(member.Observer) member.Platform) (_ *member.Deps, err error) {
 	board := status.New(observer.Event, observer.Change)
 	deps := &member.Deps{Status: board, Drivers: drivers, Platform: platform(member.Observer{
@@ -65,7 +65,6 @@ func Assemble(observer Observer, drivers distro.Drivers, platform func(member.Ob
 		deps.Close()
 		return nil, err
 	}
-	deps.Addons = deps.NewAddons()
 	return deps, nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/pki"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/cluster/upgrade"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
@@ -29,7 +30,7 @@ type Deps struct {
 	// Loader reads configs as this build does.
 	Loader config.Loader
 	Status *status.Board
-	Addons *addon.Keeper
+	Addons Addons
 	// Volumes looks after the data of an add-on for storage.
 	Volumes Volumes
 	// SharedRuntime is where the runtime keeps its files if the config enables EVE.
@@ -40,6 +41,15 @@ type Deps struct {
 	runtimes  runtimes
 	// routing is held while the routes and the list of API servers are written.
 	routing sync.Mutex
+}
+
+// Addons keeps the add-ons of the config in the cluster. See [addon.Keeper].
+type Addons interface {
+	Run(context.Context, kube.Connect)
+	Observe(addon.Cluster)
+	Reread([]config.Addon)
+	Pause(names []string)
+	Statuses() addon.Statuses
 }
 
 // Volumes is what an add-on keeps on this host's disks.

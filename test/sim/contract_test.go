@@ -1,0 +1,5 @@
+package sim
+
+import "flag"
+
+var contract = flag.String("contract", "", "")

@@ -1,0 +1,187 @@
+package sim
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-logr/logr"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/klog/v2"
+)
+
+var (
+	share   = flag.Int("sweep.share", 400, "try one in so many of the sweep's faults; 1 tries all")
+	only    = flag.String("sweep.fault", "", "try only the faults whose description has this text")
+	verbose = flag.Bool("history", false, "print whole histories, with each step and effect")
+)
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	klog.SetLogger(logr.Discard())
+	// One of them remembers the time, which begins anew in each bubble.
+	utilruntime.ErrorHandlers = nil
+	// If the core ever went around its interfaces, it must not reach this host as root.
+	if os.Geteuid() == 0 && *contract == "" {
+		const nobody = 65534
+		must(0, errors.Join(syscall.Setgroups(nil), syscall.Setgid(nobody), syscall.Setuid(nobody)))
+	}
+	m.Run()
+}
+
+// get builds the site once, without faults.
+func (s *site) get(t *testing.T) *world {
+	t.Helper()
+	s.once.Do(func() {
+		w := newWorld()
+		if s.parent != nil {
+			w = s.parent.get(t).clone()
+		}
+		synctest.Test(t, func(*testing.T) {
+			w.run(func() {
+				w.awaitDaemons()
+				if err := s.build(w); err != nil {
+					w.locked(func() { w.violate("%v", err) })
+				}
+				w.checkAtRest(true)
+			})
+		})
+		s.world = w
+	})
+	if s.world == nil || s.world.violations != nil {
+		t.Fatalf("%s cannot be set up: %s", s.name, s.world.story())
+	}
+	return s.world
+}
+
+// awaitDaemons lets those of a cloned world take over what runs.
+func (w *world) awaitDaemons() {
+	time.Sleep(2 * time.Second)
+	w.locked(func() { w.passed, w.history = nil, nil; clear(w.counts) })
+}
+
+// play runs the scenario with a fault, or with none. The operator comes back only once all has come to rest.
+func (s scenario) play(t *testing.T, f fault) (w *world, passed []passage) {
+	t.Helper()
+	w = s.site.get(t).clone()
+	h := w.n(s.host)
+	achieved := func() (so bool) {
+		w.locked(func() { so = s.achieved(w, h, h.stored()) || w.violations != nil })
+		return so
+	}
+	act := func() {
+		err := s.act(w, h)
+		w.locked(func() { w.note("the command returns: %.300v", err) })
+	}
+	synctest.Test(t, func(*testing.T) {
+		w.run(func() {
+			w.awaitDaemons()
+			w.locked(func() {
+				w.choose = func(at point, after bool) faultKind {
+					if at == f.point && after == f.after {
+						return f.kind
+					}
+					return ""
+				}
+				if s.prepare != nil {
+					s.prepare(w)
+				}
+			})
+			act()
+			w.checkAtRest(true)
+			w.locked(func() { passed, w.choose = w.passed, noFaults })
+			if !achieved() && f.kind != "" {
+				act()
+				w.checkAtRest(true)
+			}
+			if !achieved() {
+				w.locked(func() { w.violate("the command has not had its effect") })
+			}
+			w.checkDaemonRestart()
+		})
+	})
+	return w, passed
+}
+
+// TestSweep cuts each scenario before and after each effect of its host.
+func TestSweep(t *testing.T) {
+	var total tally
+	t.Cleanup(func() { t.Log(&total) })
+	for _, s := range scenarios() {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			w, passed := s.play(t, fault{})
+			if w.violations != nil || *verbose && *only == "" {
+				t.Fatalf("without a fault: %s", w.story())
+			}
+			var own tally
+			for _, f := range chosen(s, passed) {
+				w, _ := s.play(t, f)
+				if total.count(w); own.count(w) <= mostReports && w.violations != nil || *verbose {
+					t.Errorf("%s\nagain: go test ./test/sim -run 'TestSweep/%s$' -sweep.fault '%s' -history", w.story(), s.name, f)
+				}
+			}
+			t.Log(&own)
+		})
+	}
+}
+
+// mostReports keeps one bug from burying the others.
+const mostReports = 3
+
+func chosen(s scenario, passed []passage) (faults []fault) {
+	for _, p := range passed {
+		for _, f := range p.faults() {
+			sum := fnv.New32a()
+			fmt.Fprint(sum, s.name, f)
+			if wanted := *only == "" && int(sum.Sum32()>>8)%*share == 0 || *only != "" && strings.Contains(f.String(), *only); wanted && p.host == fmt.Sprint("n", s.host) {
+				faults = append(faults, f)
+			}
+		}
+	}
+	return faults
+}
+
+// tally counts histories, and the faults in them by kind.
+type tally struct {
+	mu                        sync.Mutex
+	histories, broken, missed int
+	faults                    map[string]int
+}
+
+// count returns how many have broken an invariant.
+func (c *tally) count(w *world) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.histories++; c.faults == nil {
+		c.faults = map[string]int{}
+	}
+	for _, f := range w.struck {
+		c.faults[f.timing()]++
+	}
+	if w.struck == nil {
+		c.missed++
+	}
+	if w.violations != nil {
+		c.broken++
+	}
+	return c.broken
+}
+
+func (c *tally) String() string {
+	text := fmt.Sprintf("%d histories, %d with a broken invariant, %d without a fault", c.histories, c.broken, c.missed)
+	for _, kind := range slices.Sorted(maps.Keys(c.faults)) {
+		text += fmt.Sprintf("; %s: %d", kind, c.faults[kind])
+	}
+	return text
+}
