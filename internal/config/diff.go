@@ -35,7 +35,7 @@ func Diff(from, to Config) []Change {
 		if old.json == current.json {
 			continue
 		}
-		change := Change{Path: all[id].path.String(), From: old.shown, To: current.shown}
+		change := Change{Path: all[id].path.String(), From: old.shown(), To: current.shown()}
 		change.Effect, change.Reason = effectOf(all[id].path)
 		if change.Path == "role" && from.Role.Votes() == to.Role.Votes() {
 			change.Effect, change.Reason = Live, ""
@@ -50,7 +50,25 @@ func Diff(from, to Config) []Change {
 type leaf struct {
 	path  path
 	json  string
-	shown string
+	value any
+	// secretFlag means that it is the value of a flag or an environment variable whose name suggests a secret.
+	secretFlag bool
+}
+
+// shown returns it as a plan prints it, or "" for the zero leaf.
+func (l leaf) shown() string {
+	if l.path == nil {
+		return ""
+	}
+	text := show(l.value)
+	secret := l.secretFlag || userinfo.MatchString(text)
+	for i := range l.path {
+		secret = secret || isSecretKey(l.path[:i+1])
+	}
+	if secret {
+		return Secret(text).String()
+	}
+	return text
 }
 
 // leaves are indexed by their path, joined with NUL because a key may contain dots.
@@ -92,7 +110,6 @@ func decodeObject(data []byte) map[string]any {
 }
 
 func (l leaves) add(p path, v any, secret bool) {
-	secret = secret || isSecretKey(p)
 	if object, ok := v.(map[string]any); ok && len(object) > 0 {
 		name, _ := object["name"].(string) // of a flag or an environment variable
 		for key, field := range object {
@@ -112,14 +129,12 @@ func (l leaves) add(p path, v any, secret bool) {
 			return
 		}
 	}
-	shown := show(v)
-	if secret || userinfo.MatchString(shown) {
-		shown = Secret(shown).String()
+	if v == "" {
+		if effect, _ := effectOf(p); effect == Refused {
+			return // kubeadm treats an empty value as unset
+		}
 	}
-	if effect, _ := effectOf(p); v == "" && effect == Refused {
-		return // kubeadm treats an empty value as unset
-	}
-	l[strings.Join(p, "\x00")] = leaf{p, string(encode(v)), shown}
+	l[strings.Join(p, "\x00")] = leaf{p, string(encode(v)), v, secret}
 }
 
 func show(v any) string {

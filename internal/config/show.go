@@ -18,15 +18,16 @@ func (c Config) Show() (settings map[string]string, secrets []string) {
 		if json.Unmarshal([]byte(l.json), &texts) != nil && json.Unmarshal([]byte("["+l.json+"]"), &texts) != nil {
 			texts = nil // a number or a switch
 		}
+		shown := l.shown()
 		switch {
-		case l.shown == hidden:
+		case shown == hidden:
 			secrets = append(secrets, texts...)
 		case slices.ContainsFunc(texts, func(text string) bool { return slices.Contains(typed, text) }),
 			// An environment variable may hold anything under any name.
 			slices.Contains(l.path, "extraEnvs") && l.path[len(l.path)-1] == "value":
-			l.shown = hidden
+			shown = hidden
 		}
-		settings[l.path.String()] = l.shown
+		settings[l.path.String()] = shown
 	}
 	return settings, secrets
 }

@@ -149,7 +149,7 @@ func (j *job) afterPreparing(entry state.Operation, err error) error {
 func (j *job) reportUpgrade(before state.Upgrade) error {
 	st := j.Store.Get()
 	op, phase := st.Operation, st.Upgrade.Phase
-	stuck := op.Name == "" && phase == state.RollingBack || op.Stage != "" && op.Began(state.StepCommit) && !phase.Final()
+	stuck := op.Name == "" && phase == state.RollingBack || op.Stage != "" && op.Did(state.StepCommit) && !phase.Final()
 	if stuck && j.result.Trigger == lifecycle.JobFailed {
 		if err := j.Store.Update(func(s *state.State) { s.Upgrade.Fail(j.result.Problems, !j.OneWay(*s)) }); err != nil {
 			return err

@@ -78,7 +78,10 @@ func damagedAuthority(h host) {
 	const keys = "cat " + pki + "/ca.key " + pki + "/sa.key " + pki + "/etcd/ca.crt"
 	before := h.sh(keys)
 	name := h.backUp()
-	h.sh("mv " + backupDir + " /root/backups; cd " + pki + "; : >ca.key; rm sa.key; truncate -s 300 etcd/ca.crt")
+	const damage = "cd " + pki + "; : >ca.key; rm sa.key; truncate -s 300 etcd/ca.crt"
+	h.heals("files", h.script("mv "+backupDir+" /root/backups; "+damage), "ca.key")
+	h.equal("the keys from their copies", h.sh(keys), before)
+	h.sh("rm -r /var/lib/kubetend/keys; " + damage)
 	h.await("never makes them anew", "sh", "-c", "kubetend status || true")
 	h.empty("the key", h.sh("cat "+pki+"/ca.key"))
 	h.heals("files", h.script("mv /root/backups "+backupDir), "ca.key")

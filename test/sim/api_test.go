@@ -214,7 +214,7 @@ func (t apiTransport) serve(g group, r apiRequest) (kruntime.Object, error) {
 	if r.resource == "leases" {
 		return object, write()
 	}
-	return object, t.pass("API: "+strings.ToLower(r.method)+" "+r.resource, false, write)
+	return object, t.pass("API: "+strings.ToLower(r.method)+" "+r.resource, lasting, write)
 }
 
 // authorize has the rights that matter to kubetend: a node writes only its own Node, and a token nothing.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"time"
 
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
@@ -15,9 +16,12 @@ import (
 )
 
 func (d driver) Processes(node distro.Node) (main supervisor.Spec, helpers []supervisor.Spec, err error) {
-	text, err := d.files().ReadFile(kubeletFile)
-	settings, _ := decode[manifest](text)
-	return supervisor.Spec{Name: d.Main(), Path: node.Programs.Kubelet, Args: settings.Args, Ports: []int{kubeletPort}}, nil, err
+	text, _ := d.files().ReadFile(kubeletFile) // Without it, the process exits.
+	settings, sound := decode[manifest](text)
+	if !sound {
+		settings.Args = []string{brokenArg}
+	}
+	return supervisor.Spec{Name: d.Main(), Path: node.Programs.Kubelet, Args: settings.Args, Ports: []int{kubeletPort}}, nil, nil
 }
 
 func (d driver) Reach(node distro.Node) error {
@@ -71,7 +75,13 @@ func (d driver) Deaths(context.Context, distro.Node, distro.Running) (map[string
 }
 
 func (d driver) Probes(node distro.Node, running distro.Running) (serving, rest []health.Probe) {
-	serving = []health.Probe{{Name: d.Main(), Check: func(context.Context) error { return distro.ChildUp(running.Child(d.Main())) }}}
+	serving = []health.Probe{{Name: d.Main(), Check: func(context.Context) error {
+		main := running.Child(d.Main())
+		if main.Running && time.Since(main.Since) < startUp {
+			return health.Failing(d.Main()+" is not healthy", "", "")
+		}
+		return distro.ChildUp(main)
+	}}}
 	ready := func(ctx context.Context) error {
 		api, err := running.Kube.Get(d.Access(node))
 		if err != nil {

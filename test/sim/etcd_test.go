@@ -69,7 +69,7 @@ func (m *etcdMember) change(ctx context.Context, name string, change func(group,
 		if !g.quorum {
 			return errSilent
 		}
-		return m.pass("etcd: "+name, false, func() error { return m.update(g, func(c *contents) error { return change(g, c) }) })
+		return m.pass("etcd: "+name, lasting, func() error { return m.update(g, func(c *contents) error { return change(g, c) }) })
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -30,6 +31,9 @@ const (
 	kill     faultKind = "kill"
 	powerCut faultKind = "power cut"
 	failure  faultKind = "error"
+	// These strike only from outside.
+	crash     faultKind = "crash of the main process"
+	partition faultKind = "partition"
 )
 
 // fault strikes before an effect, or after it and before the daemon hears how it went.
@@ -40,7 +44,9 @@ type fault struct {
 }
 
 func (f fault) timing() string {
-	if f.after {
+	if f.effect == "" {
+		return string(f.kind) + " at a random time"
+	} else if f.after {
 		return string(f.kind) + " after"
 	}
 	return string(f.kind) + " before"
@@ -48,23 +54,44 @@ func (f fault) timing() string {
 
 func (f fault) String() string { return f.timing() + " " + f.point.String() }
 
+// reach is how far an effect changes the world.
+type reach int
+
+const (
+	lasting reach = iota
+	// unsynced is a change of the disk that a power cut would take back.
+	unsynced
+	// unseen is one whose result nothing looks at. All that matters is that it can fail.
+	unseen
+)
+
 // passage is a point that a history has passed.
 type passage struct {
 	point
-	// unsynced means that a power cut would take the effect back.
-	unsynced bool
-	// follows means that nothing has happened since the host's last effect.
+	reach reach
+	// follows means that no time has passed since the last effect, which was this host's.
 	follows bool
 }
 
-// faults lists those that lead to a history which no other fault leads to.
-func (p passage) faults() []fault {
-	list := []fault{{p.point, failure, false}, {p.point, failure, true}, {p.point, kill, true}}
-	if !p.unsynced {
-		list = append(list, fault{p.point, powerCut, true})
-	}
-	if !p.follows {
-		list = append(list, fault{p.point, kill, false}, fault{p.point, powerCut, false})
+// faultsIn lists each fault before and after each effect, but for those that lead to the same history as another.
+func faultsIn(passed []passage) (list []fault) {
+	for i, p := range passed {
+		add := func(after bool, kinds ...faultKind) {
+			for _, kind := range kinds {
+				list = append(list, fault{p.point, kind, after})
+			}
+		}
+		// A cut before it is otherwise one after the last.
+		if add(false, failure); !p.follows {
+			add(false, kill, powerCut)
+		}
+		syncFollows := i+1 < len(passed) && passed[i+1].follows && strings.HasPrefix(passed[i+1].effect, "sync ")
+		switch {
+		case p.reach == lasting:
+			add(true, failure, kill, powerCut)
+		case p.reach == unsynced && !syncFollows:
+			add(true, failure, kill)
+		}
 	}
 	return list
 }
@@ -84,20 +111,24 @@ func (p *process) observe(look func() error) error {
 
 // effect runs all by which a process changes the world, and lets a fault strike around it.
 func (p *process) effect(name string, do func() error) error {
-	return p.observe(func() error { return p.pass(name, false, do) })
+	return p.observe(func() error { return p.pass(name, lasting, do) })
 }
 
 func (p *process) unsyncedEffect(name string, do func() error) error {
-	return p.observe(func() error { return p.pass(name, true, do) })
+	return p.observe(func() error { return p.pass(name, unsynced, do) })
+}
+
+func (p *process) touch(name string) error {
+	return p.observe(func() error { return p.pass(name, unseen, func() error { return nil }) })
 }
 
 // pass is effect for a caller that holds the world's lock.
-func (p *process) pass(name string, unsynced bool, do func() error) error {
+func (p *process) pass(name string, reach reach, do func() error) error {
 	at := point{host: p.host.name, step: p.step, effect: name}
 	p.counts[at]++
 	at.count = p.counts[at]
 	last := len(p.passed) - 1
-	p.passed = append(p.passed, passage{at, unsynced, last >= 0 && p.passed[last].host == at.host && p.lastEffect.Equal(time.Now())})
+	p.passed = append(p.passed, passage{at, reach, last >= 0 && p.passed[last].host == at.host && p.lastEffect.Equal(time.Now())})
 	if p.lastEffect = time.Now(); len(p.passed) > mostEffects {
 		p.violate("%s does not come to rest", at)
 		p.die()

@@ -14,8 +14,6 @@ import (
 type line struct {
 	at   time.Duration
 	text string
-	// detail is left out of a short history.
-	detail bool
 }
 
 func (w *world) note(format string, args ...any) {
@@ -24,7 +22,7 @@ func (w *world) note(format string, args ...any) {
 
 func (w *world) trace(at point, err error) {
 	if *verbose {
-		w.history = append(w.history, line{time.Since(w.began), fmt.Sprint("    ", at, " → ", err), true})
+		w.history = append(w.history, line{time.Since(w.began), fmt.Sprint("    ", at, " → ", err)})
 	}
 }
 
@@ -57,10 +55,12 @@ func (p *process) follow(e event.Event) {
 	case event.StateChanged:
 		p.state, p.stateSince = lifecycle.State(e.Message), time.Now()
 	}
-	quiet := e.Type == event.StepStarted || e.Type == event.StepDone || e.Type == event.StepSkipped || e.Type == event.StepProgress
+	quiet := e.Type == event.StateChanged && e.Message == string(lifecycle.Working) || e.Type == event.StepStarted || e.Type == event.StepDone || e.Type == event.StepSkipped || e.Type == event.StepProgress
 	text := strings.Join(strings.Fields(fmt.Sprintf("%s %s %s %s %s %.300s", p.host.name, e.Type, e.Operation, e.Step, e.Repair, e.Message)), " ")
-	if !quiet || *verbose {
-		p.history = append(p.history, line{time.Since(p.began), text, quiet})
+	// A node that keeps failing would fill the history.
+	recent := p.history[max(0, len(p.history)-12):]
+	if quiet = quiet || slices.ContainsFunc(recent, func(l line) bool { return l.text == text }); !quiet || *verbose {
+		p.history = append(p.history, line{time.Since(p.began), text})
 	}
 }
 

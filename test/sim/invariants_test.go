@@ -9,12 +9,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/state"
-
-	kruntime "k8s.io/apimachinery/pkg/runtime"
 )
 
 // The invariants in the first half of this file are checked as things happen, with the world's lock held.
@@ -65,13 +65,12 @@ const (
 	// calm is longer than any pause between two tries, so a node that has done nothing for that long has come to rest.
 	calm = 35 * time.Second
 	// settleTimeout allows for several waits that end by their stall timeouts.
-	settleTimeout = 30 * time.Minute
+	settleTimeout = 12 * time.Minute
 )
 
 // settle waits until nothing happens any more, and reports false if that time does not come.
-// A node that keeps failing at the same thing is at rest once it has done so for long enough.
-func (w *world) settle(patience time.Duration) bool {
-	for began := time.Now(); time.Since(began) < patience; time.Sleep(time.Second) {
+func (w *world) settle() bool {
+	for began := time.Now(); time.Since(began) < settleTimeout; time.Sleep(time.Second) {
 		var done bool
 		w.locked(func() {
 			done = time.Since(w.lastEffect) > calm && time.Since(began) > respawn && !slices.ContainsFunc(w.hosts, w.busy) || w.violations != nil
@@ -100,7 +99,7 @@ func (w *world) busy(h *machine) bool {
 
 // checkAtRest holds what must be so once the faults have stopped. With mustWork, naming a problem is no excuse.
 func (w *world) checkAtRest(mustWork bool) {
-	rested := w.settle(settleTimeout)
+	rested := w.settle()
 	var troubled []string
 	for _, h := range w.hosts {
 		if trouble := w.troubleOf(h); trouble != "" {
@@ -153,14 +152,13 @@ func (w *world) checkInForce(h *machine, st state.State) {
 	if want := flags(cfg.Components.Kubelet); main.spec.Path != cfg.Version || !slices.Equal(main.spec.Args, want) || !slices.Equal(files.Args, want) {
 		w.violate("%s runs %s %v with files for %v, and its config says %s %v", h.name, main.spec.Path, main.spec.Args, files.Args, cfg.Version, want)
 	}
-	if !cfg.Role.Votes() {
+	if h.mayFound = false; !cfg.Role.Votes() {
 		return
 	}
 	api, datastore := h.pods[apiPod].manifest, h.pods[etcdPod].manifest
 	if want := flags(cfg.Components.APIServer); api.Version != parts.ControlPlane || datastore.Etcd != etcdOf(parts.Datastore) || !slices.Equal(api.Args, want) {
 		w.violate("%s runs the API server %s %v on etcd %s, and its config says %v %v", h.name, api.Version, api.Args, datastore.Etcd, parts, want)
 	}
-	h.mayFound = false
 }
 
 // checkClusters looks for what an operation has left behind, in the clusters whose nodes all work.
@@ -181,7 +179,8 @@ func (w *world) checkClusters() {
 			}
 		}
 		for key, object := range all("nodes").of(data) {
-			if node := object.(*corev1.Node); node.Spec.Unschedulable && w.works(key.name) && !w.leftBehind {
+			node := object.(*corev1.Node)
+			if _, tieBreaker := node.Labels[cluster.RolePrefix+string(config.TieBreaker)]; node.Spec.Unschedulable && !tieBreaker && w.works(key.name) && !w.leftBehind {
 				w.violate("%s is still cordoned", key.name)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,7 +30,11 @@ func (w *world) n(number int) *machine { return w.hosts[number-1] }
 
 // configure writes a host's config file.
 func (w *world) configure(h *machine, lines ...string) {
-	cfg := must(daemon.Loader().Parse(layout.ConfigFile, []byte(strings.Join(lines, "\n")), ""))
+	w.install(h, []byte("apiVersion: kubetend/v1\nkind: NodeConfig\n"+strings.Join(lines, "\n")))
+}
+
+func (w *world) install(h *machine, text []byte) {
+	cfg := must(config.Loader{}.Parse(layout.ConfigFile, text, ""))
 	w.locked(func() { h.input = desired.Input{Config: cfg, FromFile: true} })
 }
 
@@ -54,6 +59,18 @@ func (w *world) beside(h *machine, name string, command func(context.Context, *n
 	return command(ctx, n)
 }
 
+// inDaemonsPlace is beside for a command that takes the daemon's lock.
+func (w *world) inDaemonsPlace(h *machine, command func(context.Context, *node.Node) error) error {
+	var held bool
+	if w.locked(func() {
+		held, h.lockedByCommand = h.lockedByCommand || h.alive() != nil, h.lockedByCommand || h.alive() == nil
+	}); held {
+		return daemon.ErrRunning
+	}
+	defer w.locked(func() { h.lockedByCommand = false })
+	return w.beside(h, "command", command)
+}
+
 // submit gives a request to the daemon, and follows it to its end. Without a daemon, it records the request and starts one.
 func (w *world) submit(h *machine, request control.Request) error {
 	var p *process
@@ -67,10 +84,8 @@ func (w *world) submit(h *machine, request control.Request) error {
 			return err
 		}
 		w.locked(func() {
-			if h.alive() == nil && h.on() {
-				w.startDaemon(h)
-			}
-			p = h.daemon
+			w.startDaemon(h)
+			p = h.alive()
 		})
 	}
 	if p == nil {
@@ -94,16 +109,10 @@ func (w *world) submit(h *machine, request control.Request) error {
 func (w *world) handOver(h *machine, request control.Request) error {
 	var installed bool
 	w.locked(func() { installed = h.disk.exists(unitFile) })
-	switch request.Verb {
-	case lifecycle.Reconcile, lifecycle.Adopt, lifecycle.Restore:
-		if !installed {
-			break
-		}
-		fallthrough
-	default:
+	if installed || !slices.Contains([]lifecycle.Verb{lifecycle.Reconcile, lifecycle.Adopt, lifecycle.Restore}, request.Verb) {
 		return errors.New("the daemon does not run")
 	}
-	return w.beside(h, "command", func(ctx context.Context, n *node.Node) error {
+	return w.inDaemonsPlace(h, func(ctx context.Context, n *node.Node) error {
 		if err := daemon.Consult(ctx, n, request); err != nil {
 			return err
 		}
@@ -146,7 +155,7 @@ func (w *world) finishCut(h *machine) error {
 	if !pending.Ends() {
 		return nil
 	}
-	return w.beside(h, "command", func(ctx context.Context, n *node.Node) error {
+	return w.inDaemonsPlace(h, func(ctx context.Context, n *node.Node) error {
 		if result := n.Serve(ctx, ctx, lifecycle.Job{Verb: lifecycle.Verb(pending)}, h.input); result.Problems != nil {
 			return result.Problems
 		}
@@ -207,7 +216,23 @@ func (w *world) upgradeCluster(h *machine, version string) error {
 	})
 }
 
-func (w *world) rollBack(h *machine) error { return w.do(h, lifecycle.Rollback) }
+// adopt installs the config that keeps the node as it is.
+func (w *world) adopt(h *machine) error {
+	if err := w.finishCut(h); err != nil {
+		return err
+	}
+	err := w.beside(h, "adopt", func(ctx context.Context, n *node.Node) error {
+		found, err := ops.Examine(ctx, n.Env)
+		if err == nil {
+			w.install(h, found.Text)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return w.do(h, lifecycle.Adopt)
+}
 
 func (w *world) removeMember(h *machine, name string) error {
 	return w.beside(h, "member remove", func(ctx context.Context, n *node.Node) error {

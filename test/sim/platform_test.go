@@ -37,11 +37,6 @@ func (p *process) platform(o member.Observer) member.Platform {
 	}
 }
 
-// touch is an effect that can fail and be cut, and whose result nothing looks at.
-func (p *process) touch(name string) error {
-	return p.unsyncedEffect(name, func() error { return nil })
-}
-
 type kernel struct{ *process }
 
 func (k kernel) Inspect() (facts host.Facts, err error) {

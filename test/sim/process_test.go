@@ -51,7 +51,7 @@ func (p *process) die() {
 func (p *process) open(observer daemon.Observer) (*member.Deps, error) {
 	deps, err := daemon.Assemble(observer, p.drivers(), p.platform)
 	if err == nil {
-		deps.Loader, deps.Addons, deps.Volumes = daemon.Loader(), noAddons{}, noAddons{}
+		deps.Addons, deps.Volumes = noAddons{}, noAddons{}
 	}
 	return deps, err
 }
@@ -77,6 +77,9 @@ func (w *world) runInit(h *machine) {
 }
 
 func (w *world) startDaemon(h *machine) {
+	if h.lockedByCommand || h.alive() != nil || !h.on() {
+		return
+	}
 	p := w.newProcess(h, "boot")
 	p.daemon = daemon.New(daemon.Sources{Open: p.open, Input: p.input, Event: p.follow})
 	h.daemon = p

@@ -38,7 +38,7 @@ type scenario struct {
 	name string
 	site *site
 	host int
-	// prepare is done once, without faults. The operator may have to repeat act.
+	// prepare harms the site. The operator may have to repeat act, and without one the node has to help itself.
 	prepare func(*world)
 	act     func(*world, *machine) error
 	// achieved is asked with the world's lock held.
@@ -136,10 +136,16 @@ func joiningAs(role config.Role, lines ...string) func(*world, *machine) error {
 	}
 }
 
-func restoring(w *world, h *machine) error { return w.restore(h, w.kept.backup) }
+// changingCluster also asks a control plane again that has rejected the change.
+func changingCluster(w *world, h *machine) error {
+	var rejected bool
+	if w.locked(func() { rejected = h.stored().Rejected != nil }); rejected {
+		return w.up(h, "")
+	}
+	return applying(clusterSetting)(w, w.n(1))
+}
 
-// waiting is the act of a scenario in which the node has to help itself.
-func waiting(*world, *machine) error { return nil }
+func restoring(w *world, h *machine) error { return w.restore(h, w.kept.backup) }
 
 func losing(number int, paths ...string) func(*world) {
 	return func(w *world) {
@@ -231,7 +237,7 @@ func ofALoneNode(s sites) []scenario {
 	stopped := s.lone.then("a stopped node", func(w *world) error { return w.do(w.n(1), lifecycle.Stop) })
 	return []scenario{
 		{"init", s.empty, 1, nil, func(w *world, h *machine) error { return w.up(h, w.kept.version) }, isUp},
-		{"boot", s.lone, 1, losing(1), waiting, isUp},
+		{"boot", s.lone, 1, losing(1), nil, isUp},
 		{"update", s.lone, 1, nil, applying("labels: {a: b}"), func(_ *world, _ *machine, st state.State) bool { return st.Node.Config.Labels["a"] == "b" }},
 		{"reconfigure", s.lone, 1, nil, applying(kubeletSetting), hasKubeletArgs(1)},
 		{"reconfigure-undone", s.lone, 1, nil, applying(brokenSetting), hasKubeletArgs(0)},
@@ -243,7 +249,7 @@ func ofALoneNode(s sites) []scenario {
 		{"restore", s.lone, 1, nil, restoring, inNewEpoch},
 		{"restore-elsewhere", s.lone, 2, switchingOff(1), restoring, inNewEpoch},
 		{"renew", s.lone, 1, nil, command(lifecycle.Renew), isUp},
-		{"repair-files", s.lone, 1, func(w *world) { w.n(1).disk.put(manifestOf(apiPod), nil) }, waiting, isUp},
+		{"repair-files", s.lone, 1, func(w *world) { w.n(1).disk.put(manifestOf(apiPod), nil) }, nil, isUp},
 		{"reset", s.lone, 1, nil, ending(lifecycle.Reset), isReset},
 	}
 }
@@ -274,7 +280,7 @@ func ofACluster(s sites) []scenario {
 		return w.removeMember(w.n(1), "n3")
 	})
 	return []scenario{
-		{"reconfigure-cluster", s.trio, 2, nil, func(w *world, _ *machine) error { return applying(clusterSetting)(w, w.n(1)) },
+		{"reconfigure-cluster", s.trio, 2, nil, changingCluster,
 			everywhere(func(_ *world, _ *machine, st state.State) bool {
 				return len(st.Node.Config.Components.APIServer.Args) == 1
 			})},
@@ -283,8 +289,8 @@ func ofACluster(s sites) []scenario {
 		{"upgrade-worker", s.pair, 4, nil, upgradingAll, everywhere(runs(newVersion))},
 		{"recover-quorum", s.trio, 1, switchingOff(2, 3), command(lifecycle.Recover), inNewEpoch},
 		{"restore-in-company", s.trio, 1, nil, restoring, inNewEpoch},
-		{"repair-datastore", s.trio, 2, losing(2, databaseOf(true)), waiting, isUp},
-		{"withdraw", removed, 3, func(w *world) { w.n(3).back = time.Now() }, waiting, func(_ *world, h *machine, st state.State) bool {
+		{"repair-datastore", s.trio, 2, losing(2, databaseOf(true)), nil, isUp},
+		{"withdraw", removed, 3, func(w *world) { w.n(3).back = time.Now() }, nil, func(_ *world, h *machine, st state.State) bool {
 			return !st.Cluster.Belongs() && h.main() == nil
 		}},
 	}
@@ -303,16 +309,9 @@ func ofOtherTools(distribution config.Distribution) []scenario {
 	return []scenario{
 		{"release", s.lone, 1, nil, ending(lifecycle.Release), isReleased},
 		{"release-worker", s.pair, 4, nil, ending(lifecycle.Release), isReleased},
-		{"adopt", s.lone.then("another tool's node", releasing(1)), 1, nil, adopting, isUp},
-		{"adopt-worker", s.pair.then("another tool's worker", releasing(4)), 4, nil, adopting, inFirstCluster},
+		{"adopt", s.lone.then("another tool's node", releasing(1)), 1, nil, (*world).adopt, isUp},
+		{"adopt-worker", s.pair.then("another tool's worker", releasing(4)), 4, nil, (*world).adopt, inFirstCluster},
 	}
-}
-
-func adopting(w *world, h *machine) error {
-	if err := w.finishCut(h); err != nil {
-		return err
-	}
-	return w.do(h, lifecycle.Adopt)
 }
 
 func ofKubeadm(s sites) []scenario {

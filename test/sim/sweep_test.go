@@ -1,12 +1,15 @@
 package sim
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"flag"
 	"fmt"
-	"hash/fnv"
 	"maps"
 	"os"
+	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +21,8 @@ import (
 	"github.com/go-logr/logr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
+
+	"github.com/kubetend/kubetend/internal/base/layout"
 )
 
 var (
@@ -28,11 +33,13 @@ var (
 
 func TestMain(m *testing.M) {
 	flag.Parse()
+	// The heap is small, and collecting it as often as usual takes a fifth of the time.
+	debug.SetGCPercent(800)
 	klog.SetLogger(logr.Discard())
 	// One of them remembers the time, which begins anew in each bubble.
 	utilruntime.ErrorHandlers = nil
 	// If the core ever went around its interfaces, it must not reach this host as root.
-	if os.Geteuid() == 0 && *contract == "" {
+	if os.Geteuid() == 0 && !*onHost {
 		const nobody = 65534
 		must(0, errors.Join(syscall.Setgroups(nil), syscall.Setgid(nobody), syscall.Setuid(nobody)))
 	}
@@ -80,8 +87,10 @@ func (s scenario) play(t *testing.T, f fault) (w *world, passed []passage) {
 		return so
 	}
 	act := func() {
-		err := s.act(w, h)
-		w.locked(func() { w.note("the command returns: %.300v", err) })
+		if s.act != nil {
+			err := s.act(w, h)
+			w.locked(func() { w.note("the command returns: %.300v", err) })
+		}
 	}
 	synctest.Test(t, func(*testing.T) {
 		w.run(func() {
@@ -98,7 +107,8 @@ func (s scenario) play(t *testing.T, f fault) (w *world, passed []passage) {
 				}
 			})
 			act()
-			w.checkAtRest(true)
+			// If the command is the cure, its failure leaves the site as harmed as it was.
+			w.checkAtRest(s.prepare == nil || s.act == nil)
 			w.locked(func() { passed, w.choose = w.passed, noFaults })
 			if !achieved() && f.kind != "" {
 				act()
@@ -139,17 +149,28 @@ func TestSweep(t *testing.T) {
 // mostReports keeps one bug from burying the others.
 const mostReports = 3
 
+// chosen picks the faults of a scenario's host. The state's copy is written in
+// the same way at each step, so only the first time in each operation is cut.
 func chosen(s scenario, passed []passage) (faults []fault) {
-	for _, p := range passed {
-		for _, f := range p.faults() {
-			sum := fnv.New32a()
-			fmt.Fprint(sum, s.name, f)
-			if wanted := *only == "" && int(sum.Sum32()>>8)%*share == 0 || *only != "" && strings.Contains(f.String(), *only); wanted && p.host == fmt.Sprint("n", s.host) {
-				faults = append(faults, f)
-			}
+	copied := map[string]bool{}
+	passed = slices.DeleteFunc(slices.Clone(passed), func(p passage) bool {
+		operation, _, _ := strings.Cut(p.step, "/")
+		key := p.host + operation + p.effect
+		defer func() { copied[key] = strings.Contains(p.effect, filepath.Dir(layout.StateCopy)) }()
+		return copied[key]
+	})
+	for _, f := range faultsIn(passed) {
+		wanted := *only == "" && hash(s.name, f.String())%*share == 0 || *only != "" && strings.Contains(f.String(), *only)
+		if wanted && f.host == fmt.Sprint("n", s.host) {
+			faults = append(faults, f)
 		}
 	}
 	return faults
+}
+
+func hash(words ...string) int {
+	sum := sha256.Sum256([]byte(strings.Join(words, " ")))
+	return int(binary.BigEndian.Uint32(sum[:]) >> 1)
 }
 
 // tally counts histories, and the faults in them by kind.

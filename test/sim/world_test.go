@@ -70,9 +70,11 @@ type machine struct {
 
 	daemon   *process
 	commands []*process
-	children map[string]*child
-	services map[string]stockService
-	pods     map[string]*staticPod
+	// lockedByCommand means that one of those holds the lock that a daemon needs.
+	lockedByCommand bool
+	children        map[string]*child
+	services        map[string]stockService
+	pods            map[string]*staticPod
 	// starts counts those of its children and pods.
 	starts    int
 	heartbeat time.Time

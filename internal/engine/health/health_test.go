@@ -65,7 +65,7 @@ func TestWait(t *testing.T) {
 			start := time.Now()
 			var used time.Duration
 			probe := Probe{Name: "x", Check: func(context.Context) error { used += c.cost; return c.check(time.Since(start)) }}
-			waiter := Waiter{Waiting: func(string, problem.List) {}, meter: func() time.Duration { return used }}
+			waiter := Waiter{Waiting: func(string, problem.List) {}, CPUTime: func() time.Duration { return used }}
 			got := ""
 			if _, err := waiter.For(t.Context(), []Probe{probe}); err != nil {
 				got = err.Error()

@@ -28,9 +28,8 @@ type Waiter struct {
 	Waiting func(text string, problems problem.List)
 	// Hopeless, if set, picks out more errors that end a wait at once, as a crash loop does.
 	Hopeless func(error) bool
-
-	// meter takes the place of [host.CPUTime] in tests.
-	meter func() time.Duration
+	// CPUTime, if set, takes the place of [host.CPUTime].
+	CPUTime func() time.Duration
 }
 
 // For returns once all probes pass together.
@@ -48,14 +47,14 @@ func (w Waiter) For(ctx context.Context, probes []Probe) (report Report, err err
 // counts as progress.
 func (w Waiter) Until(ctx context.Context, try func(context.Context) error) error {
 	timeout := cmp.Or(w.StallTimeout, defaultStallTimeout)
-	if w.meter == nil {
-		w.meter = host.CPUTime
+	if w.CPUTime == nil {
+		w.CPUTime = host.CPUTime
 	}
 	seen := map[string]bool{}
 	var said problem.List
 	moved := time.Now()
 	for {
-		before := w.meter()
+		before := w.CPUTime()
 		err := try(ctx)
 		if err == nil || ctx.Err() != nil {
 			return ctx.Err()
@@ -91,7 +90,7 @@ func (w Waiter) Until(ctx context.Context, try func(context.Context) error) erro
 			}
 			return problems
 		}
-		if err := delay.Sleep(ctx, pauseAfter(w.meter()-before)); err != nil {
+		if err := delay.Sleep(ctx, pauseAfter(w.CPUTime()-before)); err != nil {
 			return err
 		}
 	}

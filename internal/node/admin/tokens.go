@@ -58,7 +58,7 @@ func (a *Admin) AwaitGrowth(ctx context.Context, t token.Token, waiting func()) 
 	}
 	waiting()
 	failed := false
-	return health.Waiter{StallTimeout: conversionTimeout, Waiting: func(string, problem.List) {}, Hopeless: func(error) bool { return failed }}.Until(ctx, func(context.Context) error {
+	return health.Waiter{StallTimeout: conversionTimeout, CPUTime: a.Host.CPUTime, Waiting: func(string, problem.List) {}, Hopeless: func(error) bool { return failed }}.Until(ctx, func(context.Context) error {
 		st, err := a.Store.Reread()
 		if failed = err != nil; failed {
 			return err

@@ -74,7 +74,7 @@ func (d *Deps) CheckNoRestore(ctx context.Context) error {
 			Remedy: "run it again once 'kubetend wait' has returned",
 		}
 	}
-	if !m.HasEtcd() {
+	if !m.Node.Founded || !m.HasEtcd() {
 		return nil
 	}
 	data := m.Datastore()

@@ -22,7 +22,7 @@ func hopeless(err error) bool {
 // Waiter tells the followers and status what it waits for, until done is called.
 func (m *Member) Waiter(ctx context.Context, stall time.Duration) (waiter health.Waiter, done func()) {
 	since, said := time.Now(), ""
-	return health.Waiter{StallTimeout: stall, Hopeless: hopeless, Waiting: func(text string, problems problem.List) {
+	return health.Waiter{StallTimeout: stall, Hopeless: hopeless, CPUTime: m.Host.CPUTime, Waiting: func(text string, problems problem.List) {
 		m.Status.SetWaiting(problems, since)
 		if text != said {
 			said = text

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/kubetend/kubetend/internal/base/layout"
@@ -33,7 +32,14 @@ func saveEntry(r *Run) error {
 func (j Journal) Finish(cause problem.List) error {
 	r := j.Run
 	if j.Definition.Name.Ends() {
-		return errors.Join(r.Store.Delete(), r.Disk.RemoveIfEmpty(layout.StateDir))
+		if err := r.Store.Delete(); err != nil {
+			return err
+		}
+		// The journal is gone, so a job that failed now would go on to found a cluster.
+		if err := r.Disk.RemoveIfEmpty(layout.StateDir); err != nil {
+			r.Status.Warn(err.Error())
+		}
+		return nil
 	}
 	if cause != nil {
 		r.Desired.ForgetBundle(r.Entry.Bundle)

@@ -38,6 +38,10 @@ func Observe(e Env, st state.State, d desired.Config) lifecycle.Observed {
 	if def, err := Find(have.Pending); err == nil && def.Outdated != nil {
 		have.PendingOutdated = def.Outdated(NewRun(e, def, op), d, have.PendingOutdated)
 	}
+	// It can no longer be undone, and the state does not yet say what runs.
+	if op.Began(state.StepCommit) && !op.Did(state.StepCommit) {
+		have.PendingOutdated = false
+	}
 	return have
 }
 
