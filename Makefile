@@ -13,7 +13,7 @@ DIST ?= dist
 VERSION := $(shell packaging/version)
 LDFLAGS := -s -w -X github.com/kubetend/kubetend/internal/base/release.stamp=$(VERSION)
 
-.PHONY: build install dist packages lab test e2e e2e-vm conformance chaos bench bench-page lint demo
+.PHONY: build install dist packages lab test e2e e2e-vm conformance simulate chaos bench bench-page lint demo
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -61,6 +61,13 @@ conformance: lab
 SEED ?= 1
 FAULTS ?= 34
 TIME ?= 1h
+
+# SWEEP is a pattern for the scenarios of the sweep. The seeds go on from SEED for as long as TIME says.
+SWEEP ?= .
+
+simulate:
+	go test -count=1 -v -timeout 0 -run '^TestSweep$$/./$(SWEEP)' ./test/sim -sweep.share 1
+	go test -count=1 -v -timeout 0 -run '^TestSeeds$$' ./test/sim -seed $(SEED) -seeds.time $(TIME)
 
 chaos: lab
 	go test -tags lab,e2e -count=1 -v -timeout 0 -run '^TestChaos$$' ./test/e2e -chaos.seed $(SEED) -chaos.faults $(FAULTS) -chaos.time $(TIME)

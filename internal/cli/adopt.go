@@ -94,7 +94,7 @@ func (f *follower) adopt(ctx context.Context, asked adoption) error {
 		return err
 	}
 	// A daemon that is only stopped leaves its state, and goes on at its next start.
-	if out.State == lifecycle.Exited && !distro.Exists(layout.StateFile) {
+	if out.State == lifecycle.Exited && !host.Exists(layout.StateFile) {
 		fmt.Fprintln(f.stderr, "The adoption has been undone. The node is as it was, and kubetend has removed itself.")
 		if err = awaitNoDaemon(ctx); found.Text != nil {
 			err = errors.Join(err, durable.Remove(layout.ConfigFile), distro.PutBack([]string{layout.ConfigFile}, replaced), host.RemoveEmptyTree(replaced))
@@ -126,7 +126,7 @@ func (f *follower) installDerived(ctx context.Context, asked adoption, found ops
 			return err
 		}
 	}
-	if distro.Exists(layout.ConfigFile) {
+	if host.Exists(layout.ConfigFile) {
 		fmt.Fprintf(f.stderr, "The existing config is moved to %s.\n", aside)
 	}
 	if err := distro.SetAside([]string{layout.ConfigFile}, aside); err != nil {

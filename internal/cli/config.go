@@ -19,8 +19,8 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/daemon"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/admin"
 	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/node/linux"
@@ -127,7 +127,7 @@ func (a *app) validateCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// A node may have nothing but drop-ins.
-			if file == layout.ConfigFile && !distro.Exists(file) && distro.Exists(layout.DropInDir) {
+			if file == layout.ConfigFile && !host.Exists(file) && host.Exists(layout.DropInDir) {
 				file = ""
 			}
 			c, err := a.readCandidate(file, dropInsBeside(file))

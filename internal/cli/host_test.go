@@ -19,6 +19,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/event"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
@@ -36,7 +37,7 @@ func onEmptyHost(t *testing.T) bool {
 		return true
 	}
 	if os.Geteuid() != 0 {
-		t.Skip("making namespaces needs root")
+		testenv.Skipf(t, "making namespaces needs root")
 	}
 	t.Parallel()
 	again := exec.CommandContext(t.Context(), "sh", "../host/testdata/isolate.sh", os.Args[0], "-test.timeout=3m", "-test.run=^"+t.Name()+"$")

@@ -9,8 +9,8 @@ import (
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/control"
 	"github.com/kubetend/kubetend/internal/daemon"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/node"
 	"github.com/kubetend/kubetend/internal/node/admin"
@@ -68,7 +68,7 @@ func awaitNoDaemon(ctx context.Context) error {
 
 // endHere resets or releases a node that has no daemon.
 func (f *follower) endHere(ctx context.Context, verb lifecycle.Verb) (result control.Result, err error) {
-	if !distro.Exists(layout.StateFile) && !distro.Exists(layout.StateCopy) {
+	if !host.Exists(layout.StateFile) && !host.Exists(layout.StateCopy) {
 		return control.Result{State: lifecycle.Exited}, nil
 	}
 	// A daemon goes on to tend a node that it may not release. A command must not.

@@ -14,12 +14,6 @@ import (
 
 const kubeletDir = "/var/lib/kubelet"
 
-// Exists reports whether anything is at a path, be it a link that leads nowhere.
-func Exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
 // KubeletState lists what ties kubelet's folder to one node.
 func KubeletState() []string {
 	return []string{kubeletDir + "/cpu_manager_state", kubeletDir + "/memory_manager_state"}
@@ -53,7 +47,7 @@ func SetAside(paths []string, dir string) error {
 // PutBack undoes SetAside. It leaves what is in place already.
 func PutBack(paths []string, dir string) error {
 	for _, path := range paths {
-		if Exists(path) {
+		if host.Exists(path) {
 			continue
 		}
 		if err := host.MoveAside(filepath.Join(dir, path), path); err != nil {

@@ -3,13 +3,13 @@ package distro
 import (
 	"context"
 	"net/netip"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubetend/kubetend/internal/base/command"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
@@ -76,7 +76,7 @@ func AskProgram(ctx context.Context, name string, args ...string) (path string, 
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, path, args...).Output()
+	out, err := command.New(ctx, path, args...).Output()
 	if err != nil {
 		return path, nil
 	}

@@ -19,6 +19,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 
+	"github.com/kubetend/kubetend/internal/base/command"
 	"github.com/kubetend/kubetend/internal/base/logfile"
 )
 
@@ -35,7 +36,7 @@ func (a Access) Damage(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	output, err := exec.CommandContext(ctx, self, CheckCommand, a.MemberDir()).CombinedOutput()
+	output, err := command.New(ctx, self, CheckCommand, a.MemberDir()).CombinedOutput()
 	exit, failed := errors.AsType[*exec.ExitError](err)
 	switch {
 	case bytes.Contains(output, []byte(ErrInUse.Error())):

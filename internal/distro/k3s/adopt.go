@@ -11,13 +11,14 @@ import (
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/service"
 )
 
 // Adopt implements [distro.Adopter]. k3s reads its files only when it starts, and
 // the config has all that they said.
 func (Driver) Adopt(_ context.Context, node distro.Node, _ *kube.Connection, aside string) error {
-	if !distro.Exists(filepath.Join(aside, dropInDir)) {
+	if !host.Exists(filepath.Join(aside, dropInDir)) {
 		if err := errors.Join(durable.MkdirAll(dropInDir, 0o755), distro.SetAside([]string{mainConfig}, aside)); err != nil {
 			return err
 		}
@@ -34,7 +35,7 @@ func (Driver) Adopt(_ context.Context, node distro.Node, _ *kube.Connection, asi
 
 // Disown implements [distro.Adopter].
 func (Driver) Disown(aside string) error {
-	if distro.Exists(filepath.Join(aside, dropInDir)) {
+	if host.Exists(filepath.Join(aside, dropInDir)) {
 		if err := errors.Join(durable.Remove(ownDropIn), durable.Remove(overrideDropIn), durable.RemoveIfEmpty(dropInDir)); err != nil {
 			return err
 		}

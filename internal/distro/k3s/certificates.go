@@ -16,6 +16,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/pki"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // certificatesIn lists the pairs in some folders, of which a few have no key.
@@ -70,7 +71,7 @@ func removeLeaves() (err error) {
 func damagedCertificates() (paths []string) {
 	for _, pair := range serverCertificates() {
 		_, err := tls.LoadX509KeyPair(pair.cert(), pair.key())
-		if !distro.Exists(pair.key()) {
+		if !host.Exists(pair.key()) {
 			_, err = cert.CertsFromFile(pair.cert())
 		}
 		if err != nil {
@@ -78,11 +79,11 @@ func damagedCertificates() (paths []string) {
 		}
 	}
 	for _, path := range []string{tlsDir + "/service.key", tlsDir + "/service.current.key"} {
-		if _, err := keyutil.PrivateKeyFromFile(path); err != nil && distro.Exists(path) {
+		if _, err := keyutil.PrivateKeyFromFile(path); err != nil && host.Exists(path) {
 			paths = append(paths, path)
 		}
 	}
-	if path := credDir + "/encryption-config.json"; distro.Exists(path) && !json.Valid([]byte(read(path))) {
+	if path := credDir + "/encryption-config.json"; host.Exists(path) && !json.Valid([]byte(read(path))) {
 		paths = append(paths, path)
 	}
 	data, _ := os.ReadFile(adminConfig) // One that is missing does not parse.

@@ -16,6 +16,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/etcd"
 	"github.com/kubetend/kubetend/internal/cluster/kine"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 const (
@@ -71,7 +72,7 @@ func checkData(replicated, hasServed bool) error {
 	if replicated {
 		path = etcdDir + "/member/wal"
 	}
-	if replicated && distro.Exists(tombstone) {
+	if replicated && host.Exists(tombstone) {
 		return cluster.Expelled()
 	}
 	if info, err := os.Stat(path); hasServed && (err != nil || info.Size() == 0 && !info.IsDir()) {

@@ -16,6 +16,7 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -131,7 +132,7 @@ func (Driver) StartsAfter(node distro.Node) int {
 // Traces implements [distro.Driver].
 func (Driver) Traces(config.Config) (t distro.Traces) {
 	for _, path := range []string{database, etcdDir, kubeletClient.cert()} {
-		if distro.Exists(path) {
+		if host.Exists(path) {
 			t.Node = append(t.Node, path)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/service"
 )
 
@@ -93,9 +94,9 @@ func (o options) take(name string) string {
 // Examine implements [distro.Adopter].
 func (d Driver) Examine(ctx context.Context, client kube.Connections) (f distro.Finding, err error) {
 	f.Config = config.K3s.Default()
-	f.Config.Role, f.Replicated = config.ControlPlane, distro.Exists(etcdDir+"/member")
+	f.Config.Role, f.Replicated = config.ControlPlane, host.Exists(etcdDir+"/member")
 	verb, unit := "server", "k3s.service"
-	if !f.Replicated && !distro.Exists(serverToken) {
+	if !f.Replicated && !host.Exists(serverToken) {
 		f.Config.Role, verb, unit = config.Worker, "agent", "k3s-agent.service"
 	}
 	var runs bool

@@ -26,7 +26,7 @@ func (Driver) Validate(context.Context, distro.Node) error { return checkOtherFi
 // Render implements [distro.Driver].
 func (Driver) Render(_ context.Context, node distro.Node) (distro.Files, error) {
 	cfg := node.Config
-	if was, sound := installed(); sound && node.Founded && distro.Exists(servedFile) && was.Encrypt != cfg.Secrets.EncryptAtRest {
+	if was, sound := installed(); sound && node.Founded && host.Exists(servedFile) && was.Encrypt != cfg.Secrets.EncryptAtRest {
 		return nil, &problem.Problem{
 			Code: CodeEncryption, Severity: problem.Error,
 			Message: "secrets.encryptAtRest cannot change once k3s has stored Secrets", Remedy: "change it back",
@@ -92,7 +92,7 @@ func (d Driver) Damaged(node distro.Node, member bool) (damaged []string, err er
 			return nil, tokenLost()
 		}
 		// Before its first start, k3s has made none of them.
-		if distro.Exists(servedFile) {
+		if host.Exists(servedFile) {
 			damaged = damagedCertificates()
 		}
 	} else if agentLockedOut() {

@@ -16,6 +16,7 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 const remedy = "see 'kubetend logs " + program + "'"
@@ -74,7 +75,7 @@ func (d Driver) Probes(node distro.Node, running distro.Running) (serving, rest 
 		{"kube-controller-manager", "controller-manager", false, local(secure, "https", portOf(components.ControllerManager, "secure-port", 10257))},
 		{"kube-scheduler", "scheduler", false, local(secure, "https", portOf(components.Scheduler, "secure-port", 10259))},
 		{"kube-proxy", "kube-proxy", false, kubeProxy},
-		{"packaged-manifests", "coredns", distro.Exists(serverDir + "/manifests/coredns.yaml.skip"), func(ctx context.Context) error { return deployed(ctx, running.Kube, access) }},
+		{"packaged-manifests", "coredns", host.Exists(serverDir + "/manifests/coredns.yaml.skip"), func(ctx context.Context) error { return deployed(ctx, running.Kube, access) }},
 	} {
 		if !c.off && !switches.off(c.key) {
 			rest = append(rest, probe(c.name, distro.API, c.check))

@@ -14,6 +14,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/host/supervisor"
 )
@@ -64,7 +65,7 @@ func clearWay(cfg config.Config) error {
 	errs := []error{scrub()}
 	if !cfg.Role.Votes() {
 		errs = append(errs, restoreAgentCredentials())
-	} else if err := checkData(s.Datastore == "", s.Server == "" && distro.Exists(servedFile)); err != nil {
+	} else if err := checkData(s.Datastore == "", s.Server == "" && host.Exists(servedFile)); err != nil {
 		return err
 	}
 	if s.ClusterInit {

@@ -20,6 +20,7 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // This file keeps the token and the node password.
@@ -45,7 +46,7 @@ func tokenIn(path string) string {
 
 // storedToken prefers k3s's own copy, which 'k3s token rotate' changes.
 func storedToken() string {
-	if distro.Exists(rotationFile) || !strings.Contains(read(serverToken), "::server:") {
+	if host.Exists(rotationFile) || !strings.Contains(read(serverToken), "::server:") {
 		return tokenIn(tokenFile)
 	}
 	return whole(tokenIn(serverToken), tokenIn(tokenFile))

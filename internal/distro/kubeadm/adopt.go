@@ -13,6 +13,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/service"
 )
 
@@ -32,7 +33,7 @@ func (Driver) Adopt(ctx context.Context, node distro.Node, api *kube.Connection,
 	originals := readTree(paths...)
 	errs := []error{durable.MkdirAll(aside, 0o700), originals.keepCopies()}
 	for path, data := range originals {
-		if kept := filepath.Join(aside, path); !distro.Exists(kept) {
+		if kept := filepath.Join(aside, path); !host.Exists(kept) {
 			errs = append(errs, durable.WriteFile(kept, data, 0o600))
 		}
 	}

@@ -14,11 +14,12 @@ import (
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // CheckData implements [distro.Driver].
 func (Driver) CheckData(node distro.Node, member bool) error {
-	if data := etcdMemberDir(node.Config); member && node.Config.Role.Votes() && !node.Cluster.Learner && !distro.Exists(data) {
+	if data := etcdMemberDir(node.Config); member && node.Config.Role.Votes() && !node.Cluster.Learner && !host.Exists(data) {
 		return &problem.Problem{
 			Code: distro.CodeDatastoreMissing, Severity: problem.Error,
 			Message: "etcd's data is gone from " + data,

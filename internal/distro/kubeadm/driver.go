@@ -24,6 +24,7 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -37,7 +38,7 @@ type Driver struct{}
 // leftover: nothing runs from it.
 func (Driver) Traces(cfg config.Config) distro.Traces {
 	var t distro.Traces
-	t.Node = slices.DeleteFunc([]string{etcdMemberDir(cfg), kubeletConf}, func(path string) bool { return !distro.Exists(path) })
+	t.Node = slices.DeleteFunc([]string{etcdMemberDir(cfg), kubeletConf}, func(path string) bool { return !host.Exists(path) })
 	// The pattern is sound, and a folder that cannot be read has nothing to run.
 	manifests, _ := filepath.Glob(manifestDir + "/[^.]*")
 	for _, path := range manifests {
@@ -96,7 +97,7 @@ func (Driver) Flush(distro.Node) error {
 	if errors.Is(err, syscall.ENOSPC) {
 		err = nil
 	}
-	if !distro.Exists(kubeletServerPair.cert()) || !distro.Exists(kubeletServerPair.key()) {
+	if !host.Exists(kubeletServerPair.cert()) || !host.Exists(kubeletServerPair.key()) {
 		return err
 	}
 	return errors.Join(err, durable.SyncFile(kubeletServerPair.cert()), durable.SyncFile(kubeletServerPair.key()), durable.SyncDir(kubeletPKI))

@@ -9,6 +9,7 @@ import (
 
 	datastore "github.com/kubetend/kubetend/internal/cluster/etcd"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // Datastore implements [distro.Driver]. The defaults are kubeadm's.
@@ -36,7 +37,7 @@ func (d Driver) Store(node distro.Node) distro.Store { return d.Datastore(node) 
 
 // Seed implements [distro.Seeder].
 func (d Driver) Seed(ctx context.Context, node distro.Node) error {
-	if distro.Exists(etcdMemberDir(node.Config)) {
+	if host.Exists(etcdMemberDir(node.Config)) {
 		return nil
 	}
 	return d.Datastore(node).Seed(ctx, node.Config.Name, node.Cluster.Instance)

@@ -20,6 +20,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/service"
 )
 
@@ -68,12 +69,12 @@ func (e *examination) self() distro.Node {
 
 // identify finds the node's name and role, and its way to the API.
 func (e *examination) identify() error {
-	votes := distro.Exists(manifestOf(apiServer))
+	votes := host.Exists(manifestOf(apiServer))
 	unsound := slices.DeleteFunc(append(e.live.damagedRoots(votes), e.live.untrusted(votes)...), func(path string) bool { return path == encryptionFile })
 	pair, errPair := e.live.kubeletPair().Verify(e.live[clusterCA.cert()])
 	kubeconfig, errKubeconfig := pki.ParseKubeconfig(e.live[kubeletConf])
 	switch {
-	case votes && !distro.Exists(manifestOf(etcd)):
+	case votes && !host.Exists(manifestOf(etcd)):
 		return distro.Unadoptable("its etcd is an external one", "kubetend runs only control planes that have their own member of etcd")
 	case len(unsound) > 0 || errors.Join(errPair, errKubeconfig) != nil:
 		return distro.Unadoptable("these are missing, expired or not made by its CAs: "+strings.Join(unsound, ", "),

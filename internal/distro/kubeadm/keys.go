@@ -15,6 +15,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // Keys implements [distro.Driver].
@@ -81,7 +82,7 @@ func (d Driver) Certificates(node distro.Node) []pki.Use {
 	}
 	// With serverTLSBootstrap, kubelet has its serving certificate signed.
 	serving := pki.Use{Path: kubeletPKI + "/kubelet-server-current.pem", Rotates: true}
-	if !distro.Exists(serving.Path) {
+	if !host.Exists(serving.Path) {
 		serving = pki.Use{Path: kubeletServerPair.cert()}
 	}
 	serving.Address = net.JoinHostPort(node.Addresses[0].String(), strconv.Itoa(kubeletListeners(node.Config).Port))

@@ -14,6 +14,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 )
 
 // scratchDir is in memory, so that keys which are never installed reach no disk.
@@ -50,7 +51,7 @@ func (Driver) Render(ctx context.Context, node distro.Node) (distro.Files, error
 }
 
 func renderControlPlane(ctx context.Context, node distro.Node, live tree) (tree, error) {
-	inUse := node.Founded && distro.Exists(etcdMemberDir(node.Config)) || node.Cluster.Learner
+	inUse := node.Founded && host.Exists(etcdMemberDir(node.Config)) || node.Cluster.Learner
 	roots, err := live.rootsOfTrust(inUse)
 	if err != nil {
 		return nil, err
@@ -70,7 +71,7 @@ func renderControlPlane(ctx context.Context, node distro.Node, live tree) (tree,
 			Remedy:   "check the host's clock, and the dates of " + clusterCA.cert(),
 		}
 	}
-	if own := encryptionFileOf(node); node.Keys[own] != nil && !distro.Exists(own) {
+	if own := encryptionFileOf(node); node.Keys[own] != nil && !host.Exists(own) {
 		files[own] = node.Keys[own]
 	}
 	keep := files.keepCredentials
@@ -102,7 +103,7 @@ func runPhases(ctx context.Context, roots tree, phases ...phase) (files tree, er
 	}
 	// kubeadm mounts those of the system's trust folders that it finds.
 	for _, trust := range []string{"/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/ca-certificates", "/usr/share/ca-certificates", "/usr/local/share/ca-certificates"} {
-		if distro.Exists(trust) {
+		if host.Exists(trust) {
 			if err := os.MkdirAll(dir+trust, 0o700); err != nil {
 				return nil, err
 			}

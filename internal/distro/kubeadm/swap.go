@@ -8,6 +8,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/distro"
+	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/cri"
 )
 
@@ -41,7 +42,7 @@ func replaceAPIServer(podUID string, manifest []byte) error {
 	if err := durable.Remove(manifestOf(apiServer)); err != nil {
 		return err
 	}
-	for start := time.Now(); distro.Exists(kubeletDir+"/pods/"+podUID) && time.Since(start) < worthWaiting; {
+	for start := time.Now(); host.Exists(kubeletDir+"/pods/"+podUID) && time.Since(start) < worthWaiting; {
 		time.Sleep(interval)
 	}
 	// The pod's worker may hear of that two of its polls later, and shows no sign of it.

@@ -9,6 +9,7 @@ import (
 	"runtime"
 
 	"github.com/kubetend/kubetend/internal/artifact/ociarchive"
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
@@ -30,7 +31,7 @@ func (d *Duties) bootImageCheck() upkeep.Check {
 	return upkeep.Check{
 		Name: "eve-boot-image",
 		Detect: func(ctx context.Context) error {
-			if !exists(bootArchive) {
+			if !durable.Host().Exists(bootArchive) {
 				return nil
 			}
 			return d.forAddon(overlay.KubeVirt, func(client *cri.Client) error {

@@ -5,7 +5,6 @@ package duty
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -98,11 +97,6 @@ func (d *Duties) Release(ctx context.Context) error {
 
 func due(message string) *problem.Problem {
 	return &problem.Problem{Code: CodeDue, Severity: problem.Error, Message: message, Remedy: "kubetend sees to it; 'kubetend events' shows its tries"}
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 // runs reports whether the node is a member whose config asks for the add-on.

@@ -118,5 +118,5 @@ func TestConsoles(t *testing.T) {
 	eventually(t, "the next console", func() bool { return strings.HasSuffix(screen(), "/second/vnc") })
 	must(t, keepAlive.Close())
 	must(t, caller.Wait())
-	eventually(t, "the request to go with its caller", func() bool { return !exists(file) && screen() == "closed" })
+	eventually(t, "the request to go with its caller", func() bool { return !durable.Host().Exists(file) && screen() == "closed" })
 }

@@ -27,7 +27,7 @@ func (d *Duties) helperCheck(spec supervisor.Spec) upkeep.Check {
 		Name: "eve-" + spec.Name, Every: 5 * often,
 		Detect: func(context.Context) error {
 			switch status := d.helpers.Status(spec.Name); {
-			case !exists(spec.Path):
+			case !durable.Host().Exists(spec.Path):
 				return nil
 			case !status.Running:
 				p := due(spec.Name + " does not run")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/eve/overlay"
 	"github.com/kubetend/kubetend/internal/host/cri"
@@ -39,7 +40,7 @@ func (d *Duties) mounterCheck() upkeep.Check {
 
 // forStockMounter calls do with the files of this node's plugin, unless it has EVE's script.
 func (d *Duties) forStockMounter(ctx context.Context, do func(root *os.Root, script []byte) error) error {
-	if !exists(mounterSource) {
+	if !durable.Host().Exists(mounterSource) {
 		return nil
 	}
 	return d.forAddon(overlay.Longhorn, func(client *cri.Client) error {

@@ -62,7 +62,7 @@ func (d *Duties) multusChecks() []upkeep.Check {
 
 // forOutdatedMultus calls do if this node's Multus has started on an earlier network.
 func (d *Duties) forOutdatedMultus(ctx context.Context, do func(pod string) error) error {
-	if !exists(networkFile) {
+	if !durable.Host().Exists(networkFile) {
 		return nil
 	}
 	return d.forAddon(overlay.Multus, func(client *cri.Client) error {

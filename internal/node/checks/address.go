@@ -20,6 +20,13 @@ const CodeNoRoute problem.Code = "own-routes-missing"
 // lateLease is how long a link is given to get an address again.
 const lateLease = 5 * time.Minute
 
+func (c *checker) addressChecks() []upkeep.Check {
+	return []upkeep.Check{
+		{Name: repair.Address, Every: 5 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: c.findNewAddress, Repair: c.followAddress},
+		{Name: "own-routes", Budget: 20, Detect: c.findMissingRoutes, Repair: c.restoreRoutes},
+	}
+}
+
 func (c *checker) findMissingRoutes(context.Context) error {
 	m := c.Current()
 	network, err := c.Network.Read()

@@ -9,6 +9,8 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/pki"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
+	"github.com/kubetend/kubetend/internal/node/repair"
 )
 
 // The problems of certificates that near their end.
@@ -16,6 +18,13 @@ const (
 	CodeCertificatesDue problem.Code = "certificates-due"
 	CodeAuthorityAging  problem.Code = "ca-expiring"
 )
+
+func (c *checker) certificateChecks() []upkeep.Check {
+	return []upkeep.Check{
+		{Name: repair.Certificates, Budget: 60, Detect: c.findDueCertificates, Repair: c.byOperation(repair.Certificates, "renewed all of the node's certificates")},
+		{Name: "authorities", Every: time.Minute, Unhurried: true, Detect: c.findAgingAuthorities},
+	}
+}
 
 // due returns the certificates of one kind whose time has come, the first to end first.
 func (c *checker) due(authorities bool) []pki.Certificate {

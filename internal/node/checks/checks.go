@@ -3,12 +3,11 @@ package checks
 
 import (
 	"context"
+	"slices"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
-	"github.com/kubetend/kubetend/internal/node/backups"
 	"github.com/kubetend/kubetend/internal/node/ops"
 	"github.com/kubetend/kubetend/internal/node/repair"
 	"github.com/kubetend/kubetend/internal/state"
@@ -38,34 +37,10 @@ func All(env ops.Env) []upkeep.Check {
 	return list
 }
 
+// checks gathers the list of each file.
 func (c *checker) checks() []upkeep.Check {
-	const wait = 30 * time.Second
-	data, layers, crashes := &datastoreWatch{checker: c}, &layerWatch{checker: c}, &crashWatch{checker: c}
-	return []upkeep.Check{
-		{Name: "state", Detect: c.findDamagedState, Repair: c.rewriteState},
-		{Name: repair.Files, Every: wait, Grace: 3 * time.Second, Budget: 20, Detect: c.findDamagedFiles, Repair: c.byOperation(repair.Files, "replaced them, and kept the old in "+layout.AsideDir)},
-		{Name: repair.HostFit, Every: wait, Grace: 5 * time.Second, Budget: 10, Detect: c.findChangedHost, Repair: c.byOperation(repair.HostFit, "rendered the node's files for the host as it is")},
-		{Name: repair.Address, Every: 5 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: c.findNewAddress, Repair: c.followAddress},
-		{Name: "own-routes", Budget: 20, Detect: c.findMissingRoutes, Repair: c.restoreRoutes},
-		{Name: "pod-network", Every: 10 * time.Second, Detect: c.findLostRules, Repair: c.restoreRules},
-		{Name: repair.ForwardRules, Budget: 20, Detect: c.findDroppedPods, Repair: c.admitPods},
-		{Name: repair.Certificates, Budget: 60, Detect: c.findDueCertificates, Repair: c.byOperation(repair.Certificates, "renewed all of the node's certificates")},
-		{Name: repair.Datastore, Grace: 5 * time.Second, Window: day, Detect: data.find, Repair: data.repair},
-		{Name: "datastore-space", Budget: 10, Detect: c.findFullDatastore, Repair: c.reclaimSpace},
-		{Name: "hung", Every: 10 * time.Second, Grace: 10 * time.Second, Budget: 10, Detect: c.findHung, Repair: c.endHung},
-		{Name: "crash", Every: 250 * time.Millisecond, Rest: crashes.rest, Budget: 20, Detect: crashes.find, Repair: crashes.clear},
-		{Name: repair.BackOff, Grace: 15 * time.Second, Budget: 10, Detect: c.findBackOff, Repair: c.byOperation(repair.BackOff, "restarted kubelet, which tries them at once")},
-		{Name: "images", Every: wait, Unhurried: true, Detect: c.findMissingImages, Repair: c.restoreImages},
-		{Name: "image-files", Budget: 20, Detect: layers.find, Repair: layers.mend},
-		{Name: "runtime", Every: wait, Detect: c.findUnusableRuntime},
-		{Name: "host-runtime", Every: time.Minute, Unhurried: true, Detect: c.findOldHostRuntime},
-		{Name: "disk", Every: 10 * time.Second, Detect: c.findFullDisk},
-		{Name: "clock", Every: 10 * time.Second, Detect: func(context.Context) error { return c.Clock.Check() }},
-		{Name: "authorities", Every: time.Minute, Unhurried: true, Detect: c.findAgingAuthorities},
-		{Name: "network-policy", Every: time.Minute, Unhurried: true, Detect: c.findIdlePolicies},
-		{Name: "clear-secrets", Every: 10 * time.Second, Unhurried: true, Detect: (&backups.ClearText{Keeper: c.Backups}).Find},
-		{Name: "host", Every: wait, Unhurried: true, Detect: c.recheckHost},
-	}
+	return slices.Concat(c.fileChecks(), c.hostChecks(), c.addressChecks(), c.networkChecks(), c.certificateChecks(),
+		c.datastoreChecks(), c.processChecks(), c.imageChecks(), c.supportChecks())
 }
 
 // RepairNames lists the repairs that can be switched off.

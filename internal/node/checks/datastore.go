@@ -33,6 +33,15 @@ const (
 	suspectAfter = 20 * time.Second
 )
 
+func (c *checker) datastoreChecks() []upkeep.Check {
+	data := &datastoreWatch{checker: c}
+	return []upkeep.Check{
+		{Name: repair.Datastore, Grace: 5 * time.Second, Window: day, Detect: data.find, Repair: data.repair},
+		{Name: "datastore-space", Budget: 10, Detect: c.findFullDatastore, Repair: c.reclaimSpace},
+		{Name: "clear-secrets", Every: 10 * time.Second, Unhurried: true, Detect: (&backups.ClearText{Keeper: c.Backups}).Find},
+	}
+}
+
 // datastoreWatch is the check of the node's own copy of the data.
 type datastoreWatch struct {
 	*checker

@@ -8,11 +8,20 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
+	"github.com/kubetend/kubetend/internal/node/repair"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
 // CodeFilesDamaged is the problem of generated files that are gone or cannot be trusted.
 const CodeFilesDamaged problem.Code = "files-damaged"
+
+func (c *checker) fileChecks() []upkeep.Check {
+	return []upkeep.Check{
+		{Name: "state", Detect: c.findDamagedState, Repair: c.rewriteState},
+		{Name: repair.Files, Every: 30 * time.Second, Grace: 3 * time.Second, Budget: 20, Detect: c.findDamagedFiles, Repair: c.byOperation(repair.Files, "replaced them, and kept the old in "+layout.AsideDir)},
+	}
+}
 
 func (c *checker) findDamagedState(context.Context) error {
 	if paths := c.Store.Damaged(); paths != nil {

@@ -11,8 +11,10 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/repair"
 	"github.com/kubetend/kubetend/internal/node/status"
 )
 
@@ -25,6 +27,16 @@ const (
 
 // fullDisk is less than etcd needs for its next log file.
 const fullDisk = 64 << 20
+
+func (c *checker) hostChecks() []upkeep.Check {
+	return []upkeep.Check{
+		{Name: repair.HostFit, Every: 30 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: c.findChangedHost, Repair: c.byOperation(repair.HostFit, "rendered the node's files for the host as it is")},
+		{Name: "runtime", Every: 30 * time.Second, Detect: c.findUnusableRuntime},
+		{Name: "disk", Every: 10 * time.Second, Detect: c.findFullDisk},
+		{Name: "clock", Every: 10 * time.Second, Detect: func(context.Context) error { return c.Clock.Check() }},
+		{Name: "host", Every: 30 * time.Second, Unhurried: true, Detect: c.recheckHost},
+	}
+}
 
 func (c *checker) findChangedHost(ctx context.Context) error {
 	was := c.Store.Get().HostSettings

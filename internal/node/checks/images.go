@@ -20,6 +20,14 @@ const (
 	CodeImageDamaged problem.Code = "image-damaged"
 )
 
+func (c *checker) imageChecks() []upkeep.Check {
+	layers := &layerWatch{checker: c}
+	return []upkeep.Check{
+		{Name: "images", Every: 30 * time.Second, Unhurried: true, Detect: c.findMissingImages, Repair: c.restoreImages},
+		{Name: "image-files", Budget: 20, Detect: layers.find, Repair: layers.mend},
+	}
+}
+
 func (c *checker) findMissingImages(ctx context.Context) error {
 	want := c.Started.Images()
 	if want.Required == nil && want.Archived == nil {

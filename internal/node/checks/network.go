@@ -2,14 +2,25 @@ package checks
 
 import (
 	"context"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/repair"
 )
+
+func (c *checker) networkChecks() []upkeep.Check {
+	return []upkeep.Check{
+		{Name: "pod-network", Every: 10 * time.Second, Detect: c.findLostRules, Repair: c.restoreRules},
+		{Name: repair.ForwardRules, Budget: 20, Detect: c.findDroppedPods, Repair: c.admitPods},
+		{Name: "network-policy", Every: time.Minute, Unhurried: true, Detect: c.findIdlePolicies},
+	}
+}
 
 func (c *checker) findLostRules(context.Context) error {
 	return c.PodNetwork.Check(c.Started.Network())

@@ -11,7 +11,9 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/node/repair"
 )
 
 // The problems of components that do not come back by themselves.
@@ -25,6 +27,15 @@ const (
 	hungAfter   = 30 * time.Second
 	hungTimeout = 15 * time.Second
 )
+
+func (c *checker) processChecks() []upkeep.Check {
+	crashes := &crashWatch{checker: c}
+	return []upkeep.Check{
+		{Name: "hung", Every: 10 * time.Second, Grace: 10 * time.Second, Budget: 10, Detect: c.findHung, Repair: c.endHung},
+		{Name: "crash", Every: 250 * time.Millisecond, Rest: crashes.rest, Budget: 20, Detect: crashes.find, Repair: crashes.clear},
+		{Name: repair.BackOff, Grace: 15 * time.Second, Budget: 10, Detect: c.findBackOff, Repair: c.byOperation(repair.BackOff, "restarted kubelet, which tries them at once")},
+	}
+}
 
 // hung names the process that is, or returns "". A runtime of the host's is no child.
 func (c *checker) hung(ctx context.Context) (name, why string, err error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/state"
@@ -21,6 +22,12 @@ const (
 	CodeKubernetesEnded problem.Code = "kubernetes-end-of-life"
 	CodeHostRuntimeOld  problem.Code = "host-runtime-outdated"
 )
+
+func (c *checker) supportChecks() []upkeep.Check {
+	return []upkeep.Check{
+		{Name: "host-runtime", Every: time.Minute, Unhurried: true, Detect: c.findOldHostRuntime},
+	}
+}
 
 // KubernetesSupport warns if the release of a node in that state has lost its support by now.
 func KubernetesSupport(st state.State, now time.Time) problem.List {

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
+
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/host"
@@ -18,7 +20,7 @@ import (
 // TestRealHost sets up faults in namespaces of its own, and applies the remedies that they get.
 func TestRealHost(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("making namespaces needs root")
+		testenv.Skipf(t, "making namespaces needs root")
 	}
 	shell := func(script string) {
 		t.Helper()
