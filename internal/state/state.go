@@ -130,13 +130,13 @@ type Intent struct {
 	Before *Intent `json:"before,omitempty"`
 }
 
-// Retry counts the failures of one wish to join or leave.
+// RetryState counts the failures of one request to join or leave.
 type RetryState struct {
 	// Request is empty once a failed command has been taken back.
 	Request  string `json:"wish,omitempty"`
 	Attempts int    `json:"attempts,omitempty"`
 	Rebooted bool   `json:"rebooted,omitempty"`
-	// Until puts off a wish that could not even begin.
+	// Until puts off a request that could not even begin.
 	Until  time.Time    `json:"until,omitzero"`
 	GaveUp bool         `json:"gaveUp,omitempty"`
 	Cause  problem.List `json:"cause"`

@@ -176,7 +176,7 @@ func (t apiTransport) RoundTrip(request *http.Request) (response *http.Response,
 		case !t.serves(server):
 			return errSilent
 		case r.query.Has("watch"):
-			response = t.watch(request.Context(), server, r)
+			response = t.watch(request.Context(), server, r) //nolint:bodyclose // The client does.
 		case !readyz:
 			answer, err = t.serve(t.groupOf(server), r)
 		}

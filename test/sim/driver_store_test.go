@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"net/netip"
 	"path/filepath"
 	"strings"
 	"time"
@@ -30,7 +30,8 @@ func databaseOf(replicated bool) string {
 func (d driver) replicated(node distro.Node) bool { return !d.k3s || node.Cluster.Replicated }
 
 func memberOf(node distro.Node) peer {
-	return peer{name: node.Config.Name, url: fmt.Sprintf("https://%s:2379", node.Addresses[0]), peerURL: fmt.Sprintf("https://%s:2380", node.Addresses[0])}
+	at := func(port uint16) string { return "https://" + netip.AddrPortFrom(node.Addresses[0], port).String() }
+	return peer{name: node.Config.Name, url: at(2379), peerURL: at(2380)}
 }
 
 func (d driver) Datastore(node distro.Node) etcd.Access {

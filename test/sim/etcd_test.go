@@ -34,7 +34,7 @@ func (n etcdNetwork) RoundTrip(*http.Request) (response *http.Response, err erro
 		if r == nil {
 			return errRefused
 		}
-		response = respond(http.StatusOK, "text/plain", fmt.Appendln(nil, "etcd_server_proposals_applied_total", r.data.index))
+		response = respond(http.StatusOK, "text/plain", fmt.Appendln(nil, "etcd_server_proposals_applied_total", r.data.index)) //nolint:bodyclose // The client does.
 		return nil
 	})
 	return response, err

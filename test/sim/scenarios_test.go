@@ -168,7 +168,8 @@ func switchingOff(numbers ...int) func(*world) {
 func isUp(w *world, h *machine, _ state.State) bool { return w.works(h.name) }
 
 func isGone(_ *world, h *machine, _ state.State) bool {
-	return !h.disk.exists(layout.StateDir) && !h.disk.exists(unitFile) && len(h.children) == 0
+	own := h.disk.find(layout.StateDir)
+	return (own == nil || len(own.names) == 0) && !h.disk.exists(unitFile) && len(h.children) == 0
 }
 
 func isReset(w *world, h *machine, st state.State) bool {

@@ -142,7 +142,7 @@ func (m *manager) reconcile(ctx context.Context, c controller, r round) (again t
 	}
 	// Without a quorum nothing can be done, and the view may be old.
 	if r.unseen != nil || r.state.Node.Stage != state.Member || r.HasEtcd() && r.Node.Cluster.Others && (r.survey == nil || !r.survey.Agreed) {
-		return 0, nil
+		return 0, nil //nolint:nilerr // The controller of the record reports a view that is missing.
 	}
 	if r.api, err = r.API(); err != nil {
 		return 0, err

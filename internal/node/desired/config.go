@@ -155,7 +155,7 @@ func (d Config) differenceFrom(current state.Settings) lifecycle.Difference {
 	switch {
 	case slices.ContainsFunc(config.Diff(current.Config, d.Config), func(c config.Change) bool { return c.Effect != config.Live }):
 		return lifecycle.NeedsRestart
-	case d.Digest() != current.Digest() || !d.Asked.Origin.Equal(current.Asked.Origin) || d.Bundle != "":
+	case d.Digest() != current.Digest() || !config.Origin.Equal(d.Asked.Origin, current.Asked.Origin) || d.Bundle != "":
 		return lifecycle.Live
 	default:
 		return lifecycle.Same

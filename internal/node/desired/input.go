@@ -52,7 +52,7 @@ func (src *Source) Note(input Input) error {
 func (src *Source) noteOrigin(input Input) error {
 	was := src.Store.Get().Node
 	if was.Stage != state.Member || was.Asked.Statements != nil || input.Err != nil || input.Config.Digest() != was.Asked.Digest() {
-		return nil
+		return nil //nolint:nilerr // A config that cannot be read is for the job to name.
 	}
 	return src.Store.Update(func(s *state.State) { s.Node.Asked.Origin = input.Config.Origin })
 }

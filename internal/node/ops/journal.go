@@ -31,7 +31,7 @@ func saveEntry(r *Run) error {
 // Finish implements [operation.Journal].
 func (j Journal) Finish(cause problem.List) error {
 	r := j.Run
-	if j.Definition.Name.Ends() {
+	if j.Definition.Name.Ends() && !r.Entry.Undoing {
 		if err := r.Store.Delete(); err != nil {
 			return err
 		}
