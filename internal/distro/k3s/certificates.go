@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -69,7 +70,14 @@ func removeLeaves() (err error) {
 // damagedCertificates lists a server's files that k3s would stumble on, or has not written again.
 // It makes them anew once they are gone, its CAs from the datastore.
 func damagedCertificates() (paths []string) {
-	for _, pair := range serverCertificates() {
+	pairs := serverCertificates()
+	// Without these, kubetend cannot reach the API, and a k3s that runs does not miss them.
+	for _, ca := range []keyPair{serverCA, clientCA} {
+		if !slices.Contains(pairs, ca) {
+			pairs = append(pairs, ca)
+		}
+	}
+	for _, pair := range pairs {
 		_, err := tls.LoadX509KeyPair(pair.cert(), pair.key())
 		if !host.Exists(pair.key()) {
 			_, err = cert.CertsFromFile(pair.cert())
