@@ -38,17 +38,24 @@ func TestMain(m *testing.M) {
 	klog.SetLogger(logr.Discard())
 	// One of them remembers the time, which begins anew in each bubble.
 	utilruntime.ErrorHandlers = nil
-	// If the core ever went around its interfaces, it must not reach this host as root.
-	if os.Geteuid() == 0 && !*onHost {
-		const nobody = 65534
-		must(0, errors.Join(syscall.Setgroups(nil), syscall.Setgid(nobody), syscall.Setuid(nobody)))
-	}
 	m.Run()
 }
+
+// dropRoot keeps the core from reaching this host as root, if it ever went around its
+// interfaces. It comes after TestMain, as the testing package has files of its own to open.
+func dropRoot() {
+	const nobody = 65534
+	if os.Geteuid() == 0 {
+		must(0, errors.Join(syscall.Setgroups(nil), syscall.Setgid(nobody), syscall.Setuid(nobody)))
+	}
+}
+
+var dropRootOnce = sync.OnceFunc(dropRoot)
 
 // get builds the site once, without faults.
 func (s *site) get(t *testing.T) *world {
 	t.Helper()
+	dropRootOnce()
 	s.once.Do(func() {
 		w := newWorld()
 		if s.parent != nil {
