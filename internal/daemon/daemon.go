@@ -1,5 +1,5 @@
 // Package daemon is the long-running process. It feeds events to the lifecycle
-// and carries out the effects, and never itself waits on work.
+// and carries out the effects. Its loop never blocks on work.
 package daemon
 
 import (
@@ -16,10 +16,10 @@ import (
 
 // Sources says where a daemon gets its node and its config.
 type Sources struct {
-	// Open is called again for as long as it fails.
+	// Open is retried until it succeeds.
 	Open  func(Observer) (*member.Deps, error)
 	Input func() desired.Input
-	// Event, if set, is told of each event at once, and must not wait.
+	// Event, if set, is called synchronously for each event, and must not block.
 	Event func(event.Event)
 }
 
@@ -34,17 +34,17 @@ type Daemon struct {
 	node   *node.Node
 
 	inbox chan message
-	// pulse is read only by the loop, and before that by Open.
+	// pulse tests that the daemon is alive: only the loop receives from it, or Open before the loop starts.
 	pulse chan struct{}
 	// exited is closed once nothing reads the inbox.
 	exited chan struct{}
 
-	// intake keeps a reading of the config and its request together.
+	// intake makes reading the config and sending the request for it one atomic step.
 	intake sync.Mutex
 	input  desired.Input
 }
 
-// New starts nothing.
+// New returns a daemon that has not started.
 func New(sources Sources) *Daemon {
 	d := &Daemon{sources: sources, opened: make(chan struct{}), inbox: make(chan message), pulse: make(chan struct{}), exited: make(chan struct{})}
 	d.board.state, d.board.changed = lifecycle.Starting, make(chan struct{}, 1)
@@ -78,7 +78,7 @@ func (d *Daemon) Open(ctx context.Context) *node.Node {
 	}
 }
 
-// Serve keeps the node that Open has returned, until ctx is done or a reset or a release has ended.
+// Serve runs the node that Open returned, until ctx is done or a reset or a release has finished.
 func (d *Daemon) Serve(ctx context.Context) {
 	// The checks outlive ctx, as the job that is ending may be one of their repairs.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))

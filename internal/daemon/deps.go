@@ -26,13 +26,13 @@ import (
 // Observer is told what happens on a node. Any function may be nil.
 type Observer struct {
 	Event func(event.Event)
-	// Crash is called when a child exits unasked.
+	// Crash is called when a child exits unexpectedly.
 	Crash func()
-	// Change is called when what is wanted of the node has changed, and the config has not.
+	// Change is called when the node's desired state changes for a reason other than its config.
 	Change func()
 }
 
-// Drivers returns those of all distributions.
+// Drivers returns the driver of each distribution.
 func Drivers() distro.Drivers {
 	return distro.Drivers{config.Kubeadm: kubeadm.Driver{}, config.K3s: k3s.Driver{}}
 }
@@ -68,7 +68,7 @@ func Assemble(observer Observer, drivers distro.Drivers, platform func(member.Ob
 	return deps, nil
 }
 
-// OpenAdmin is Open for a command that runs beside any daemon. It has to be closed.
+// OpenAdmin is Open for a command that may run while a daemon does. The caller must close the result.
 func OpenAdmin(publish func(event.Event)) (*admin.Admin, error) {
 	deps, err := Open(Observer{Event: publish})
 	if err != nil {
@@ -78,7 +78,7 @@ func OpenAdmin(publish func(event.Event)) (*admin.Admin, error) {
 }
 
 // SecretFiles lists the files with secrets, other than the config and the state.
-// It has those of all distributions, as the state that names one may be damaged.
+// It covers all distributions, because the state, which names the one in use, may be damaged.
 func SecretFiles() []string {
 	return slices.Concat(kubeadm.SecretFiles(), k3s.SecretFiles(), []string{overlay.RecordFile})
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/kubetend/kubetend/internal/node/linux"
 )
 
-// prepareEVE starts that source if the config asks for it, and fails until the node's state may be read.
+// prepareEVE starts the EVE source if the config enables it, and fails until the node's state can be read.
 func (d *process) prepareEVE() error {
 	if d.eve == nil {
 		settings, err := InstalledEVE()
@@ -26,7 +26,7 @@ func (d *process) prepareEVE() error {
 // ProvideStorage is [linux.CheckStorage] for a command that writes the state before
 // there is a daemon to mount its volume.
 func ProvideStorage(cfg config.Config) error {
-	// A node that exists cannot change this, and the mount would hide its state.
+	// An existing node cannot change this setting, and the mount would hide its state.
 	if _, exists := StoredConfig(); cfg.EVE.Enabled && !exists {
 		if err := duty.MountVolume(); err != nil {
 			return err

@@ -12,10 +12,10 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// lookEvery catches the problems that come and go without an event, and a port that has been freed.
-const lookEvery = 5 * time.Second
+// pollInterval catches problems that come and go without an event, and a port that has been freed.
+const pollInterval = 5 * time.Second
 
-// exposure shows the status to those who do not ask the control socket.
+// exposure publishes the status outside the control socket: over HTTP, and to Kubernetes.
 type exposure struct {
 	endpoints *metrics.Server
 	tally     *metrics.Tally
@@ -29,7 +29,7 @@ func newExposure(d *process) *exposure {
 	return &exposure{endpoints: metrics.NewServer(d, tally), tally: tally, announcer: announce.New(), woken: make(chan struct{}, 1)}
 }
 
-// follow is called by the loop and the jobs, so it waits for nothing.
+// follow must not block, because the loop and the jobs call it.
 func (x *exposure) follow(e event.Event) {
 	if e.Type == event.StepProgress {
 		return
@@ -41,11 +41,11 @@ func (x *exposure) follow(e event.Event) {
 	}
 }
 
-// expose keeps the endpoints where the config wants them, and the announcer
-// informed, until ctx is done.
+// expose keeps the endpoints listening at the configured address, and passes
+// the status to the announcer, until ctx is done.
 func (d *process) expose(ctx context.Context) {
 	defer d.shown.endpoints.Close()
-	tick := time.NewTicker(lookEvery)
+	tick := time.NewTicker(pollInterval)
 	defer tick.Stop()
 	for ctx.Err() == nil {
 		if err := d.shown.endpoints.Listen(ctx, d.monitoring().Address()); err != nil {
@@ -74,7 +74,7 @@ func (d *process) isOpen() bool {
 	}
 }
 
-// monitoring returns the settings in force. Until there are any, the files have the say.
+// monitoring returns the settings in force, or those in the config files if none are in force yet.
 func (d *process) monitoring() config.Monitoring {
 	if d.isOpen() {
 		if n := d.node.Store.Get().Node; n.Stage != state.Untouched {
@@ -84,8 +84,8 @@ func (d *process) monitoring() config.Monitoring {
 	return InstalledMonitoring()
 }
 
-// Holdings implements [metrics.Source].
-func (d *process) Holdings() (h metrics.Holdings) {
+// DiskState implements [metrics.Source].
+func (d *process) DiskState() (h metrics.DiskState) {
 	if d.isOpen() {
 		h.Certificates = d.node.Current().Certificates()
 		h.Backups, h.MakesBackups = d.node.Backups.Own(d.node.Store.Get())
@@ -100,7 +100,7 @@ func (d *process) Alive(ctx context.Context) bool {
 		return true
 	}
 	select {
-	case d.inbox <- message{}: // No rule fits it, so it changes nothing.
+	case d.inbox <- message{}: // No rule matches an empty message, so it changes nothing.
 		return true
 	case <-ctx.Done():
 		return false

@@ -34,7 +34,7 @@ func ReadInput() desired.Input {
 	return desired.Input{Config: cfg, Err: err}
 }
 
-// StoredConfig returns the last good config, if the host is a node whose state is at hand.
+// StoredConfig returns the last good config, if the host is a node and its state is readable.
 func StoredConfig() (_ config.Config, found bool) {
 	store, err := state.OpenInstalled()
 	if err != nil {
@@ -43,8 +43,8 @@ func StoredConfig() (_ config.Config, found bool) {
 	return store.Get().Node.Config, store.Get().Node.Stage != state.Untouched
 }
 
-// InstalledWaitFor returns what to wait for before the state is read for good.
-// A member whose state is at hand goes by its last good config.
+// InstalledWaitFor returns the mounts and paths to wait for before the daemon opens
+// the state. If the state is already readable, they come from the last good config.
 func InstalledWaitFor() (config.WaitFor, error) {
 	if cfg, found := StoredConfig(); found {
 		return cfg.Host.WaitFor, nil
@@ -68,7 +68,7 @@ func InstalledEVE() (config.EVE, error) {
 	return settings, nil
 }
 
-// InstalledMonitoring is InstalledWaitFor for that section. It does not fail.
+// InstalledMonitoring is InstalledWaitFor for the section monitoring. It does not fail.
 func InstalledMonitoring() config.Monitoring {
 	if cfg, found := StoredConfig(); found {
 		return cfg.MonitoringInForce()

@@ -35,7 +35,7 @@ func (d *Daemon) Submit(ctx context.Context, request control.Request) (uint64, <
 	if err := d.accept(&m, request); err != nil {
 		return 0, nil, err
 	}
-	// A request may join the job that runs, so it is shown that one from its start.
+	// A request may join the running job, so its client gets that job's events from the start.
 	after := d.events.Last()
 	if b := d.board.read(); b.state == lifecycle.Working {
 		after = b.jobStart
@@ -66,8 +66,8 @@ func (d *Daemon) accept(m *message, request control.Request) error {
 	return Record(d.node, request, input)
 }
 
-// Consult asks the cluster what a request needs to know. It comes before [Record],
-// and holds no lock, as a peer that is silent must not keep other requests waiting.
+// Consult makes the queries to the cluster that a request needs. Call it before [Record]
+// and without a lock, so that an unresponsive peer does not block other requests.
 func Consult(ctx context.Context, n *node.Node, request control.Request) (err error) {
 	switch {
 	case request.Verb == lifecycle.Rollback:
@@ -78,7 +78,7 @@ func Consult(ctx context.Context, n *node.Node, request control.Request) (err er
 	return err
 }
 
-// OfferOf returns what a reconcile brings.
+// OfferOf returns the bundle, the token and the options of a reconcile request.
 func OfferOf(r control.Request) desired.Offer {
 	return desired.Offer{Bundle: r.Bundle, Join: desired.Command{Token: r.Token, ChangeRole: r.ChangeRole}, Reapply: r.Reapply}
 }
@@ -110,19 +110,19 @@ func requested(verb lifecycle.Verb, reason lifecycle.Reason) lifecycle.Event {
 	return lifecycle.Event{Trigger: lifecycle.Requested, Job: lifecycle.Job{Verb: verb, Reason: reason}}
 }
 
-// reload makes input the config that jobs go by. The caller holds d.intake.
+// reload makes input the config that jobs use. The caller holds d.intake.
 func (d *Daemon) reload(m *message, input desired.Input) {
 	d.input = input
 	m.input, m.Job.Goal = &input, d.node.Goal(input)
 }
 
-// Reconcile reads the config and asks for it to be applied, without following.
+// Reconcile reads the config and requests a job to apply it. It does not wait for the result.
 func (d *Daemon) Reconcile(reason lifecycle.Reason) {
 	d.intake.Lock()
 	defer d.intake.Unlock()
 	input := d.sources.Input()
 	if reason == lifecycle.ConfigChange {
-		// A file that asks for manual reloads waits for one itself.
+		// A config that turns on manual reloads is itself applied only by a manual reload.
 		manual := d.input.Config.Reload == config.ReloadManual || d.node.Store.Get().Node.Config.Reload == config.ReloadManual
 		if manual || input.Config.Reload == config.ReloadManual || d.node.Goal(input) == d.node.Goal(d.input) {
 			return
@@ -131,7 +131,7 @@ func (d *Daemon) Reconcile(reason lifecycle.Reason) {
 	if reason == lifecycle.Operator {
 		d.node.Desired.RereadAddons(input)
 		if err := d.node.Retry(); err != nil {
-			d.warn("what has failed before is not tried again", err)
+			d.warn("earlier failures will not be retried", err)
 		}
 	}
 	m := message{Event: requested(lifecycle.Reconcile, reason)}

@@ -12,11 +12,11 @@ import (
 	"github.com/kubetend/kubetend/internal/base/layout"
 )
 
-// ErrRunning means that another process has the node.
+// ErrRunning means that another process holds the node's lock.
 var ErrRunning = errors.New("kubetend is running on this host already")
 
-// Lock takes the right to change the node's state, which one process on a host
-// can have. The kernel takes it back from a process that dies.
+// Lock takes the host-wide lock that is needed to change the node's state. The
+// kernel releases it if the process dies.
 func Lock(ctx context.Context) (release func(), err error) {
 	if err := os.MkdirAll(layout.RunDir, 0o755); err != nil {
 		return nil, err

@@ -22,15 +22,15 @@ import (
 // LogName is the name of the daemon's own log.
 const LogName = "kubetend"
 
-// writeLog copies the events to the daemon's log file and to stderr until ctx
-// is done. The file waits for d.opened, as its disk may be one that is awaited.
+// writeLog copies the events to the daemon's log file and to stderr until ctx is done. It
+// opens the file only after d.opened, because the log's disk may not be mounted before then.
 func (d *process) writeLog(ctx context.Context, stderr io.Writer) {
 	// client-go would log the errors that it also returns.
 	klog.SetLogger(logr.Discard())
 
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	// In a file, the lines would be a second copy that nothing bounds.
+	// If stderr is a file, it would hold a second copy of the log that is never rotated.
 	if !isRegularFile(stderr) {
 		wg.Go(func() { copyEvents(ctx, &d.events, stderr, d.monitoring) })
 	}
@@ -40,14 +40,14 @@ func (d *process) writeLog(ctx context.Context, stderr io.Writer) {
 		return
 	}
 	if err := keepCrashes(); err != nil {
-		d.events.Publish(event.Event{Type: event.Warning, Message: "a crash would leave no file: " + err.Error()})
+		d.events.Publish(event.Event{Type: event.Warning, Message: "crash output will not be saved: " + err.Error()})
 	}
 	file := &timberjack.Logger{Filename: supervisor.LogPath(layout.LogDir, LogName), MaxSize: 10, MaxBackups: 1}
 	defer file.Close()
 	copyEvents(ctx, &d.events, file, d.monitoring)
 }
 
-// keepCrashes has the Go runtime copy its last words to where a support bundle finds them.
+// keepCrashes makes the Go runtime write its crash output to a file that support bundles include.
 func keepCrashes() error {
 	const limit = 4 << 20
 	path := supervisor.LogPath(layout.LogDir, node.CrashLog)

@@ -18,31 +18,31 @@ const (
 	CodeShuttingDown problem.Code = "shutting-down"
 )
 
-// message is an event with what the lifecycle has no use for.
+// message is a lifecycle event, plus data that only the loop needs.
 type message struct {
 	lifecycle.Event
 	input    *desired.Input // of a reconcile: the config as it was just read
-	waiter   *waiter        // of a request that is followed
+	waiter   *waiter        // of a request whose client waits for the result
 	result   *node.Result   // of a job that has ended
 	restored *restored
 }
 
 // waiter is a request that has not been answered.
 type waiter struct {
-	// reply has room for one.
+	// reply has a buffer of one.
 	reply chan<- control.Result
-	// restore names the backup that it asks for, and outcome is set once its restore has ended.
+	// restore names the backup to restore, if any. outcome is set once that restore has ended.
 	restore string
 	outcome *node.Result
 }
 
-// restored tells of the end of a restore.
+// restored reports that a restore has ended.
 type restored struct {
 	name   string
 	result node.Result
 }
 
-// post hands an event to the loop, unless that has ended.
+// post sends an event to the loop, unless the loop has exited.
 func (d *Daemon) post(e lifecycle.Event) { d.send(message{Event: e}) }
 
 func (d *Daemon) send(m message) bool {
@@ -54,7 +54,7 @@ func (d *Daemon) send(m message) bool {
 	}
 }
 
-// loop is the only goroutine that touches the machine.
+// loop is the only goroutine that touches the state machine.
 type loop struct {
 	*Daemon
 	machine lifecycle.Machine
@@ -74,7 +74,7 @@ func (d *Daemon) loop(ctx context.Context) {
 	for l.machine.State != lifecycle.Exited {
 		select {
 		case m := <-d.inbox:
-			// Jobs are ended by the machine, in order, and not by ctx.
+			// The state machine ends jobs in order, so they must not be cancelled by ctx.
 			l.handle(context.WithoutCancel(ctx), m)
 		case <-d.pulse:
 		}
@@ -108,7 +108,8 @@ func (l *loop) handle(ctx context.Context, m message) {
 	l.answerRestores(m.restored)
 }
 
-// answerRestores does not make a restore that has ended wait for the commands that have got ahead of its job.
+// answerRestores answers the requests for finished restores, so that they do
+// not wait for commands that preempted their job.
 func (l *loop) answerRestores(ended *restored) {
 	for id, w := range l.waiters {
 		if ended != nil && ended.name == w.restore {
@@ -147,7 +148,7 @@ func (l *loop) run(ctx context.Context, run lifecycle.Run) {
 	giveWay, interrupt := context.WithCancel(ctx)
 	l.cancel, l.interrupt = cancel, interrupt
 	l.board.update(func(b *board) {
-		// New orders may well have cured what the last job failed on.
+		// A new command or config may have fixed the last job's failure.
 		if b.jobStart = l.events.Last(); run.Job.Reason == lifecycle.Operator || run.Job.Reason == lifecycle.ConfigChange {
 			b.failure = nil
 		}
@@ -169,7 +170,7 @@ func (l *loop) answer(w *waiter, answer lifecycle.Answer) control.Result {
 	case lifecycle.Served:
 		result = ResultOf(l.result)
 		if w.restore != "" && w.outcome == nil && result.Problems == nil {
-			refuse(CodeSuperseded, "a later restore has taken the place of this one", "see 'kubetend status'")
+			refuse(CodeSuperseded, "a later restore has replaced this one", "see 'kubetend status'")
 		}
 	case lifecycle.Superseded:
 		refuse(CodeSuperseded, "a later stop or reset has overruled this request", "see 'kubetend status'")

@@ -9,7 +9,7 @@ import (
 // double. An idle daemon makes so little garbage that this costs next to no time.
 const gcPercent = 50
 
-// spareMemory leaves an operator's GOGC in force.
+// spareMemory sets gcPercent, unless the operator has set GOGC.
 func spareMemory() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)

@@ -11,11 +11,10 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
-// keepNotifying keeps systemd's status line current, and feeds its watchdog for
-// as long as the loop takes messages. A sick node is no reason to starve it: a
-// new daemon would not help.
+// keepNotifying keeps systemd's status line current, and pings its watchdog as long as the loop
+// responds. It also pings while the node is unhealthy, because restarting the daemon would not help.
 func (d *Daemon) keepNotifying(ctx context.Context, notify func(string) error, watchdog time.Duration) {
-	// Two beats may be late or lost. Without a watchdog this is nil.
+	// Two pings may be late or lost. Without a watchdog, this channel is nil.
 	beats := time.Tick(watchdog / 4)
 	var due chan<- struct{}
 	var shown string
@@ -23,7 +22,7 @@ func (d *Daemon) keepNotifying(ctx context.Context, notify func(string) error, w
 	tell := func(assignment string) bool {
 		err := notify(assignment)
 		if err != nil && !failing {
-			d.warn("systemd cannot be told how the daemon is", err)
+			d.warn("cannot send the daemon's status to systemd", err)
 		}
 		failing = err != nil
 		return !failing
@@ -45,8 +44,8 @@ func (d *Daemon) keepNotifying(ctx context.Context, notify func(string) error, w
 	}
 }
 
-// statusLine holds only names of kubetend's own, as every user of the host can read it.
-func (p postings) statusLine() string {
+// statusLine contains only names that kubetend defines, because every user of the host can read it.
+func (p boardState) statusLine() string {
 	line := string(p.state)
 	if p.operation.Name != "" {
 		line += ": " + strings.TrimSuffix(p.operation.Name+"/"+p.operation.Step, "/")

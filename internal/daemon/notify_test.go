@@ -13,8 +13,8 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
-// overhear starts d's notifying, and returns a function that lets time pass on
-// the bubble's clock and checks what systemd has been told since its last call.
+// overhear starts d.keepNotifying. It returns a function that advances the
+// fake clock and checks what systemd has been told since the previous call.
 func overhear(t *testing.T, d *Daemon, watchdog time.Duration) func(time.Duration, ...string) {
 	told := make(chan string, 100)
 	go d.keepNotifying(t.Context(), func(s string) error { told <- s; return nil }, watchdog)
@@ -55,7 +55,7 @@ func TestStatusLine(t *testing.T) {
 		expect(0, "STATUS=starting")
 		sick := &problem.Problem{Code: health.Unhealthy, Message: "secret\nREADY=1"}
 		report := health.Report{{Problem: sick}, {Healthy: true}, {Problem: sick}}
-		for want, p := range map[string]postings{
+		for want, p := range map[string]boardState{
 			"ready":                       {state: lifecycle.Ready},
 			"working: init":               {state: lifecycle.Working, operation: control.Operation{Name: "init"}, report: report},
 			"working: init/start-kubelet": {state: lifecycle.Working, operation: control.Operation{Name: "init", Step: "start-kubelet", Detail: "secret"}},
@@ -64,7 +64,7 @@ func TestStatusLine(t *testing.T) {
 			"degraded (component-unhealthy); see 'kubetend status'": {state: lifecycle.Degraded, report: report},
 			"failed (disk, ports); see 'kubetend status'":           {state: lifecycle.Failed, failure: problem.List{{Code: "ports"}, {Code: "disk"}}},
 		} {
-			d.board.update(func(b *board) { b.postings = p })
+			d.board.update(func(b *board) { b.boardState = p })
 			expect(0, "STATUS="+want)
 			d.board.update(func(b *board) { b.attempt++ })
 			expect(time.Hour)

@@ -96,7 +96,7 @@ func Run(ctx context.Context, stderr io.Writer) error {
 		wg.Go(func() { d.watchConfig(background) })
 		wg.Go(func() { d.watchHangups(background, hangups) })
 		wg.Go(func() { d.announce(background) })
-		// Only a reset or a release ends this before ctx.
+		// Serve returns before ctx is done only after a reset or a release.
 		if d.Serve(ctx); ctx.Err() == nil {
 			if err := service.Retire(ctx); err != nil {
 				d.warn("the host's init may start another daemon, which would make a new node", err)
@@ -114,7 +114,7 @@ func Run(ctx context.Context, stderr io.Writer) error {
 	return err
 }
 
-// open fails until the node's storage is there.
+// open fails until the node's storage is available.
 func (d *process) open(observer Observer) (*member.Deps, error) {
 	if err := d.prepareEVE(); err != nil {
 		return nil, err
@@ -131,7 +131,7 @@ func (d *process) open(observer Observer) (*member.Deps, error) {
 
 func (d *process) follow(e event.Event) {
 	d.shown.follow(e)
-	// Go would take minutes to give back what a job has needed.
+	// Go would take minutes to return the memory that a job has used.
 	if e.Type == event.StateChanged && e.Message != string(lifecycle.Working) {
 		go debug.FreeOSMemory()
 	}

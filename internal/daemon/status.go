@@ -21,16 +21,16 @@ import (
 // CodeStateUnreadable is the problem of a state file that cannot be opened.
 const CodeStateUnreadable problem.Code = "state-unreadable"
 
-// board is where the loop, the jobs and the monitor post what status shows, so
-// that status waits for none of them.
+// board holds the status as the loop, the jobs and the monitor last wrote it,
+// so that reading it never waits for them.
 type board struct {
 	mu sync.Mutex
-	postings
+	boardState
 	// changed holds a token after an update.
 	changed chan struct{}
 }
 
-type postings struct {
+type boardState struct {
 	state     lifecycle.State
 	attempt   int
 	jobStart  uint64 // the number of the last event before the newest job
@@ -49,10 +49,10 @@ func (b *board) update(change func(*board)) {
 	}
 }
 
-func (b *board) read() postings {
+func (b *board) read() boardState {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.postings
+	return b.boardState
 }
 
 func (b *board) follow(e event.Event) {
@@ -83,7 +83,7 @@ func (b *board) jobEnded(result node.Result) {
 	})
 }
 
-// holdUp posts why the daemon cannot begin.
+// holdUp reports why the daemon cannot start.
 func (d *Daemon) holdUp(err error) {
 	if old := d.board.read().failure; old == nil || old.Error() != err.Error() {
 		d.publish(event.Event{Type: event.Warning, Message: err.Error()})
@@ -114,7 +114,7 @@ func (d *Daemon) Status(ctx context.Context, fresh bool) control.Status {
 	if b.state != lifecycle.Ready && b.state != lifecycle.Degraded {
 		b.report = nil
 	}
-	// The loop may not have heard of the newest report yet.
+	// The loop may not have processed the newest report yet.
 	if b.report != nil && !b.report.Healthy() {
 		status.State = lifecycle.Degraded
 	}
@@ -124,7 +124,7 @@ func (d *Daemon) Status(ctx context.Context, fresh bool) control.Status {
 	status.Ready = status.State == lifecycle.Ready
 	status.Problems = problem.List{}
 	for _, p := range slices.Concat(b.failure, b.report.Problems(), warnings) {
-		// A job that is tried again waits for what it last failed on.
+		// A retried job waits on the problem that made it fail, so drop the duplicate.
 		if !slices.ContainsFunc(status.Problems, func(q problem.Problem) bool { return q.Code == p.Code && strings.HasPrefix(q.Message, p.Message) }) {
 			status.Problems = append(status.Problems, p)
 		}

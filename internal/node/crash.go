@@ -10,11 +10,11 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// CrashLog names the log to which the Go runtime writes its last words.
+// CrashLog names the log to which the Go runtime writes its crash output.
 const CrashLog = "crash"
 
-// rejectAfterCrash turns back a change of the config during which the daemon has
-// panicked. It would otherwise be resumed, and panic, at every start.
+// rejectAfterCrash undoes a config change during which the daemon panicked.
+// Otherwise every start would resume the change and panic again.
 func (n *Node) rejectAfterCrash() error {
 	op, path := n.Store.Get().Operation, supervisor.LogPath(layout.LogDir, CrashLog)
 	if op.Name != string(lifecycle.DoUpdate) && op.Name != string(lifecycle.DoReconfigure) || op.Undoing || op.Began(state.StepCommit) {

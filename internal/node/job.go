@@ -39,7 +39,7 @@ type job struct {
 	input   desired.Input
 	// asked is the operation that a command has asked for, until that has run or has been refused.
 	asked lifecycle.Action
-	// settled is that of [lifecycle.Observed].
+	// settled is the value of Settled in [lifecycle.Observed].
 	settled bool
 	result  Result
 }
@@ -73,7 +73,7 @@ func (j *job) report(problems problem.List) {
 	j.result.Problems = slices.Concat(j.result.Problems, problems)
 }
 
-// begin takes in the request, and looks whether the node needs a start.
+// begin records the request, and checks whether the node needs a start.
 func (j *job) begin(ctx context.Context, asked lifecycle.Job) error {
 	j.asked = map[lifecycle.Verb]lifecycle.Action{
 		lifecycle.Reset: lifecycle.DoReset, lifecycle.Recover: lifecycle.DoRecover, lifecycle.Renew: lifecycle.DoRepair, lifecycle.Release: lifecycle.DoRelease,
@@ -92,7 +92,7 @@ func (j *job) begin(ctx context.Context, asked lifecycle.Job) error {
 	switch {
 	case !st.Cluster.Belongs():
 		j.settled = j.last == lifecycle.DoWithdraw
-	// A crash calls for a full start, which also looks after the images.
+	// A crash needs a full start, which also restores the images.
 	case asked.Reason != lifecycle.Crash && !st.Stopped:
 		j.result.Report = j.Status.Probe(ctx)
 		j.settled = j.result.Report != nil && j.result.Report.Healthy()
@@ -100,7 +100,8 @@ func (j *job) begin(ctx context.Context, asked lifecycle.Job) error {
 	return nil
 }
 
-// permitted lets the job go on without an operation that has been refused.
+// permitted reports whether refusal is nil. Otherwise it reports the refusal,
+// and the job continues without the requested operation.
 func (j *job) permitted(refusal error) bool {
 	if refusal != nil {
 		j.asked = lifecycle.Nothing
@@ -162,12 +163,12 @@ func (j *job) next(ctx context.Context) (lifecycle.Action, state.Operation, erro
 	have := ops.Observe(j.Env, st, d)
 	have.Settled = j.settled
 	var due state.Operation
-	// What an upgrade fetches may be needed by what is due.
+	// An upgrade's prepare stage goes first, because a due operation may need what it fetches.
 	if j.Replacement.Review(); j.settled && stage.Stage != upgrade.Prepare {
 		due = ops.NextDue(ctx, j.Env)
 	}
 
-	// A stop holds back the config, but not a command.
+	// A stopped node ignores config changes, but still obeys a command to recover or leave.
 	told := j.asked == lifecycle.DoRecover || d.Request != "" && d.Request == st.Intent.Serial && st.Intent.Token == "" && (d.Move == lifecycle.MoveOut || desired.Joining(st))
 	switch action := lifecycle.Classify(lifecycle.Desired{
 		Reset: j.asked == lifecycle.DoReset, Recover: j.asked == lifecycle.DoRecover, Release: j.asked == lifecycle.DoRelease,
@@ -188,7 +189,8 @@ func (j *job) next(ctx context.Context) (lifecycle.Action, state.Operation, erro
 	}
 }
 
-// permits asks the operation that a command has asked for. Nothing is given up for a recovery that would be refused.
+// permits calls the operation's Permit function. It also checks a recovery
+// before a pending operation is abandoned for it.
 func (j *job) permits(ctx context.Context, action lifecycle.Action) bool {
 	if action == lifecycle.Abandon && j.asked == lifecycle.DoRecover {
 		action = j.asked

@@ -28,8 +28,8 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// Each file in testdata/journals is a node as a release has left it in the middle of
-// an operation: its config, its state, and the digests of that config. None is ever rewritten.
+// Each file in testdata/journals is a node as a past release left it in the middle of an
+// operation: its config, its state, and the digests of that config. The files are never rewritten.
 const journals = "testdata/journals"
 
 func TestAReleasesOperationIsResumed(t *testing.T) {

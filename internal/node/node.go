@@ -29,23 +29,24 @@ import (
 // Node is this host. Serve must not be called twice at once; the other methods may be called at any time.
 type Node struct {
 	ops.Env
-	// Restored, if set, is called when the restore of an unpacked backup has ended, in whichever job.
+	// Restored, if set, is called when the restore of an unpacked backup has ended, whichever job ran it.
 	Restored func(unpacked string, result Result)
 
-	alarm   *time.Timer                       // asks for a job when a request that was put off is due
+	alarm   *time.Timer                       // requests a job when a postponed request is due
 	awaited atomic.Pointer[host.AddressQuery] // the address for which a config waits
-	// last is the operation that has last succeeded, until another begins. Only the job that runs touches it.
+	// last is the most recent successful operation, and is cleared when another
+	// begins. Only the running job touches it.
 	last lifecycle.Action
 }
 
-// New starts nothing, and changes nothing.
+// New returns a node. It starts nothing and changes nothing.
 func New(deps *member.Deps) *Node {
 	n := &Node{Env: ops.NewEnv(deps), alarm: time.AfterFunc(time.Hour, deps.Status.RequestJob)}
 	n.alarm.Stop()
 	return n
 }
 
-// Close lets go of the node. Its children and pods keep running.
+// Close releases the node's resources. Its children and pods keep running.
 func (n *Node) Close() {
 	n.alarm.Stop()
 	n.Sync.Stop()
@@ -55,7 +56,7 @@ func (n *Node) Close() {
 // Admin returns the commands that need no job.
 func (n *Node) Admin() *admin.Admin { return &admin.Admin{Env: n.Env} }
 
-// Run does what goes on beside the jobs, until ctx is done.
+// Run runs the scheduled backups, the cleanup of set-aside data and the checks, until ctx is done.
 func (n *Node) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { n.Backups.Run(ctx) })
@@ -74,14 +75,14 @@ func (n *Node) awaitAddress(context.Context) error {
 	return nil
 }
 
-// Problems lists what a step has long been waiting for, what the checks have found, and
-// as warnings what is amiss without keeping the node from working.
+// Problems lists what a step has long been waiting for, what the checks have
+// found, and warnings about faults that do not keep the node from working.
 func (n *Node) Problems() problem.List {
 	st := n.Store.Get()
 	warnings := slices.Concat(n.Status.UpgradeProblems(st), n.Status.Notes(), backups.Overdue(n.Backups.Due()), n.Addons.Statuses().Problems(),
 		repair.Maintenance(st), checks.KubernetesSupport(st, time.Now()), n.Replacement.Plan().Problems(st))
 	found := n.Repairs.Problems()
-	// An error is what keeps the node from being ready.
+	// Only a node that is not ready has errors. On a ready node, the checks' findings are warnings.
 	if !n.Status.Unwell() {
 		found, warnings = nil, slices.Concat(found, warnings)
 	}
@@ -91,7 +92,7 @@ func (n *Node) Problems() problem.List {
 	return slices.Concat(n.Status.Waiting(), found, warnings)
 }
 
-// Accept stores what 'up' or 'apply' brings, and lets what has failed be tried again.
+// Accept stores what 'up' or 'apply' supplies, and allows earlier failures to be retried.
 func (n *Node) Accept(input desired.Input, offer desired.Offer) error {
 	n.Desired.RereadAddons(input)
 	if err := n.Retry(); err != nil {
@@ -100,7 +101,7 @@ func (n *Node) Accept(input desired.Input, offer desired.Offer) error {
 	return n.Desired.Accept(input, offer)
 }
 
-// Retry lets what has been rejected or given up be tried again.
+// Retry resets the repair budgets, and forgets rejected configs and failed requests so that they are tried again.
 func (n *Node) Retry() error {
 	if err := n.Repairs.Refill(); err != nil {
 		return err

@@ -36,7 +36,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, entry state.
 		GiveWay:     j.giveWay,
 	}
 	if entry.Stage == upgrade.Prepare {
-		// It leaves the node as it is.
+		// The prepare stage does not touch the running node.
 		return j.afterPreparing(entry, runner.Run(ctx, op, entry.Record))
 	}
 	if !op.Transient && !def.AllowsRepairs {
@@ -56,7 +56,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, entry state.
 	err = runner.Run(ctx, op, entry.Record)
 	j.reportRestore(r, err)
 	j.result.Changed = j.result.Changed || r.Repaired
-	// A repair that is resumed may be another than the one that was asked for.
+	// A resumed repair may not be the repair that was requested.
 	if def.Name == j.asked && (action != lifecycle.Resume || entry.Repair == "") {
 		j.asked = lifecycle.Nothing
 	}
@@ -71,7 +71,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, entry state.
 	case err != nil || entry.Undoing:
 		return err
 	}
-	// No check is waiting to tell of it.
+	// No check is waiting to report a resumed repair.
 	if action == lifecycle.Resume && entry.Repair != "" {
 		j.Repairs.Tell(entry.Repair, "a repair that was cut short", "finished it")
 	}
@@ -109,7 +109,8 @@ func (j *job) afterSuccess(ctx context.Context, def ops.Definition, r *ops.Run) 
 	}
 }
 
-// reportRestore tells how one has ended. The job may be another command's, and have much more to do.
+// reportRestore reports the end of a restore at once, because the job may
+// belong to another command and have much more to do.
 func (j *job) reportRestore(r *ops.Run, err error) {
 	undone, wasUndone := errors.AsType[*operation.UndoneError](err)
 	if r.Entry.Unpacked == "" || j.Restored == nil || !wasUndone && (err != nil || r.Entry.Undoing) {
@@ -132,7 +133,7 @@ func (j *job) performRepair(ctx context.Context, entry state.Operation) error {
 	if request == nil {
 		return nil
 	}
-	// Its failure is the check's to report, and not the job's.
+	// The check reports a failed repair, so keep it out of the job's result.
 	earlier := j.result.Problems
 	defer func() { j.result.Problems = earlier }()
 	entry.Repair, entry.NeedsLock, j.result.Problems = request.Name, request.Locks, nil

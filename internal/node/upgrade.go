@@ -66,11 +66,11 @@ func (j *job) nextStage(ctx context.Context) (entry state.Operation, err error) 
 	return j.nextStage(ctx)
 }
 
-// arrive ends a hop, now that the node is ready at its end.
+// arrive finishes a hop, now that the node is ready on the hop's final version.
 func (j *job) arrive(ctx context.Context, st state.State, s upgrade.Situation) error {
 	record := st.Upgrade
 	if record.Phase == state.RollingBack && s.Parts.ControlPlane != record.From {
-		j.Status.Warn(fmt.Sprintf("the control plane stays on %s while these have a newer kubelet; roll them back, then this node again: %v", s.Parts.ControlPlane, s.Ahead(record.From)))
+		j.Status.Warn(fmt.Sprintf("the control plane stays on %s while these nodes have a newer kubelet; roll them back, then this node again: %v", s.Parts.ControlPlane, s.Ahead(record.From)))
 	}
 	j.result.Changed = true
 	err := j.Store.Update(func(s *state.State) {
@@ -82,7 +82,7 @@ func (j *job) arrive(ctx context.Context, st state.State, s upgrade.Situation) e
 	return errors.Join(err, j.dropVersions(ctx, needed))
 }
 
-// dropVersions gives back the disk space of the versions before all that are needed.
+// dropVersions frees the disk space of the versions that are older than all needed ones.
 func (n *Node) dropVersions(ctx context.Context, needed []string) error {
 	before := len(n.Artifacts.Versions())
 	if err := n.Artifacts.DropOlder(needed...); err != nil || len(n.Artifacts.Staged()) == before {
@@ -110,7 +110,8 @@ func (n *Node) unpinDropped(ctx context.Context) error {
 		}
 		kept = slices.Concat(kept, images.Required, node.Programs.ImageNames, []string{node.Programs.Bridge})
 	}
-	// An image that only an earlier bundle had, such as an application's, may be the only copy.
+	// Unpin only other tags of the node's own images. An image that only an
+	// earlier bundle had, such as an application's, may be the only copy.
 	own := n.Started.Images().Required
 	kept = slices.DeleteFunc(kept, func(image string) bool {
 		repository, _ := member.SplitTag(image)
@@ -123,7 +124,7 @@ func (n *Node) unpinDropped(ctx context.Context) error {
 	return m.CRI.UnpinOtherTags(ctx, kept)
 }
 
-// afterPreparing notes how that stage has ended. Its failure leaves the node ready.
+// afterPreparing records the result of the prepare stage. A failure of that stage leaves the node ready.
 func (j *job) afterPreparing(entry state.Operation, err error) error {
 	if errors.Is(err, operation.ErrInterrupted) {
 		return err
@@ -144,8 +145,8 @@ func (j *job) afterPreparing(entry state.Operation, err error) error {
 	})
 }
 
-// reportUpgrade makes a failure during the job its result. It gives up a record
-// that has left the node down where no undo helps, so that none stays under way for good.
+// reportUpgrade makes an upgrade that failed during the job the job's result. If the node is down
+// and no undo can help, it gives the upgrade up, so that it does not stay in progress forever.
 func (j *job) reportUpgrade(before state.Upgrade) error {
 	st := j.Store.Get()
 	op, phase := st.Operation, st.Upgrade.Phase

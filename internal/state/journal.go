@@ -13,47 +13,48 @@ type Operation struct {
 	Started time.Time `json:"started"`
 	Target  Settings  `json:"target"`
 	Bundle  string    `json:"bundle,omitempty"`
-	// Source is the digest of the target before a cluster had its say in it.
+	// Source is the digest of the target before the cluster's settings were applied to it.
 	Source string `json:"source,omitempty"`
 
 	// From is where a join, a leave or a recovery started.
 	From Life `json:"from,omitzero"`
-	// Cluster is the one to found or join, and Keys are the credentials for it.
+	// Cluster is the cluster to found or join, and Keys are the credentials for it.
 	Cluster Membership        `json:"cluster,omitzero"`
 	Keys    map[string][]byte `json:"keys,omitempty"`
-	// PuttingBack means that files of From are on their way back into place.
+	// PuttingBack means that a saved cluster's files are being moved back into place.
 	PuttingBack bool `json:"puttingBack,omitempty"`
 	// Restore is the cluster that a leave brings back.
 	Restore Saved `json:"restore,omitzero"`
-	// Revision is that of the data which a recovery keeps.
+	// Revision is the revision of the data that a recovery keeps.
 	Revision int64 `json:"revision,omitempty"`
 
-	// Stage is that of an upgrade. OneWay and Snapshot are those of the move that it makes.
+	// Stage is the stage of an upgrade. OneWay and Snapshot are copied from the stage's upgrade.Move.
 	Stage    UpgradeStage `json:"stage,omitempty"`
 	OneWay   bool         `json:"oneWay,omitempty"`
 	Snapshot bool         `json:"snapshot,omitempty"`
-	// UpgradeSerial is the serial of the upgrade, and Back says that the stage takes it back.
+	// UpgradeSerial identifies the upgrade. Back means that the stage is part of a rollback.
 	UpgradeSerial string `json:"journey,omitempty"`
 	Back          bool   `json:"back,omitempty"`
 
-	// Runtime is what a replacement of the runtime moves.
+	// Runtime lists the releases that a runtime replacement switches from and to.
 	Runtime Replacement `json:"runtime,omitzero"`
 
 	// Services are what a release hands the node to, in the order of their start.
 	Services []Service `json:"services,omitempty"`
 
-	// Repair names the check that has asked for this one. With NeedsLock, the node was working.
+	// Repair names the check that requested this repair. NeedsLock means that the
+	// node was working, so the repair needs the disruption lock.
 	Repair    string `json:"repair,omitempty"`
 	NeedsLock bool   `json:"inTurn,omitempty"`
 
 	// Unpacked is the folder of the backup to restore, and Lift is added to its revision.
 	Unpacked string `json:"unpacked,omitempty"`
 	Lift     uint64 `json:"lift,omitempty"`
-	// Binding means that a restore has no whole node to go back to.
+	// Binding means that a restore must not be undone, because there is no complete node to go back to.
 	Binding bool `json:"binding,omitempty"`
 }
 
-// The steps that code other than their operation's looks for in the journal.
+// The names of the steps that code outside their operation looks up in the journal.
 const (
 	StepEnroll           = "enroll"
 	StepClaimHost        = "claim-host"
@@ -91,7 +92,7 @@ type Record struct {
 	Begun []string `json:"begun,omitempty"`
 	// Done lists the steps that finished.
 	Done []string `json:"done,omitempty"`
-	// Undoing means that the operation has turned back, and Cause says why.
+	// Undoing means that the operation is being undone, and Cause says why.
 	Undoing bool         `json:"undoing,omitempty"`
 	Cause   problem.List `json:"cause,omitempty"`
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 )
 
-// Membership is what a node keeps on its own disk about its place in a cluster,
-// so that it can start with no other node at hand.
+// Membership is what a node stores locally about its place in a cluster, so
+// that it can start while no other node is reachable.
 type Membership struct {
 	ID       string `json:"id"`
 	Instance string `json:"instance"`
@@ -24,11 +24,11 @@ type Membership struct {
 	// Peers lists the datastore's members when this one joined, as name=URL.
 	Peers   []string `json:"peers,omitempty"`
 	Learner bool     `json:"learner,omitempty"`
-	// Moving means that the member may have another address than the record.
+	// Moving means that the etcd member's address may differ from the one in the cluster's record.
 	Moving bool `json:"moving,omitempty"`
 	// Replicated means that the data is in etcd, where a distribution has the choice.
 	Replicated bool `json:"replicated,omitempty"`
-	// Declined is the last Grow that has failed.
+	// Declined is the value of Grow for which the move to etcd last failed.
 	Declined string `json:"declined,omitempty"`
 
 	// These are copies from the cluster.
@@ -37,26 +37,26 @@ type Membership struct {
 	Grow       string        `json:"grow,omitempty"`
 	Revision   uint64        `json:"revision,omitempty"`
 	ClearUntil time.Time     `json:"clearUntil,omitzero"`
-	// Seen is the epoch of that copy, and Left the ID of the one before it.
+	// Seen is the epoch that those copies are from, and Left is the ID of the previous epoch.
 	Seen Epoch  `json:"seen,omitzero"`
 	Left string `json:"left,omitempty"`
 	// Others means that the cluster has more nodes than this one.
 	Others bool `json:"others,omitempty"`
 
-	// Followed is the serial of the last target that the node has answered, or found when it joined.
+	// Followed is the serial of the last upgrade target that the node has acted on, or found when it joined.
 	Followed string `json:"followed,omitempty"`
 
-	// Removed says why the node no longer belongs. Only a join or a leave ends that.
+	// Removed says why the node is no longer a member. Only a join or a leave clears it.
 	Removed *problem.Problem `json:"ousted,omitempty"`
 }
 
-// Belongs reports whether the cluster still has the node, as far as that knows.
+// Belongs reports whether the node is still a member, as far as it knows.
 func (m Membership) Belongs() bool { return m.Removed == nil }
 
 // MustGrow reports whether the node has been asked to move its data to etcd.
 func (m Membership) MustGrow() bool { return !m.Replicated && m.Grow != "" && m.Grow != m.Declined }
 
-// Strangers lists the former voters that are none now.
+// Strangers lists the URLs of the former voters that are no longer in the cluster.
 func (m Membership) Strangers() []string {
 	return slices.DeleteFunc(slices.Clone(m.Former), func(url string) bool {
 		return slices.ContainsFunc(m.Servers.Except(""), func(s Server) bool { return s.Datastore == url })

@@ -44,7 +44,7 @@ type Release struct {
 
 func (r Release) String() string { return r.Component + " " + cmp.Or(r.Version, "of unknown version") }
 
-// Replacement is one move of some of the runtime's components. The lists are in the same order.
+// Replacement is a change of some of the runtime's components: From[i] is replaced by To[i].
 type Replacement struct {
 	From []Release `json:"from"`
 	To   []Release `json:"to"`
@@ -58,7 +58,7 @@ func (r Replacement) String() string {
 	return strings.Join(moves, ", ")
 }
 
-// Digest identifies the files that it moves to.
+// Digest identifies the new releases.
 func (r Replacement) Digest() (digest string) {
 	for _, to := range r.To {
 		digest += to.SHA256

@@ -10,9 +10,9 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 )
 
-// Format numbers the file's layout, and that of the artifact store beside it. Adding a
-// field does not change it. A file of an earlier format keeps its number until an
-// operation changes the node, so that the release which wrote it can be put back till then.
+// Format is the version of the file's layout, and of the artifact store's. Adding
+// a field does not change it. A file of an earlier format keeps its number until
+// an operation changes the node, so that kubetend can be downgraded until then.
 const Format = 2
 
 // The problems of reading the file.
@@ -28,26 +28,26 @@ type State struct {
 	// Saved is the cluster that the node had to itself before it joined another.
 	Saved  Saved  `json:"saved,omitzero"`
 	Intent Intent `json:"intent,omitzero"`
-	// Bundle is the one that 'up' was given, until the first boot has used it.
+	// Bundle is the bundle that was given to 'up', until the first boot has used it.
 	Bundle string `json:"bundle,omitempty"`
-	// Adopting holds from 'adopt' until that has ended.
+	// Adopting is set from 'adopt' until the adoption has ended.
 	Adopting bool `json:"adopting,omitempty"`
 	// Origin is what ran an adopted node before.
 	Origin Origin `json:"origin,omitzero"`
-	// Stopped holds from 'stop' until 'start'.
+	// Stopped is set from 'stop' until 'start'.
 	Stopped bool `json:"stopped,omitempty"`
-	// Reapply holds from an 'apply' until the cluster has each cluster-wide value of the config.
+	// Reapply is set from an 'apply' until the cluster has each cluster-wide value of the config.
 	Reapply bool `json:"reapply,omitempty"`
-	// Maintenance holds all repairs back.
+	// Maintenance suspends all repairs.
 	Maintenance bool `json:"maintenance,omitempty"`
-	// HooksOwed holds from when a restart is asked for until its last hook has
-	// passed, so that no change of plan gets around a required one.
+	// HooksOwed is set from the request for a restart until its last hook has
+	// passed, so that no other operation can skip a required hook.
 	HooksOwed bool        `json:"hooksOwed,omitempty"`
 	Rejected  []Rejection `json:"rejected,omitempty"`
 	Retry     RetryState  `json:"setback,omitzero"`
-	// Rewound holds from a restore or a leave until volumes' data has been compared with the cluster.
+	// Rewound is set from a restore or a leave until the volumes' data has been compared with the cluster.
 	Rewound bool `json:"rewound,omitempty"`
-	// Repairs are those that count against the budgets.
+	// Repairs are the recent repairs that count against the budgets.
 	Repairs Ledger `json:"repairs,omitempty"`
 	// Restore is the restore that has been asked for, until it has ended.
 	Restore   Operation `json:"restore,omitzero"`
@@ -68,7 +68,7 @@ type Origin struct {
 
 // Service is a program as it runs without kubetend.
 type Service struct {
-	// Name is the program's. Verb is its first argument, if it has several uses.
+	// Name is the program's name. Verb is its subcommand, if it has one.
 	Name string `json:"name"`
 	Verb string `json:"verb,omitempty"`
 	Unit string `json:"unit"`
@@ -76,7 +76,8 @@ type Service struct {
 	// Args and Env are for a host without systemd.
 	Args []string `json:"args,omitempty"`
 	Env  []string `json:"env,omitempty"`
-	// Words follow the path in the unit, and may name variables from EnvFiles. Neither has users' text.
+	// Words are the arguments in the unit's command line, and may name variables
+	// from EnvFiles. Neither contains user-supplied text.
 	Words    string   `json:"words,omitempty"`
 	EnvFiles []string `json:"envFiles,omitempty"`
 }
@@ -84,7 +85,7 @@ type Service struct {
 // Ledger has the times at which each check's repairs began.
 type Ledger map[string][]time.Time
 
-// Life is a node in one cluster.
+// Life is the state of a node that belongs to its time in one cluster.
 type Life struct {
 	Node         Node         `json:"node,omitzero"`
 	Cluster      Membership   `json:"cluster,omitzero"`
@@ -96,29 +97,29 @@ type Life struct {
 type HostSettings struct {
 	CgroupDriver string `json:"cgroupDriver"`
 	ResolvConf   string `json:"resolvConf"`
-	// Link is the one with the node's address.
+	// Link is the network interface that has the node's address.
 	Link string `json:"link"`
 	// DataOnOwnDisk means that the cluster's data is on another disk than this file.
 	DataOnOwnDisk bool `json:"dataApart,omitempty"`
 }
 
-// HoldsLastCopy reports whether the node is all that there is of a working cluster.
+// HoldsLastCopy reports whether the node is the only node of a working cluster.
 func (l Life) HoldsLastCopy() bool {
 	return l.Node.Stage == Member && l.Node.Config.Role.Votes() && !l.Cluster.Others && l.Cluster.Belongs()
 }
 
-// Saved is a life whose files have been set aside.
+// Saved is a Life whose files have been set aside in Dir.
 type Saved struct {
 	Life
 	Dir  string    `json:"dir"`
 	Time time.Time `json:"time"`
 }
 
-// Intent is a command that overrides the config's join until that changes.
+// Intent is a join or leave command. It overrides the config's join section until that section changes.
 type Intent struct {
-	// Serial tells it from an earlier one that said the same.
+	// Serial distinguishes this command from an identical earlier one.
 	Serial string `json:"serial"`
-	// Over identifies what the config said when it was given.
+	// Over identifies the config's join request at the time of the command.
 	Over string `json:"over,omitempty"`
 	// Token is empty for a leave.
 	Token config.Secret `json:"token,omitempty"`
@@ -126,17 +127,17 @@ type Intent struct {
 	Force bool          `json:"force,omitempty"`
 	// ChangeRole lets the token make a former voter a worker, or the other way round.
 	ChangeRole bool `json:"changeRole,omitempty"`
-	// Before comes back if this one fails.
+	// Before is the previous command, which is restored if this one fails.
 	Before *Intent `json:"before,omitempty"`
 }
 
 // RetryState counts the failures of one request to join or leave.
 type RetryState struct {
-	// Request is empty once a failed command has been taken back.
+	// Request is empty once a failed command has been dropped.
 	Request  string `json:"wish,omitempty"`
 	Attempts int    `json:"attempts,omitempty"`
 	Rebooted bool   `json:"rebooted,omitempty"`
-	// Until puts off a request that could not even begin.
+	// Until is when to retry a request that could not begin.
 	Until  time.Time    `json:"until,omitzero"`
 	GaveUp bool         `json:"gaveUp,omitempty"`
 	Cause  problem.List `json:"cause"`
@@ -167,13 +168,13 @@ type Node struct {
 // HasCluster reports whether there may be data to lose.
 func (n Node) HasCluster() bool { return n.Stage == Founded || n.Stage == Member }
 
-// Settings are what a node goes by.
+// Settings are the config that a node runs with, and where it came from.
 type Settings struct {
 	// Config has the name, version and role filled in, and the cluster's settings.
 	Config config.Config `json:"config"`
 	// Asked is what the files said.
 	Asked config.Config `json:"asked"`
-	// FromFile tells a config file that has gone missing from one that never was.
+	// FromFile distinguishes a config file that has gone missing from one that never existed.
 	FromFile bool `json:"fromFile,omitempty"`
 	// Request identifies the token or the leave that these settings serve.
 	Request string `json:"wish,omitempty"`
@@ -184,14 +185,13 @@ type Settings struct {
 // Parts returns the releases of all parts.
 func (s Settings) Parts() Parts { return s.ComponentVersions.With(s.Config.Version) }
 
-// SetParts changes them.
+// SetParts sets the releases of all parts.
 func (s *Settings) SetParts(p Parts) { s.Config.Version, s.ComponentVersions = p.Kubelet, p.Stored() }
 
 // Digest identifies the settings.
 func (s Settings) Digest() string { return s.Config.Digest()[:32] + s.Asked.Digest()[:32] + s.Request }
 
-// Rejection remembers a config or a runtime that was tried and undone, so that it is not
-// tried again unasked.
+// Rejection remembers a config or a runtime that failed and was undone, so that it is not retried automatically.
 type Rejection struct {
 	Digest string       `json:"digest"`
 	Cause  problem.List `json:"cause"`

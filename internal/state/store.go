@@ -15,14 +15,14 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
-// Store is the file. Only the holder of the daemon's lock may change it.
+// Store reads and writes the state file. Only the holder of the daemon's lock may change it.
 type Store struct {
 	disk   durable.Disk
 	path   string
 	copies []string
 	mu     sync.Mutex
 	state  State
-	// synced is what this process has last put on disk, and outdated are the copies that it could neither replace nor remove.
+	// synced is what this process last wrote. outdated lists the copies that it could neither replace nor remove.
 	synced   []byte
 	outdated []string
 }
@@ -33,8 +33,8 @@ func OpenInstalled() (*Store, error) { return OpenOn(durable.Host()) }
 // OpenOn opens the state of the host with that disk.
 func OpenOn(disk durable.Disk) (*Store, error) { return Open(disk, layout.StateFile, layout.StateCopy) }
 
-// Open reads the file, or if that is damaged or gone a copy. If there is none, the
-// state is that of an untouched host. The copies are kept while there is a cluster.
+// Open reads the file, or a copy if the file is damaged or missing. If none exists, it returns
+// the state of an untouched host. Update maintains the copies only while the node has a cluster.
 func Open(disk durable.Disk, path string, copies ...string) (*Store, error) {
 	s := &Store{disk: disk, path: path, copies: copies}
 	var err error
@@ -62,7 +62,7 @@ func read(disk durable.Disk, path string) (s State, err error) {
 	}
 	// A field of the wrong type does not keep the others, such as the format, from being read.
 	if err = json.Unmarshal(data, &s); err == nil {
-		_, err = json.Marshal(s) // Some times can be read but not written, and would fail every save.
+		_, err = json.Marshal(s) // Some timestamps decode but do not encode, and would make every save fail.
 	}
 	switch {
 	case s.Format > Format:
@@ -89,7 +89,7 @@ func (s *Store) Get() State {
 	return s.state
 }
 
-// Reread returns the state as the files have it now. It is for a command, beside which the daemon may change them.
+// Reread reads the state from disk again. Commands use it, because the daemon may change the files while they run.
 func (s *Store) Reread() (State, error) {
 	now, err := Open(s.disk, s.path, s.copies...)
 	if err != nil {
@@ -98,7 +98,7 @@ func (s *Store) Reread() (State, error) {
 	return now.state, nil
 }
 
-// Damaged lists those of a cluster's files that cannot be opened, or are outdated.
+// Damaged lists the state files that are unreadable or outdated. It lists none on a node without a cluster.
 func (s *Store) Damaged() (paths []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -136,7 +136,8 @@ func (s *Store) Update(change func(*State)) error {
 	}
 	s.state, s.outdated = next, nil
 	for _, path := range s.copies {
-		// An outdated copy is worse than none. The change is saved, so it is for Damaged to report either.
+		// An outdated copy is worse than none, so remove a copy that cannot be written.
+		// The change is already saved, so Damaged reports the failure, not Update.
 		if (!next.Node.HasCluster() || write(path) != nil) && s.removeCopy(path) != nil {
 			s.outdated = append(s.outdated, path)
 		}

@@ -7,9 +7,9 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
-// Upgrade is the record of a node's last upgrade. From and To are the ends of the hop that it is on.
+// Upgrade is the record of a node's last upgrade. From and To are the versions of the current hop.
 type Upgrade struct {
-	// Serial tells it from an earlier one to the same version.
+	// Serial distinguishes this upgrade from an earlier one to the same version.
 	Serial string `json:"serial,omitempty"`
 	From   string `json:"from,omitempty"`
 	To     string `json:"to,omitempty"`
@@ -17,19 +17,19 @@ type Upgrade struct {
 	Bundle string `json:"bundle,omitempty"`
 	// Onward has the hops that follow.
 	Onward Route `json:"onward,omitempty"`
-	// Last is the hop before this one, if there was one on the way.
+	// Last is the previous hop of the same route, if any.
 	Last *Upgrade `json:"last,omitempty"`
 	// Windowed means that it waits for the maintenance window.
 	Windowed bool `json:"windowed,omitempty"`
 
 	Prepared bool `json:"prepared,omitempty"`
-	// DatastoreTag is that of the datastore's image in To.
+	// DatastoreTag is the tag of the datastore's image in version To.
 	DatastoreTag string `json:"datastoreTag,omitempty"`
-	// Backup names the last one that was made before the control plane moved.
+	// Backup names the last backup that was made before the control plane was upgraded.
 	Backup string `json:"backup,omitempty"`
-	// BackupDue means that this attempt has made none yet, although an earlier one has.
+	// BackupDue means that Backup is from an earlier attempt, and this attempt has made none yet.
 	BackupDue bool `json:"backupDue,omitempty"`
-	// Cause is why it was given up, unless that was asked for.
+	// Cause is why the upgrade was given up. It is nil for a requested rollback.
 	Cause problem.List `json:"cause,omitempty"`
 }
 
@@ -41,7 +41,7 @@ func (u Upgrade) Goal() string {
 	return u.Onward[len(u.Onward)-1].Version
 }
 
-// LacksBackup reports whether this attempt at the hop has made none.
+// LacksBackup reports whether this attempt at the hop has yet to make a backup.
 func (u Upgrade) LacksBackup() bool {
 	return u.Phase == Upgrading && (u.Backup == "" || u.BackupDue)
 }
@@ -72,7 +72,8 @@ func (u *Upgrade) NotePrepared(version, datastoreTag string) {
 	}
 }
 
-// Arrive ends a hop. The next is prepared once more, as only now can it be checked against what runs.
+// Arrive ends a hop. The next hop is prepared again, because only now can it
+// be checked against the running version.
 func (u Upgrade) Arrive() Upgrade {
 	switch {
 	case u.Phase == RollingBack:
@@ -88,7 +89,7 @@ func (u Upgrade) Arrive() Upgrade {
 	return u
 }
 
-// Made returns the last hop that has moved anything, which is the one that a rollback takes back.
+// Made returns the last hop that changed anything, which is the hop that a rollback reverts.
 func (u Upgrade) Made(p Parts) Upgrade {
 	if u.Last == nil || u.Phase != Upgrading && u.Phase != Failed || p != (Parts{}).With(u.From) {
 		return u
@@ -98,7 +99,7 @@ func (u Upgrade) Made(p Parts) Upgrade {
 	return last
 }
 
-// Aim returns the record that follows from asking for a route.
+// Aim returns the upgrade record that results from requesting a route.
 func (u Upgrade) Aim(p Parts, route Route, serial string, windowed bool) Upgrade {
 	next := Upgrade{Serial: serial, From: p.Kubelet, To: route[0].Version, Phase: Upgrading, Bundle: route[0].Bundle, Onward: route[1:], Windowed: windowed}
 	underWay := u.Phase == Upgrading
@@ -134,13 +135,13 @@ func (u Upgrade) Aim(p Parts, route Route, serial string, windowed bool) Upgrade
 	return next
 }
 
-// TurnBack returns the record that takes this one back on request.
+// TurnBack returns the record of a requested rollback of this upgrade.
 func (u Upgrade) TurnBack(serial string) Upgrade {
 	u.Serial, u.Phase, u.Cause = serial, RollingBack, nil
 	return u
 }
 
-// Fail gives the upgrade up. If the new version is to blame, what has moved goes back.
+// Fail gives the upgrade up. With blameVersion it starts a rollback, unless a rollback is what failed.
 func (u *Upgrade) Fail(cause problem.List, blameVersion bool) {
 	if !blameVersion || u.Phase == RollingBack {
 		u.Phase = Failed
@@ -150,8 +151,8 @@ func (u *Upgrade) Fail(cause problem.List, blameVersion bool) {
 	u.Cause = slices.Concat(u.Cause, cause)
 }
 
-// Parts names the Kubernetes releases that a node's parts come from. When
-// stored, those that are the kubelet's own are left out.
+// Parts names the Kubernetes releases that a node's parts come from. The
+// stored form omits parts that are at the kubelet's release.
 type Parts struct {
 	Kubelet      string `json:"-"`
 	ControlPlane string `json:"controlPlane,omitempty"`
@@ -160,12 +161,12 @@ type Parts struct {
 	Bridge string `json:"bridge,omitempty"`
 }
 
-// With fills in the kubelet's release.
+// With sets the kubelet's release, and uses it for every part that has none.
 func (p Parts) With(kubelet string) Parts {
 	return Parts{kubelet, cmp.Or(p.ControlPlane, kubelet), cmp.Or(p.Datastore, kubelet), p.Bridge}
 }
 
-// Stored undoes With.
+// Stored is the inverse of With.
 func (p Parts) Stored() Parts {
 	for _, part := range []*string{&p.ControlPlane, &p.Datastore, &p.Kubelet} {
 		if *part == p.Kubelet {
@@ -186,10 +187,10 @@ type Hop struct {
 	Prepared bool `json:"prepared,omitempty"`
 }
 
-// Route lists the hops to a version, which is that of the last.
+// Route lists the hops of an upgrade. The last hop has the target version.
 type Route []Hop
 
-// Versions lists those of the hops.
+// Versions lists the version of each hop.
 func (r Route) Versions() (versions []string) {
 	for _, hop := range r {
 		versions = append(versions, hop.Version)
@@ -197,7 +198,7 @@ func (r Route) Versions() (versions []string) {
 	return versions
 }
 
-// HasBundle reports whether any hop has one.
+// HasBundle reports whether any hop has a bundle.
 func (r Route) HasBundle() bool {
 	return slices.ContainsFunc(r, func(hop Hop) bool { return hop.Bundle != "" })
 }
@@ -205,7 +206,7 @@ func (r Route) HasBundle() bool {
 // Phase is how far an upgrade is.
 type Phase string
 
-// The phases. Waiting and Halted are ways in which an upgrade is Upgrading.
+// The phases. Waiting and Halted are substates of Upgrading.
 const (
 	Upgrading   Phase = "upgrading"
 	Waiting     Phase = "waiting"
@@ -217,7 +218,7 @@ const (
 	Failed     Phase = "failed"
 )
 
-// Final reports whether nothing more will happen unasked.
+// Final reports whether the upgrade has ended, so that nothing more happens without a new request.
 func (p Phase) Final() bool { return p != Upgrading && p != Waiting && p != RollingBack }
 
 // Abortive reports whether the upgrade has been given up.

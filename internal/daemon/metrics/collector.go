@@ -12,8 +12,8 @@ import (
 	"github.com/kubetend/kubetend/internal/control"
 )
 
-// Holdings are what the node has on its disk.
-type Holdings struct {
+// DiskState describes the certificates and backups on the node's disk.
+type DiskState struct {
 	Certificates []pki.Certificate
 	MakesBackups bool
 	Backups      backup.Entries
@@ -24,7 +24,7 @@ type Holdings struct {
 // snapshot is all that one scrape is made from.
 type snapshot struct {
 	control.Status
-	Holdings
+	DiskState
 	counts
 }
 
@@ -36,7 +36,7 @@ type family struct {
 	fill   func(snapshot, add)
 }
 
-// add takes one value for each of the family's labels. Values that have the same labels are summed.
+// add records a sample, given one value for each of the family's labels. Samples with the same labels are summed.
 type add func(value float64, labels ...string)
 
 func (f family) fullName() string { return "kubetend_" + f.name }
@@ -53,7 +53,7 @@ func (f family) desc() *prometheus.Desc {
 }
 
 func (f family) collect(s snapshot, out chan<- prometheus.Metric) {
-	// The separator is no UTF-8, and so in no label.
+	// The separator is not valid UTF-8, so no label contains it.
 	const separator = "\xff"
 	sums := map[string]float64{}
 	f.fill(s, func(value float64, labels ...string) {
@@ -86,7 +86,7 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	s := snapshot{c.source.Status(context.Background(), false), c.source.Holdings(), c.tally.read()}
+	s := snapshot{c.source.Status(context.Background(), false), c.source.DiskState(), c.tally.read()}
 	for _, f := range families() {
 		f.collect(s, out)
 	}

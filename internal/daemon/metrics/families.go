@@ -125,7 +125,7 @@ func diskFamilies() []family {
 }
 
 func clusterFamilies() []family {
-	roster := func(fill func(cluster.MemberStatus, add)) func(snapshot, add) {
+	fromMembers := func(fill func(cluster.MemberStatus, add)) func(snapshot, add) {
 		return func(s snapshot, add add) {
 			if s.Cluster != nil {
 				fill(*s.Cluster, add)
@@ -133,14 +133,14 @@ func clusterFamilies() []family {
 		}
 	}
 	return []family{
-		{"cluster_members", by("role", "ready"), "The cluster's nodes, as this one last saw them.", roster(func(r cluster.MemberStatus, add add) {
+		{"cluster_members", by("role", "ready"), "The cluster's nodes, as this one last saw them.", fromMembers(func(r cluster.MemberStatus, add add) {
 			for _, m := range r.Members {
 				add(1, string(m.Role), strconv.FormatBool(m.Ready))
 			}
 		})},
-		{"cluster_voters", nil, "Voting members of the datastore.", roster(func(r cluster.MemberStatus, add add) { add(float64(r.Voters)) })},
-		{"cluster_voters_up", nil, "Those of them that are up.", roster(func(r cluster.MemberStatus, add add) { add(float64(r.VotersUp)) })},
-		{"cluster_tolerated_failures", nil, "How many more voters can fail.", roster(func(r cluster.MemberStatus, add add) { add(float64(r.Tolerates)) })},
+		{"cluster_voters", nil, "Voting members of the datastore.", fromMembers(func(r cluster.MemberStatus, add add) { add(float64(r.Voters)) })},
+		{"cluster_voters_up", nil, "Those of them that are up.", fromMembers(func(r cluster.MemberStatus, add add) { add(float64(r.VotersUp)) })},
+		{"cluster_tolerated_failures", nil, "How many more voters can fail.", fromMembers(func(r cluster.MemberStatus, add add) { add(float64(r.Tolerates)) })},
 		{"addon_info", by("addon", "state", "version"), "1, with where the add-on stands. Only on a control plane.", func(s snapshot, add add) {
 			for _, a := range s.Addons {
 				add(1, a.Name, string(a.State), a.Version)

@@ -28,7 +28,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the sample scrape and the manual's table of metrics")
 
-// private stands wherever the status has free text.
+// private is the placeholder for all free text in the status.
 const private = "hunter2"
 
 // scrapeAll returns kubetend's own lines for a node that has something to say in each family.
@@ -53,7 +53,7 @@ func scrapeAll(t *testing.T) string {
 			{Name: "shop", Standing: addon.Standing{State: addon.Failed, Version: "\"odd\"\n\xff", Reason: private}},
 		},
 	}
-	holdings := Holdings{
+	holdings := DiskState{
 		MakesBackups: true, Backups: backup.Entries{{Created: at(100)}, {Created: at(200)}}, BackupDue: at(300),
 		Certificates: []pki.Certificate{
 			{Use: pki.Use{Path: "/ca.crt"}, Authority: true, NotAfter: at(900), Due: at(800)},

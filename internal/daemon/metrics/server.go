@@ -25,26 +25,25 @@ import (
 // CodeUnavailable is the problem of an address at which the server cannot listen.
 const CodeUnavailable problem.Code = "monitoring-unavailable"
 
-// Clients are not authenticated, so all that they can cost is bounded.
+// Clients are not authenticated, so the resources that they can use are limited.
 const (
 	maxConnections = 32
 	maxScrapes     = 4
 	maxHeaderBytes = 8 << 10
-	// timeout is for sending a request, for working out the answer, and for taking that.
+	// timeout applies separately to reading a request, computing the response, and writing it.
 	timeout = 5 * time.Second
 )
 
 // Source is the daemon as the server sees it.
 type Source interface {
-	// Status is never asked to be fresh: a stranger must not set off probes.
+	// Status is never called with fresh set: an unauthenticated client must not trigger probes.
 	Status(ctx context.Context, fresh bool) control.Status
-	Holdings() Holdings
+	DiskState() DiskState
 	// Alive reports whether the daemon's loop responds before ctx is done.
 	Alive(ctx context.Context) bool
 }
 
-// Server serves the endpoints at one address at a time. Listen and Close are for
-// one goroutine.
+// Server serves the endpoints at one address at a time. Listen and Close must be called from a single goroutine.
 type Server struct {
 	handler http.Handler
 	address netip.AddrPort
@@ -82,13 +81,13 @@ func NewServer(source Source, tally *Tally) *Server {
 	return &Server{handler: mux}
 }
 
-// Listen moves the server to the address, or with an invalid one switches it off.
-// It is to be called again and again, and returns a failure only when that is new.
+// Listen moves the server to the address, or stops it if the address is invalid. It is meant
+// to be called repeatedly, and returns an error only if it differs from the previous one.
 func (s *Server) Listen(ctx context.Context, address netip.AddrPort) error {
 	if address == s.address && s.serving() {
 		return nil
 	}
-	// The two addresses may overlap, so the old one goes first.
+	// The two addresses may overlap, so close the old listener first.
 	s.Close()
 	var found problem.List
 	if address.IsValid() {
@@ -128,12 +127,12 @@ func (s *Server) start(ctx context.Context, address netip.AddrPort) error {
 		// A client must not be able to write to the log.
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 	}
-	// Idle connections would use up the few that there are.
+	// Idle connections would use up maxConnections.
 	server.SetKeepAlivesEnabled(false)
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		// If this was not asked for, the next Listen starts anew and reports what is in the way.
+		// If Serve ends unexpectedly, the next Listen restarts it and reports any failure.
 		_ = server.Serve(netutil.LimitListener(listener, maxConnections))
 	}()
 	s.address, s.ended, s.stop = address, ended, func() { server.Close(); <-ended }

@@ -16,12 +16,12 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
-// source is a daemon that stands still.
+// source is a fake daemon with a fixed status.
 type source struct {
 	status   control.Status
-	holdings Holdings
+	holdings DiskState
 	stuck    bool
-	// gate, if set, is called by each reading of the holdings.
+	// gate, if set, is called by each call of DiskState.
 	gate func()
 }
 
@@ -34,7 +34,7 @@ func (s source) Status(_ context.Context, fresh bool) control.Status {
 
 func (s source) Alive(context.Context) bool { return !s.stuck }
 
-func (s source) Holdings() Holdings {
+func (s source) DiskState() DiskState {
 	if s.gate != nil {
 		s.gate()
 	}

@@ -1,5 +1,5 @@
-// Package health runs probes side by side and waits for them, so that a wait
-// always knows what it is waiting for.
+// Package health runs probes in parallel and waits for them to pass. A wait
+// always reports which probes still fail.
 package health
 
 import (
@@ -61,7 +61,7 @@ func (r Report) Problems() problem.List {
 	return list
 }
 
-// Run runs the probes side by side.
+// Run runs the probes in parallel.
 func Run(ctx context.Context, probes []Probe) Report {
 	report := make(Report, len(probes))
 	done := make([]chan struct{}, len(probes))

@@ -22,11 +22,11 @@ const (
 // Waiter waits for as long as there is progress. The total time is not limited,
 // so a slow machine can finish.
 type Waiter struct {
-	// StallTimeout is how long it goes on without progress.
+	// StallTimeout is how long to keep waiting without progress.
 	StallTimeout time.Duration
-	// Waiting is called whenever what it waits for changes, be it only the evidence.
+	// Waiting is called whenever the problems change, even if only their evidence does.
 	Waiting func(text string, problems problem.List)
-	// Hopeless, if set, picks out more errors that end a wait at once, as a crash loop does.
+	// Hopeless, if set, selects errors that end a wait at once, as a crash loop always does.
 	Hopeless func(error) bool
 	// CPUTime, if set, takes the place of [host.CPUTime].
 	CPUTime func() time.Duration
@@ -64,7 +64,7 @@ func (w Waiter) Until(ctx context.Context, try func(context.Context) error) erro
 		}
 		problems := problem.From(err, "", "")
 		if problems[0].Code == "" {
-			// Such a message may differ each time, by a port or a time in it.
+			// A plain error's text may differ each time, by a port or a timestamp, and would count as progress.
 			problems = problem.List{*Failing("a request to the cluster fails", err.Error(), "see 'kubetend status' on its control planes")}
 		}
 		if crashing := Crashes(problems); crashing != nil {

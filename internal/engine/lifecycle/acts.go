@@ -15,7 +15,7 @@ const (
 	longestRetry = 30 * time.Second
 )
 
-// transition is a machine on its way to the next state.
+// transition is the machine while a rule is being applied to it.
 type transition struct {
 	Machine
 	event   Event
@@ -53,8 +53,8 @@ func join(t *transition) {
 	t.active.Requests = slices.Concat(t.active.Requests, t.event.Job.Requests)
 }
 
-// requeue finds a place for the job that gave way. Only a Reconcile gives way
-// without being overruled.
+// requeue puts an interrupted job back in the queue, unless a queued job
+// supersedes it. Only a Reconcile can be interrupted without being superseded.
 func requeue(t *transition) {
 	job := t.active
 	t.active = Job{}

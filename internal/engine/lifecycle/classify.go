@@ -1,6 +1,6 @@
 package lifecycle
 
-// Standing is how far a host is a node.
+// Standing says whether the host is a node, and who made it one.
 type Standing string
 
 // The standings.
@@ -11,7 +11,7 @@ const (
 	Foreign Standing = "foreign" // it has a cluster that kubetend did not make
 )
 
-// Difference is how far a config is from the one that a node has.
+// Difference says what it takes to go from the node's config to another.
 type Difference int
 
 // The differences.
@@ -38,11 +38,11 @@ type Desired struct {
 	Adopt, Release bool
 	Move           Move
 	Restore        bool
-	// Repair means that a check, or the operator, asks for one that takes an operation.
+	// Repair means that a check, or the operator, has requested a repair that needs an operation.
 	Repair bool
-	// Due is an operation that a ready node is to begin unasked.
+	// Due is an operation that a ready node should start by itself.
 	Due Action
-	// Upgrade and RollBack mean that a stage of one may begin.
+	// Upgrade and RollBack mean that a stage of an upgrade or a rollback may begin.
 	Upgrade, RollBack bool
 	// Restart means that the operator has asked for a restart that has not yet
 	// taken place.
@@ -58,11 +58,11 @@ type Observed struct {
 	Standing Standing
 	// Pending is the operation in the journal, if there is one.
 	Pending Action
-	// PendingOutdated means that it aims at a config that is no longer wanted.
+	// PendingOutdated means that the pending operation targets a config that is no longer wanted.
 	PendingOutdated bool
-	// Departed means that a pending leave has given up the node's place.
+	// Departed means that a pending leave has already given up the node's membership.
 	Departed bool
-	// Removed means that the cluster has gone on without the node.
+	// Removed means that the node has been removed from its cluster.
 	Removed bool
 	// Settled means that this daemon has brought the node to ready, or to a
 	// halt if it is stopped or removed, and has seen nothing go wrong since.
@@ -96,14 +96,14 @@ const (
 	DoUpgrade     Action = "upgrade" // one stage of it, in either direction
 	DoRuntime     Action = "replace-runtime"
 	DoRestore     Action = "restore"
-	DoWithdraw    Action = "withdraw" // stop serving a cluster that has gone on without the node
+	DoWithdraw    Action = "withdraw" // stop serving a cluster that has removed the node
 )
 
 // Ends reports whether an operation leaves the host without kubetend.
 func (a Action) Ends() bool { return a == DoReset || a == DoRelease }
 
-// OnlyWaits reports whether an operation changes none of the node's files, and can
-// be begun anew. Such a one may be waiting for the very thing that a repair cures.
+// OnlyWaits reports whether an operation changes none of the node's files, and so can be
+// started over. Such an operation may be waiting for the very fault that a repair would fix.
 func (a Action) OnlyWaits() bool { return a == DoStart || a == DoUpdate || a == DoRestart }
 
 // Classify picks the next action. It is asked again after each one, until it
@@ -112,12 +112,12 @@ func Classify(want Desired, have Observed) Action {
 	switch {
 	case have.Pending == DoReset, have.Pending == DoRelease:
 		return Resume
-	// Until it is a member, the node is someone else's, which no reset may remove.
+	// Until adoption completes, the node belongs to another tool, and a reset must not remove it.
 	case have.Pending == DoAdopt && have.Standing != Member && want.Reset:
 		return Abandon
 	case have.Pending == DoAdopt && have.Standing != Member:
 		return Resume
-	// A join has to be taken back out of the cluster first.
+	// A pending join must be undone in the cluster first.
 	case want.Reset && have.Pending == DoJoin:
 		return Abandon
 	case want.Reset:
@@ -126,7 +126,7 @@ func Classify(want Desired, have Observed) Action {
 		return DoAdopt
 	case have.Standing == Foreign:
 		return Refuse
-	// A restore is for a node in any state.
+	// A restore is allowed whatever state the node is in.
 	case have.Pending == DoRestore && !have.PendingOutdated:
 		return Resume
 	case want.Restore && have.Pending != Nothing:
@@ -135,7 +135,7 @@ func Classify(want Desired, have Observed) Action {
 		return DoRestore
 	case have.Pending == DoLeave && want.Recover && !have.Departed:
 		return Abandon
-	// Half of either would leave the node in no cluster.
+	// A half-finished leave or recovery would leave the node in no cluster.
 	case have.Pending == DoLeave, have.Pending == DoRecover && !have.Removed:
 		return Resume
 	case want.Stopped && have.Settled:
@@ -160,7 +160,7 @@ func Classify(want Desired, have Observed) Action {
 		return DoRecover
 	case have.Standing != Member:
 		return DoInit
-	// The new version may be why nothing else works.
+	// A rollback goes first, because the new version may be why nothing else works.
 	case want.RollBack:
 		return DoUpgrade
 	case want.Repair:
@@ -176,7 +176,7 @@ func Classify(want Desired, have Observed) Action {
 		return DoUpdate
 	case !have.Settled:
 		return DoStart
-	// A new Kubernetes may need it.
+	// A due operation goes before an upgrade, because the new Kubernetes may depend on it.
 	case want.Due != Nothing:
 		return want.Due
 	case want.Upgrade:

@@ -15,7 +15,7 @@ const (
 	Recover   Verb = "recover-quorum"
 	Renew     Verb = "renew-certificates"
 
-	// These only record what is wanted, and are then served by a Reconcile.
+	// These verbs only record the request. A Reconcile then does the work.
 	Adopt      Verb = "adopt"
 	Upgrade    Verb = "upgrade"
 	Rollback   Verb = "rollback"
@@ -57,8 +57,8 @@ type Job struct {
 	Requests []RequestID
 }
 
-// priority orders the queue. All but Reset and Reconcile are equals, so that they
-// take effect in the order in which they were given.
+// priority orders the queue. All verbs except Reset and Reconcile have the
+// same priority, so that they run in the order in which they were requested.
 func (j Job) priority() int {
 	switch j.Verb {
 	case Reset:

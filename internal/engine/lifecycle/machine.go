@@ -15,12 +15,12 @@ type State string
 const (
 	Starting     State = "starting"     // nothing has been asked yet
 	Working      State = "working"      // a job runs
-	Interrupting State = "interrupting" // the job is giving way to a more urgent one
+	Interrupting State = "interrupting" // the job is being interrupted for a more urgent one
 	Ready        State = "ready"
 	Degraded     State = "degraded" // was ready, and a probe fails
 	Failed       State = "failed"   // the last job left the node down; it is tried again
 	Stopped      State = "stopped"  // by the operator
-	Exiting      State = "exiting"  // the daemon waits for its job to let go
+	Exiting      State = "exiting"  // the daemon waits for its job to end
 	Exited       State = "exited"
 )
 
@@ -52,9 +52,9 @@ type Trigger string
 const (
 	Requested Trigger = "request"
 	Shutdown  Trigger = "shutdown"
-	Crashed   Trigger = "crash" // a child exited unasked
+	Crashed   Trigger = "crash" // a child exited unexpectedly
 
-	// These report on an attempt.
+	// These triggers carry the number of an attempt.
 	JobReady       Trigger = "job: ready"
 	JobStopped     Trigger = "job: stopped"
 	JobFailed      Trigger = "job: failed"
@@ -86,7 +86,7 @@ type (
 		Attempt int
 		Job     Job
 	}
-	// Interrupt asks the running job to give way where it safely can.
+	// Interrupt asks the running job to stop at the next safe point.
 	Interrupt struct{}
 	// Cancel ends the running job at once.
 	Cancel struct{}

@@ -17,15 +17,15 @@ type Operation[S any] struct {
 	Steps []Step[S]
 	// Subject is given to each step.
 	Subject S
-	// Transient operations are neither journalled nor undone. They only bring
-	// the node to where its stored state says it is, as the next boot would.
+	// Transient operations are neither journalled nor undone. They only make the
+	// node match its stored state, as the next boot would.
 	Transient bool
 }
 
 // Step is one repeatable piece of an operation.
 type Step[S any] struct {
 	Name string
-	// Do may be cut at any instant and is then called again.
+	// Do may be interrupted at any instant, and is then called again.
 	Do func(ctx context.Context, subject S) error
 	// Undo must cope with a Do that never ran or did not finish. It is nil for
 	// a step that leaves nothing to take back.
@@ -37,13 +37,13 @@ type Step[S any] struct {
 	// NoReturn marks the point of no return: once this step has begun, a
 	// failure leaves the operation pending instead of undoing it.
 	NoReturn bool
-	// Uninterruptible marks a step that does not give way to another request.
+	// Uninterruptible marks a step that another request cannot interrupt.
 	Uninterruptible bool
-	// Parallel marks a step that is rerun, and may run at the same time as the next.
+	// Parallel lets a Rerun step run at the same time as the next step.
 	Parallel bool
 }
 
-// Together lets steps that are rerun go side by side. None may need another's work.
+// Together makes Rerun steps run in parallel. None of them may depend on another.
 func Together[S any](steps ...Step[S]) []Step[S] {
 	steps = slices.Clone(steps)
 	for i := range len(steps) - 1 {
@@ -54,7 +54,7 @@ func Together[S any](steps ...Step[S]) []Step[S] {
 
 type progressKey struct{}
 
-// WithProgress returns a context whose work tells report what it is doing or waiting for.
+// WithProgress returns a context that sends progress messages to report.
 func WithProgress(ctx context.Context, report func(text string)) context.Context {
 	return context.WithValue(ctx, progressKey{}, report)
 }
@@ -67,7 +67,7 @@ func Progress(ctx context.Context) func(text string) {
 	return func(string) {}
 }
 
-// Report says what the work of a context is doing or waiting for.
+// Report sends a progress message to the function that was given to [WithProgress].
 func Report(ctx context.Context, text string) { Progress(ctx)(text) }
 
 // StepNames lists the steps in order.
@@ -91,11 +91,10 @@ type Journal interface {
 	Finish(cause problem.List) error
 }
 
-// ErrInterrupted means that the operation gave way or was cancelled. It stays
-// in the journal.
+// ErrInterrupted means that the operation was preempted or cancelled. It stays in the journal.
 var ErrInterrupted = errors.New("interrupted")
 
-// UndoneError means that the operation failed and has been taken back.
+// UndoneError means that the operation failed and has been undone.
 type UndoneError struct{ Cause problem.List }
 
 func (e *UndoneError) Error() string { return e.Cause.Error() }
@@ -115,7 +114,7 @@ type laterError struct{ error }
 
 func (e laterError) Unwrap() error { return e.error }
 
-// Final undoes [Later].
+// Final removes the mark that [Later] adds.
 func Final(err error) error {
 	if later, ok := errors.AsType[laterError](err); ok {
 		return Final(later.error)

@@ -22,8 +22,8 @@ type Runner[S any] struct {
 	Journal     Journal
 	Breakpoints Breakpoints
 	Publish     func(event.Event)
-	// GiveWay is done when another request should have the node. Unlike
-	// cancelling, it lets an uninterruptible step finish.
+	// GiveWay is done when another request preempts the operation. Unlike
+	// cancellation, it lets an uninterruptible step finish.
 	GiveWay context.Context
 }
 
@@ -103,8 +103,8 @@ func (x *run[S]) forward(ctx context.Context) error {
 	return x.Journal.Finish(nil)
 }
 
-// batchSize says how many of the first steps run side by side. If a
-// breakpoint is set they run one at a time, so that each point has one meaning.
+// batchSize returns how many of the leading steps run in parallel. If a breakpoint
+// is set they run one at a time, so that each breakpoint is unambiguous.
 func (x *run[S]) batchSize(steps []Step[S]) int {
 	size := 1
 	for size < len(steps) && steps[size-1].Parallel {
@@ -116,7 +116,7 @@ func (x *run[S]) batchSize(steps []Step[S]) int {
 	return size
 }
 
-// batch runs steps side by side. The first that fails interrupts the others.
+// batch runs steps in parallel. The first that fails interrupts the others.
 func (x *run[S]) batch(ctx context.Context, steps []Step[S]) error {
 	yielding, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -137,7 +137,7 @@ func (x *run[S]) batch(ctx context.Context, steps []Step[S]) error {
 		return err
 	}
 	for _, step := range steps {
-		// This point lies between the work and its record: the worst place to be cut.
+		// This point lies between the work and its journal entry: the worst place for a crash.
 		held := x.hold(yielding, Point{Operation: x.op.Name, Step: step.Name, After: true})
 		if err := errors.Join(x.note(&x.record.Done, step), held); err != nil {
 			return step.blame(err)
@@ -165,7 +165,7 @@ func (x *run[S]) do(ctx context.Context, step Step[S]) error {
 	}), x.op.Subject)
 	end := event.Event{Type: event.StepDone, Step: step.Name, Seconds: time.Since(start).Seconds()}
 	if err != nil {
-		// The step beside it has told of the failure.
+		// A parallel step has already reported the failure.
 		if errors.As(context.Cause(ctx), new(stepError)) {
 			return ErrInterrupted
 		}
@@ -178,7 +178,7 @@ func (x *run[S]) do(ctx context.Context, step Step[S]) error {
 	return step.blame(err)
 }
 
-// do fails the step if it panics, so that a config which leads to a bug is undone like any other.
+// do turns a panic into a failure, so that a config which triggers a bug is undone like any other.
 func (s Step[S]) do(ctx context.Context, subject S) (err error) {
 	defer problem.Recover(&err)
 	return s.Do(ctx, subject)
@@ -189,7 +189,7 @@ func (s Step[S]) undo(ctx context.Context, subject S) (err error) {
 	return s.Undo(ctx, subject)
 }
 
-// blame names the step in an error, unless that is nil.
+// blame adds the step's name to a non-nil error.
 func (s Step[S]) blame(err error) error {
 	if err == nil {
 		return nil
@@ -228,8 +228,8 @@ func (x *run[S]) note(list *[]string, step Step[S]) error {
 	return Later(x.Journal.Save(x.record))
 }
 
-// undo takes back the steps that were begun, last first. It does not give way:
-// whatever comes next needs it finished.
+// undo reverts the steps that were begun, in reverse order. It cannot be
+// preempted, because whatever comes next needs it finished.
 func (x *run[S]) undo(ctx context.Context) error {
 	if err := x.Journal.Save(x.record); err != nil {
 		return err

@@ -9,7 +9,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/event"
 )
 
-// Steps that took turns would deadlock, which synctest reports.
+// These steps would deadlock if they ran one at a time, and synctest would report that.
 func TestStepsRunTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, meet := newBench(t), make(chan struct{})

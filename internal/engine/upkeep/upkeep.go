@@ -1,5 +1,5 @@
-// Package upkeep runs small checks beside the operations, and makes the repairs
-// that are safe, within a budget.
+// Package upkeep runs small periodic checks in the background, and makes the
+// repairs that are safe, within a budget.
 package upkeep
 
 import (
@@ -28,8 +28,8 @@ const (
 	defaultEvery  = 15 * time.Second
 	defaultBudget = 5
 	defaultWindow = time.Hour
-	// hurry is the pause while the node is unwell, or a fault waits out its grace.
-	hurry = 2 * time.Second
+	// fastInterval is the pause while the node is unhealthy, or while a fault is in its grace period.
+	fastInterval = 2 * time.Second
 	// afterFailure is the least time between a repair that failed and the next.
 	afterFailure  = 30 * time.Second
 	longestRest   = 5 * time.Second
@@ -40,18 +40,18 @@ const (
 type Check struct {
 	// Name identifies it in events, and switches its repair off.
 	Name string
-	// Every is the pause between two looks. The default is 15 seconds.
+	// Every is the pause between two runs of Detect. The default is 15 seconds.
 	Every time.Duration
-	// Rest, if set, lengthens each pause for as long as it knows that a look would
-	// find nothing. Its context ends within 5 seconds.
+	// Rest, if set, extends each pause by blocking for as long as it knows that
+	// Detect would find nothing. Its context ends within 5 seconds.
 	Rest func(context.Context)
-	// Unhurried keeps to that while the node is unwell.
+	// Unhurried keeps the pause at Every even while the node is unhealthy.
 	Unhurried bool
 	// Grace is how long a fault has to last before it counts.
 	Grace time.Duration
 	// Detect changes nothing. It returns nil, or the problems that it has found.
 	Detect func(context.Context) error
-	// Repair says what it has done. It is nil if no repair is safe.
+	// Repair fixes the fault and describes what it did. It is nil if no repair is safe.
 	Repair func(context.Context) (done string, err error)
 	// Budget is how many repairs may begin within Window. The default is 5 in an hour.
 	Budget int
@@ -73,15 +73,15 @@ func (c Check) detect(ctx context.Context) (err error) {
 	return c.Detect(ctx)
 }
 
-// HeldError says why a repair may not begin now. One that returns it has spent nothing.
+// HeldError says why a repair may not begin now. A repair that returns it does not count against its budget.
 type HeldError string
 
 func (e HeldError) Error() string { return string(e) }
 
-// History keeps the ledger, so that no restart refills a budget.
+// History stores the times of past repairs, so that a restart does not reset a budget.
 type History interface {
 	Ledger() state.Ledger
-	// Enter replaces a check's times. They count even if they could not be stored.
+	// Enter replaces a check's repair times. They count even if they could not be stored.
 	Enter(name string, times []time.Time) error
 }
 
@@ -89,9 +89,9 @@ type History interface {
 type Keeper struct {
 	// Permit lets a repair begin, or returns a [HeldError]. release is called when it has ended.
 	Permit func(name string) (release func(), err error)
-	// Unwell reports whether the checks should look more often.
+	// Unwell reports whether the checks should run more often.
 	Unwell func() bool
-	// CPUTime is what the process has used.
+	// CPUTime returns the CPU time that the process has used.
 	CPUTime func() time.Duration
 	History History
 	Publish func(event.Event)
@@ -100,7 +100,7 @@ type Keeper struct {
 	found map[string]problem.List
 }
 
-// Keep runs the checks until ctx is done. Calls with other checks may run beside it.
+// Keep runs the checks until ctx is done. It may be called concurrently with other checks.
 func (k *Keeper) Keep(ctx context.Context, checks ...Check) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -126,8 +126,8 @@ func (k *Keeper) Problems() (list problem.List) {
 	return list
 }
 
-// Charge enters a repair that no check makes in the history. It reports false, with
-// an event, if the default budget is spent.
+// Charge counts a repair that is made outside any check against the default
+// budget. If the budget is used up, it publishes an event and reports false.
 func (k *Keeper) Charge(name string) (allowed bool, err error) {
 	spent := k.spent(name, defaultWindow)
 	if len(spent) >= defaultBudget {
@@ -141,7 +141,8 @@ func spentMessage(name string, repairs int, window time.Duration) string {
 	return fmt.Sprintf("the repair %s has been tried %d times within %s, and the fault is still there or back", name, repairs, window)
 }
 
-// spent returns the times of the repairs that count. One in the future is from before the clock was set back.
+// spent returns the repair times within the window. A time in the future
+// counts too: it is from before the clock was set back.
 func (k *Keeper) spent(name string, window time.Duration) []time.Time {
 	return slices.DeleteFunc(slices.Clone(k.History.Ledger()[name]), func(t time.Time) bool { return time.Since(t).Abs() >= window })
 }
@@ -155,49 +156,49 @@ func (k *Keeper) post(name string, found problem.List) {
 	k.found[name] = found
 }
 
-// watcher is one check while it is kept.
+// watcher is the state of one running check.
 type watcher struct {
 	*Keeper
 	Check
-	began   time.Time // the same for all that are kept together
+	began   time.Time // the same for all checks of one Keep call
 	since   time.Time // when the fault was first seen
 	outcome string    // of the last repair
-	failed  time.Time // when that failed
+	failed  time.Time // when a repair last failed
 	gaveUp  bool
-	held    bool // whether the last repair held itself back
+	held    bool // whether the last repair returned a HeldError
 
-	looked time.Time     // when the last look began
-	used   time.Duration // the CPU time by then
+	looked time.Time     // when Detect was last called
+	used   time.Duration // the process's CPU time at that moment
 }
 
-// onBeat shortens a pause to end when the other checks' do. To wake the process
-// costs more than most of them.
-func (w *watcher) onBeat(pause time.Duration) time.Duration {
+// aligned shortens a pause so that it ends together with those of the other
+// checks. Waking the process costs more than most checks do.
+func (w *watcher) aligned(pause time.Duration) time.Duration {
 	return pause - time.Since(w.began)%min(pause, time.Second)
 }
 
 // pause reports false if ctx ends first.
 func (w *watcher) pause(ctx context.Context) bool {
-	for left := cmp.Or(w.Every, defaultEvery); left > 0; left -= hurry {
+	for left := cmp.Or(w.Every, defaultEvery); left > 0; left -= fastInterval {
 		select {
 		case <-ctx.Done():
 			return false
-		case <-time.After(w.onBeat(min(left, hurry))):
+		case <-time.After(w.aligned(min(left, fastInterval))):
 		}
-		if !w.Unhurried && (w.Unwell() && w.affordable() || time.Since(w.since) < w.Grace+hurry) {
+		if !w.Unhurried && (w.Unwell() && w.affordable() || time.Since(w.since) < w.Grace+fastInterval) {
 			break
 		}
 	}
 	if w.Rest != nil {
-		ctx, cancel := context.WithTimeout(ctx, w.onBeat(longestRest))
+		ctx, cancel := context.WithTimeout(ctx, w.aligned(longestRest))
 		defer cancel()
 		w.Rest(ctx)
 	}
 	return ctx.Err() == nil
 }
 
-// affordable reports whether the process has used at most a tenth of a core since
-// the last look began. On a slow machine, hurried looks would keep the node unwell.
+// affordable reports whether the process has used at most a tenth of a core since Detect
+// was last called. On a slow machine, frequent checks would keep the node unhealthy.
 func (w *watcher) affordable() bool { return w.CPUTime()-w.used <= time.Since(w.looked)/10 }
 
 func (w *watcher) round(ctx context.Context) {
@@ -212,7 +213,7 @@ func (w *watcher) round(ctx context.Context) {
 		w.since, w.gaveUp = time.Time{}, false
 		w.post(w.Name, nil)
 	case time.Since(w.since) < w.Grace:
-	// What could not be looked at is not known to be broken.
+	// If the check itself failed, nothing is known to be broken, so do not repair.
 	case w.Repair == nil || found[0].Code == CodeCheckFailed || found[0].Code == problem.CodeBug:
 		w.post(w.Name, found)
 	default:
@@ -220,7 +221,7 @@ func (w *watcher) round(ctx context.Context) {
 	}
 }
 
-// repair returns what is wrong afterwards.
+// repair attempts the repair, and returns the problems that remain.
 func (w *watcher) repair(ctx context.Context, found problem.List) problem.List {
 	window := cmp.Or(w.Window, defaultWindow)
 	spent := w.spent(w.Name, window)
@@ -255,9 +256,9 @@ func (w *watcher) repair(ctx context.Context, found problem.List) problem.List {
 	return nil
 }
 
-// charged makes the repair, and enters it in the history unless it was held back or cut
-// short. The entry comes first, so that a repair that kills the daemon counts, except
-// after a hold: that can last for days, and each round would write to the disk.
+// charged makes the repair, and records it in the history unless it was held back or cancelled.
+// It records first, so that a repair that kills the daemon still counts. After a hold it
+// records afterwards instead: a hold can last for days, and each round would write to the disk.
 func (w *watcher) charged(ctx context.Context, spent []time.Time) (string, error) {
 	withThis, ahead := append(slices.Clone(spent), time.Now()), !w.held
 	var errHistory error
@@ -274,7 +275,7 @@ func (w *watcher) charged(ctx context.Context, spent []time.Time) (string, error
 	case counts && !ahead:
 		errHistory = w.History.Enter(w.Name, withThis)
 	}
-	// A full disk takes no entry, and that does not undo a repair.
+	// A repair has succeeded even if a full disk prevented recording it.
 	if err == nil {
 		return done, nil
 	}

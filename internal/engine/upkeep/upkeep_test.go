@@ -15,7 +15,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// bench is a keeper with one check, of a thing that is broken.
+// bench is a keeper with one check, whose subject is broken.
 type bench struct {
 	Keeper
 	mu      sync.Mutex
@@ -120,7 +120,7 @@ func TestAHeldRepairSpendsNothing(t *testing.T) {
 		b.locked(func() { b.held = nil })
 		b.after(t, 30*time.Second, 2, "broken Its repair is held back: n2 holds the disruption lock.")
 		b.after(t, time.Minute, 3, "")
-		// The first try is entered and taken out again, and the second writes nothing.
+		// The first attempt is recorded and then removed, and the second writes nothing.
 		if b.entries != 3 || len(b.ledger["thing"]) != 1 {
 			t.Errorf("%d entries have left %v", b.entries, b.ledger)
 		}

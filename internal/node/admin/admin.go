@@ -1,4 +1,5 @@
-// Package admin has the commands that act on the cluster or only look at this host. They need no daemon, and may run beside one.
+// Package admin has the commands that act on the cluster or only inspect this
+// host. They need no daemon, and may run while one does.
 package admin
 
 import (
@@ -29,7 +30,7 @@ func (a *Admin) administrator(ctx context.Context) (*member.Member, *kube.Connec
 	return m, api, err
 }
 
-// writer is administrator for a command whose change a restore would drop.
+// writer is like administrator, but fails during a restore, which would discard the command's change.
 func (a *Admin) writer(ctx context.Context) (*member.Member, *kube.Connection, error) {
 	if err := a.CheckNoRestore(ctx); err != nil {
 		return nil, nil, err
@@ -49,7 +50,7 @@ func (a *Admin) API(ctx context.Context) (*kube.Connection, error) {
 // Look returns the cluster as it is now.
 func (a *Admin) Look(ctx context.Context) (cluster.View, error) { return a.Current().Look(ctx) }
 
-// Certificates lists those in use, compared with what is served.
+// Certificates lists the certificates in use, and compares each with the one that its server presents.
 func (a *Admin) Certificates(ctx context.Context) ([]pki.Certificate, error) {
 	if !a.Store.Get().Node.HasCluster() {
 		_, err := a.InCluster(false)
@@ -78,7 +79,7 @@ func (a *Admin) Doctor(ctx context.Context, input desired.Input) (_ problem.List
 		if input.Err != nil {
 			return found, nil
 		}
-		// The host can be judged for the role that the config names, whatever else is wrong.
+		// Check the host for the config's role, even though the config has other problems.
 		d.Settings = desired.SettingsOf(input, state.State{})
 		_ = d.Resolve(state.State{}, a.Deps) // The objections have this error already.
 	}

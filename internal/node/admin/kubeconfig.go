@@ -65,7 +65,8 @@ func (a *Admin) Kubeconfig(ctx context.Context, server string, debugUser bool) (
 // CodeServerName refuses a kubeconfig whose clients would not trust the API server.
 const CodeServerName problem.Code = "server-name"
 
-// checkServerName asks the API server for its certificate. One that is down leaves the name unchecked.
+// checkServerName checks that the API server's certificate is valid for the
+// name in server. It skips the check if the API server is down.
 func (a *Admin) checkServerName(ctx context.Context, server string) error {
 	m := a.Current()
 	u, errURL := url.Parse(server)

@@ -48,8 +48,8 @@ func (a *Admin) Members(ctx context.Context) (cluster.MemberStatus, error) {
 	return cluster.NewMemberStatus(view, &s), err
 }
 
-// RemoveMember takes a dead node out of the cluster, and reports whether it was
-// still in it. A learner that has never started goes by its address.
+// RemoveMember removes a dead node from the cluster, and reports whether it was still a
+// member. A learner that has never started has no name, and is matched by its address.
 func (a *Admin) RemoveMember(ctx context.Context, name string) (changed bool, err error) {
 	m, err := a.InCluster(true)
 	if err != nil {
@@ -112,9 +112,9 @@ func (a *Admin) RemoveMember(ctx context.Context, name string) (changed bool, er
 	})
 }
 
-func noSuchMember(name string, roster cluster.MemberStatus) error {
+func noSuchMember(name string, status cluster.MemberStatus) error {
 	var names []string
-	for _, m := range roster.Members {
+	for _, m := range status.Members {
 		names = append(names, m.Name)
 	}
 	remedy := "'kubetend member list' shows the members"
@@ -124,17 +124,17 @@ func noSuchMember(name string, roster cluster.MemberStatus) error {
 	return &problem.Problem{Code: CodeNoSuchMember, Severity: problem.Error, Message: fmt.Sprintf("the cluster has no member named %q", name), Remedy: remedy}
 }
 
-// FindCluster lets a token show a member where its control planes are now, and
-// whether they have gone on without it or apart from it. It calls them, so it may be slow.
+// FindCluster uses a token to learn the current addresses of the control planes, and whether
+// they have removed this node or diverged from it. It contacts them, so it may be slow.
 func (a *Admin) FindCluster(ctx context.Context, text config.Secret) error {
 	m, errMember := a.InCluster(false)
 	t, err := token.Parse(string(text))
 	if errMember != nil || err != nil || t.Cluster != m.Node.Cluster.ID {
-		return nil //nolint:nilerr // Those are for the join to judge.
+		return nil //nolint:nilerr // The join reports these errors.
 	}
 	api, record, err := member.Contact(ctx, a.Dialer, t)
 	if err != nil {
-		return ctx.Err() // The node names a cluster that it cannot reach by itself.
+		return ctx.Err() // The node itself reports an unreachable cluster.
 	}
 	api.Close()
 	membership, votes := m.Node.Cluster, m.Node.Config.Role.Votes()
@@ -147,7 +147,7 @@ func (a *Admin) FindCluster(ctx context.Context, text config.Secret) error {
 		return nil
 	}
 	err = m.Remember(func(membership *state.Membership) {
-		// The token outweighs what the node has seen.
+		// Trust the token's cluster over the epoch that the node last saw.
 		if record.Epoch.ID != membership.Seen.ID {
 			membership.Left, membership.Seen, membership.Revision = membership.Seen.ID, record.Epoch, 0
 		}

@@ -26,17 +26,17 @@ type Plan struct {
 	// Operation is empty if there is nothing to do.
 	Operation string `json:"operation"`
 	Version   string `json:"version,omitempty"`
-	// Route lists the releases that an upgrade takes in turn. The steps are those of each.
+	// Route lists the releases that an upgrade passes through. Steps then applies to each of them.
 	Route   []string        `json:"route,omitempty"`
 	Changes []config.Change `json:"changes"`
 	Steps   []string        `json:"steps"`
 	// Problems say why the config would be refused.
 	Problems problem.List `json:"problems"`
-	// Notes say where the node would not follow the files to the letter.
+	// Notes say where the node would deviate from the config files.
 	Notes problem.List `json:"notes,omitempty"`
-	// Reapplies means that the config takes back what another control plane has changed.
+	// Reapplies means that the config reverts a change that another control plane has made.
 	Reapplies bool `json:"-"`
-	// Token is the one that the operation would use.
+	// Token is the token that the operation would use.
 	Token config.Secret `json:"-"`
 }
 
@@ -115,10 +115,11 @@ func (a *Admin) planUpgrade(plan Plan, st state.State, target state.Settings, ro
 	return plan, err
 }
 
-// CheckAddons reads the sources of a config's add-ons that are files, or else finds them in a bundle at hand.
+// CheckAddons checks that the file sources of a config's add-ons can be read,
+// from the host or from an available bundle.
 func CheckAddons(ctx context.Context, cfg config.Config) (found problem.List) {
 	loader := source.Loader{Packs: artifact.NewStore(layout.ArtifactDir).AddonPacks}
-	// A bundle that cannot be read has none.
+	// An unreadable bundle counts as having no add-ons.
 	_, loader.Pack, _ = bundle.ReadComponent(cfg.Artifacts.Bundle, bundle.AddonsComponent)
 	for _, a := range cfg.Addons {
 		// The daemon writes these when it starts.

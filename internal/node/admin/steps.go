@@ -29,7 +29,7 @@ func (a *Admin) StepNames(name string) ([]string, error) {
 	}), err
 }
 
-// variants returns entries of an operation that have all of its steps between them.
+// variants returns journal entries that together cover all steps of an operation.
 func (a *Admin) variants(name string, target state.Settings) (entries []state.Operation) {
 	entry := state.Operation{Record: state.Record{Name: name}, Target: target, NeedsLock: true}
 	switch lifecycle.Action(name) {

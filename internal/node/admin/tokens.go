@@ -47,11 +47,11 @@ func (a *Admin) CreateToken(ctx context.Context, kind token.Kind, expires time.T
 	return t, cmp.Or(m.Issue(ctx, t.Grant), a.CheckNoRestore(ctx))
 }
 
-// conversionTimeout is how long a command waits for a conversion that gets no further.
+// conversionTimeout is how long a command waits for a conversion that makes no progress.
 const conversionTimeout = 5 * time.Minute
 
-// AwaitGrowth waits until voters can join with a token that CreateToken has
-// returned. It calls waiting once if that is not so yet.
+// AwaitGrowth waits until control planes can join with a token from CreateToken,
+// which needs the data in etcd. It calls waiting once if it has to wait.
 func (a *Admin) AwaitGrowth(ctx context.Context, t token.Token, waiting func()) error {
 	if t.Kind != token.ControlPlane || a.Current().HasEtcd() {
 		return nil
@@ -84,7 +84,7 @@ func (a *Admin) Tokens(ctx context.Context) ([]cluster.Issued, error) {
 	return cluster.Tokens(ctx, api)
 }
 
-// RevokeToken ends a token, and reports whether there was one.
+// RevokeToken revokes a token, and reports whether it existed.
 func (a *Admin) RevokeToken(ctx context.Context, id string) (bool, error) {
 	_, api, err := a.writer(ctx)
 	if err != nil {
@@ -93,8 +93,7 @@ func (a *Admin) RevokeToken(ctx context.Context, id string) (bool, error) {
 	return cluster.Revoke(ctx, api, id)
 }
 
-// TryToken asks a token's cluster once whether it would refuse it. One that does
-// not answer refuses nothing.
+// TryToken asks a token's cluster once whether it accepts the token. An unreachable cluster is not an error.
 func TryToken(ctx context.Context, text string) error {
 	t, err := token.Parse(text)
 	switch {

@@ -13,11 +13,11 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// CodeNoRollback refuses a rollback of a node that has nowhere to go back to.
+// CodeNoRollback refuses a rollback when there is nothing to roll back to.
 const CodeNoRollback problem.Code = "nothing-to-roll-back"
 
-// CheckRollback says why the last upgrade cannot be taken back, with its data if
-// that is asked for, and else names the backup from before it.
+// CheckRollback fails if the last upgrade cannot be rolled back. With data set, the rollback
+// also restores the data, and CheckRollback names the backup from before the upgrade.
 func (a *Admin) CheckRollback(ctx context.Context, data bool) (backup string, err error) {
 	st := a.Store.Get()
 	st.Upgrade = st.Upgrade.Made(st.Node.Parts())
@@ -34,7 +34,7 @@ func (a *Admin) CheckRollback(ctx context.Context, data bool) (backup string, er
 	case j.Backup == "":
 		return "", noRollback("this node made no backup for its last upgrade")
 	default:
-		// The other control planes stop serving, but workers stay.
+		// A restore stops the other control planes, but the workers stay in the cluster.
 		s := a.Current().Situation(ctx)
 		workers := slices.DeleteFunc(s.Ahead(j.From), func(name string) bool { return s.View.Servers[name] != state.Server{} })
 		if len(workers) > 0 {
@@ -51,7 +51,7 @@ func noRollback(message string) error {
 	return &problem.Problem{Code: CodeNoRollback, Severity: problem.Error, Message: message, Remedy: "to go back to earlier data, use 'kubetend backup restore'"}
 }
 
-// CheckUpgrade says why the cluster cannot have this node go to a version now.
+// CheckUpgrade fails if the cluster's state does not allow this node to upgrade to a version now.
 func (a *Admin) CheckUpgrade(ctx context.Context, version string, bundles []string, stageOnly bool) error {
 	m, err := a.InCluster(false)
 	if err != nil {
@@ -64,7 +64,7 @@ func (a *Admin) CheckUpgrade(ctx context.Context, version string, bundles []stri
 		return err
 	}
 	s := m.Situation(ctx)
-	// The holder of the disruption lock may well be down, and this node will wait for it.
+	// A node that holds the disruption lock is expected to be down, and this node will wait for it.
 	if unhealthy := s.CheckHealth(); unhealthy != nil && s.View.Lock.Holder == "" {
 		return unhealthy
 	}
@@ -74,7 +74,7 @@ func (a *Admin) CheckUpgrade(ctx context.Context, version string, bundles []stri
 	return nil
 }
 
-// SetTarget gives every node without a version of its own one to go to.
+// SetTarget sets the cluster's target version, which every node follows unless its config names a version.
 func (a *Admin) SetTarget(ctx context.Context, version string, bundles []string) (cluster.Target, error) {
 	target := cluster.Target{Version: version, Serial: token.NewID()}
 	if route, _ := a.FindRoute(a.Store.Get().Node.Parts(), version, bundles...); len(route) > 1 {

@@ -38,7 +38,7 @@ func (k *Keeper) AsideUse(e aside.Entry) string {
 	return ""
 }
 
-// AsideTotal returns how much there was at the last look.
+// AsideTotal returns the number and size of the entries, as last measured.
 func (k *Keeper) AsideTotal() (total aside.Total) {
 	k.locked(func() { total = k.aside })
 	return total
@@ -54,7 +54,7 @@ func (k *Keeper) KeepAside(ctx context.Context) {
 		}
 		for _, e := range aside.Expired(k.Aside()) {
 			if e.Delete() == nil {
-				k.Status.Notice("deleted " + e.Paths[0] + ", which held only what a repair has replaced")
+				k.Status.Notice("deleted " + e.Paths[0] + ", which held only files that a repair replaced")
 			}
 		}
 		var total aside.Total

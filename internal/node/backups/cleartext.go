@@ -13,15 +13,15 @@ import (
 // CodeClearSecrets is the problem of files from before Secrets were encrypted.
 const CodeClearSecrets problem.Code = "secrets-in-clear"
 
-// ClearText finds the files that still have Secrets in clear. It deletes none.
+// ClearText finds the files that still hold unencrypted Secrets. It deletes none.
 type ClearText struct {
 	*Keeper
-	// holds has the verdict on each file that was read since the time in until.
+	// holds caches the result for each file. It is reset when until changes.
 	holds map[string]bool
 	until time.Time
 }
 
-// Find returns the problem that names them, or nil.
+// Find returns a problem that lists those files, or nil.
 func (c *ClearText) Find(context.Context) error {
 	m, st := c.Current(), c.Store.Get()
 	until := st.Cluster.ClearUntil
@@ -41,12 +41,12 @@ func (c *ClearText) Find(context.Context) error {
 		}
 	}
 	for _, log := range m.Driver.Datastore(m.Node).Logs() {
-		// One that cannot be read may have some.
+		// Assume that an unreadable log holds unencrypted Secrets.
 		add(log, func() bool { found, err := etcd.HoldsClearSecret(log); return found || err != nil })
 	}
 	own, _ := c.Own(st)
 	for _, e := range own {
-		// A backup's time is cut to the second.
+		// A backup's time is truncated to the second.
 		add(DirOn(c.Disk, st.Node.Config).Path(e.Name), func() bool { return !e.Encrypted && e.Created.Before(until.Truncate(time.Second)) })
 	}
 	for _, e := range c.Storage.Aside(layout.AsideDir) {

@@ -24,7 +24,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// Keeper may be used by several goroutines at once. It needs no daemon, other than for the schedule.
+// Keeper makes and prunes backups. It is safe for concurrent use, and needs a daemon only for the schedule.
 type Keeper struct {
 	*member.Deps
 	scheduling *semaphore.Weighted // held while a scheduled backup is made
@@ -58,7 +58,7 @@ func DirOn(disk durable.Disk, cfg config.Config) backup.Dir {
 	return backup.Dir{Disk: disk, Name: cmp.Or(cfg.Backup.Dir, layout.BackupDir)}
 }
 
-// Create backs up the cluster, and deletes the backups that expire by that.
+// Create backs up the cluster, and then deletes the backups that have expired.
 func (k *Keeper) Create(ctx context.Context, reason backup.Reason) (backup.Entry, error) {
 	m, err := k.InCluster(true)
 	if err != nil {
@@ -75,7 +75,7 @@ func (k *Keeper) Create(ctx context.Context, reason backup.Reason) (backup.Entry
 		return made, fmt.Errorf("make a backup: %w", err)
 	}
 	cfg := m.Node.Config
-	// Old backups have to go on a full disk above all.
+	// Only warn: expired backups must be deleted, especially on a full disk.
 	if err := k.Clock.Note(); err != nil {
 		m.Status.Warn(err.Error())
 	}
@@ -83,7 +83,8 @@ func (k *Keeper) Create(ctx context.Context, reason backup.Reason) (backup.Entry
 	if err != nil {
 		return made, err
 	}
-	// 'rollback --data' needs the one from before an upgrade, however often that has been tried since.
+	// Keep the backup from before the last upgrade, however often the upgrade was
+	// retried: 'rollback --data' needs it.
 	st := k.Store.Get()
 	expired := all.Of(cfg.Name, m.Node.Cluster.ID).Expired(cfg.Backup.Keep, made.Created)
 	return made, DirOn(k.Disk, cfg).Remove(slices.DeleteFunc(expired, func(e backup.Entry) bool { return e.Name == st.Upgrade.Made(st.Node.Parts()).Backup }))
@@ -115,7 +116,7 @@ func filesToBackUp(m *member.Member) (map[string][]byte, error) {
 	st := m.Store.Get()
 	life, errLife := json.MarshalIndent(state.Life{Node: st.Node, Cluster: st.Cluster}, "", "  ")
 	keys, errKeys := m.Driver.Keys()
-	// A folder that cannot be read is not in force either.
+	// Drop-ins in an unreadable folder are not in force, so the backup does not need them.
 	dropIns, _ := config.DropIns(m.DropInDir)
 	if err := errors.Join(errLife, errKeys); err != nil {
 		return nil, err
@@ -125,7 +126,7 @@ func filesToBackUp(m *member.Member) (map[string][]byte, error) {
 		files[KeysDir+path] = key
 	}
 	for _, path := range append(dropIns, m.ConfigFile) {
-		// A file that cannot be read is not in force, and what is in force is in the node's record.
+		// Skip an unreadable file: it is not in force, and NodeFile holds the config that is.
 		if text, err := config.ReadFile(path); err == nil {
 			files[configDir+strings.TrimPrefix(path, layout.ConfigDir)] = text
 		}
@@ -144,17 +145,17 @@ func (k *Keeper) Copy(ctx context.Context) error {
 	return bucket.Sync(ctx, DirOn(k.Disk, st.Node.Config), st.Node.Config.Name, st.Cluster.ID)
 }
 
-// Own lists those that the node has made of its cluster. It reports false for a node that makes none.
+// Own lists the backups that this node has made of its cluster. It reports false for a node that makes none.
 func (k *Keeper) Own(st state.State) (backup.Entries, bool) {
 	if _, err := k.InCluster(true); err != nil {
 		return nil, false
 	}
-	// A folder that cannot be read fails the next backup, which says so.
+	// If the folder is unreadable, the next backup fails and reports that.
 	all, _ := DirOn(k.Disk, st.Node.Config).List()
 	return all.Of(st.Node.Config.Name, st.Cluster.ID), true
 }
 
-// Read checks one of the node's own, unless it is encrypted.
+// Read reads and verifies one of the node's backups. It cannot read an encrypted backup.
 func (k *Keeper) Read(name string) (backup.Contents, error) {
 	file, err := k.Disk.Open(DirOn(k.Disk, k.Store.Get().Node.Config).Path(name))
 	if err != nil {

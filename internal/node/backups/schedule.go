@@ -22,25 +22,25 @@ const (
 )
 
 const (
-	// A timer set for the next backup would miss a change of the clock or the config.
+	// Poll, because a timer set for the next backup would miss a change of the clock or the config.
 	scheduleRound = 2 * time.Second
 	backupRetry   = time.Minute
 	// backupGrace is how late a backup may be before it is overdue.
 	backupGrace = 15 * time.Minute
 )
 
-// chore is work that is done once for each input, and tried again if it fails.
-type chore struct {
+// task is work that is done once for each input, and retried if it fails.
+type task struct {
 	input   string
 	retryAt time.Time
 }
 
 // try reports whether it has called do, and how that ended.
-func (c *chore) try(input string, do func() error) (tried bool, err error) {
+func (c *task) try(input string, do func() error) (tried bool, err error) {
 	if input == c.input && (c.retryAt.IsZero() || time.Now().Before(c.retryAt)) {
 		return false, nil
 	}
-	if *c, err = (chore{input: input}), do(); err != nil {
+	if *c, err = (task{input: input}), do(); err != nil {
 		c.retryAt = time.Now().Add(backupRetry)
 	}
 	return true, err
@@ -51,14 +51,14 @@ func (k *Keeper) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	// A slow upload must not hold up the next backup.
-	for _, round := range []func(context.Context, *chore){k.backUpIfDue, k.copyNewBackups} {
-		var c chore
+	for _, round := range []func(context.Context, *task){k.backUpIfDue, k.copyNewBackups} {
+		var c task
 		wg.Go(func() { wait.UntilWithContext(ctx, func(ctx context.Context) { round(ctx, &c) }, scheduleRound) })
 	}
 }
 
 // MakeIfDue makes the scheduled backup now, if it is time for one.
-func (k *Keeper) MakeIfDue(ctx context.Context) { k.backUpIfDue(ctx, new(chore)) }
+func (k *Keeper) MakeIfDue(ctx context.Context) { k.backUpIfDue(ctx, new(task)) }
 
 // Due returns when the next backup is due, or the zero time.
 func (k *Keeper) Due() (due time.Time) {
@@ -66,11 +66,11 @@ func (k *Keeper) Due() (due time.Time) {
 	return due
 }
 
-func (k *Keeper) backUpIfDue(ctx context.Context, c *chore) {
+func (k *Keeper) backUpIfDue(ctx context.Context, c *task) {
 	st := k.Store.Get()
 	var due time.Time
 	if own, makes := k.Own(st); makes {
-		// A cluster gets its first at once.
+		// A new cluster gets its first backup at once.
 		if due = st.Node.Config.Backup.Due(lastScheduled(own, st)); len(own) == 0 && !due.IsZero() {
 			due = time.Now()
 			k.locked(func() {
@@ -89,30 +89,30 @@ func (k *Keeper) backUpIfDue(ctx context.Context, c *chore) {
 		}
 		defer k.scheduling.Release(1)
 		tried, err := c.try(fmt.Sprint(due, st.Node.Config.Digest()), func() error {
-			// The job that has founded the cluster may just have made it.
+			// The job that founded the cluster may have just made this backup.
 			if own, _ := k.Own(st); len(own) > 0 && time.Now().Before(st.Node.Config.Backup.Due(lastScheduled(own, st))) {
 				return nil
 			}
 			_, err := k.Create(ctx, backup.Scheduled)
 			return err
 		})
-		k.noteChore(ctx, status.AboutBackups, tried, err, CodeBackupFailed, "remove the cause; 'kubetend backup create' tries one at once")
+		k.noteTask(ctx, status.AboutBackups, tried, err, CodeBackupFailed, "remove the cause; 'kubetend backup create' retries at once")
 	}
 }
 
-func (k *Keeper) copyNewBackups(ctx context.Context, c *chore) {
+func (k *Keeper) copyNewBackups(ctx context.Context, c *task) {
 	st := k.Store.Get()
 	own, makes := k.Own(st)
 	if !makes {
-		*c = chore{}
+		*c = task{}
 		k.Status.Note(status.AboutCopies, nil)
 		return
 	}
 	tried, err := c.try(fmt.Sprint(own, st.Node.Config.Digest()), func() error { return k.Copy(ctx) })
-	k.noteChore(ctx, status.AboutCopies, tried, err, CodeBackupCopy, "check backup.s3 and the way to its server; kubetend keeps trying")
+	k.noteTask(ctx, status.AboutCopies, tried, err, CodeBackupCopy, "check backup.s3 and the connection to its server; kubetend keeps trying")
 }
 
-func (k *Keeper) noteChore(ctx context.Context, about status.Topic, tried bool, err error, code problem.Code, remedy string) {
+func (k *Keeper) noteTask(ctx context.Context, about status.Topic, tried bool, err error, code problem.Code, remedy string) {
 	switch {
 	case !tried || ctx.Err() != nil:
 	case err == nil:
@@ -125,7 +125,7 @@ func (k *Keeper) noteChore(ctx context.Context, about status.Topic, tried bool, 
 	}
 }
 
-// lastScheduled passes over times in the future, which a clock that was set back leaves.
+// lastScheduled ignores times in the future, which appear when the clock is set back.
 func lastScheduled(own backup.Entries, st state.State) time.Time {
 	last := time.Unix(0, 0)
 	times := []time.Time{st.Node.Since}
@@ -142,13 +142,13 @@ func lastScheduled(own backup.Entries, st state.State) time.Time {
 	return last
 }
 
-// Overdue is the problem of a backup that is long due.
+// Overdue returns a problem if a backup is more than backupGrace late.
 func Overdue(due time.Time) problem.List {
 	if due.IsZero() || time.Since(due) < backupGrace {
 		return nil
 	}
 	return problem.List{{
 		Code: CodeBackupOverdue, Message: "a backup has been due since " + due.Format(time.RFC3339),
-		Remedy: "one is made once the node is ready; 'kubetend backup create' shows what is in the way",
+		Remedy: "a backup is made once the node is ready; 'kubetend backup create' shows what prevents it",
 	}}
 }

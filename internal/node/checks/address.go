@@ -17,8 +17,8 @@ import (
 // CodeNoRoute is the problem of a host that lacks the address or the route that kubetend would add.
 const CodeNoRoute problem.Code = "own-routes-missing"
 
-// lateLease is how long a link is given to get an address again.
-const lateLease = 5 * time.Minute
+// leaseTimeout is how long to wait for a link to get an address again.
+const leaseTimeout = 5 * time.Minute
 
 func (c *checker) addressChecks() []upkeep.Check {
 	return []upkeep.Check{
@@ -30,7 +30,7 @@ func (c *checker) addressChecks() []upkeep.Check {
 func (c *checker) findMissingRoutes(context.Context) error {
 	m := c.Current()
 	network, err := c.Network.Read()
-	// An address that has changed is for its own check to name.
+	// The address check reports a changed address.
 	if err != nil || m.ChooseAddresses() != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (c *checker) findNewAddress(context.Context) error {
 	return c.Current().ChooseAddresses()
 }
 
-// followAddress leaves the node where it is unless the new address is clearly its successor.
+// followAddress moves the node only if the new address clearly replaces the old one.
 func (c *checker) followAddress(ctx context.Context) (string, error) {
 	m, st := c.Current(), c.Store.Get()
 	addresses, _, errPick := m.PickAddresses()
@@ -72,8 +72,8 @@ func (c *checker) followAddress(ctx context.Context) (string, error) {
 	switch peers := m.Node.PeerAPIs(); {
 	case addresses[0] != st.Node.Addresses[0] && holder.Prefix.IsSingleIP():
 		return "", upkeep.HeldError("an address without a subnet may be a VIP")
-	case holder.Link != st.HostSettings.Link && st.HostSettings.Link != "lo" && c.Status.UnwellFor() < lateLease:
-		return "", upkeep.HeldError("the new address is on another link, and " + st.HostSettings.Link + " may yet get its own back")
+	case holder.Link != st.HostSettings.Link && st.HostSettings.Link != "lo" && c.Status.UnwellFor() < leaseTimeout:
+		return "", upkeep.HeldError("the new address is on another link, and " + st.HostSettings.Link + " may yet regain its address")
 	case st.Cluster.Others && holder.Link != st.HostSettings.Link && c.Network.Listening(ctx, peers) == "":
 		return "", upkeep.HeldError("the new address is on another link, and no control plane answers there")
 	}

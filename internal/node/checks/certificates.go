@@ -13,7 +13,7 @@ import (
 	"github.com/kubetend/kubetend/internal/node/repair"
 )
 
-// The problems of certificates that near their end.
+// The problems of certificates that expire soon.
 const (
 	CodeCertificatesDue problem.Code = "certificates-due"
 	CodeAuthorityAging  problem.Code = "ca-expiring"
@@ -26,7 +26,7 @@ func (c *checker) certificateChecks() []upkeep.Check {
 	}
 }
 
-// due returns the certificates of one kind whose time has come, the first to end first.
+// due returns the CAs, or the other certificates, that are due for renewal, earliest expiry first.
 func (c *checker) due(authorities bool) []pki.Certificate {
 	list := slices.DeleteFunc(c.Current().Certificates(), func(each pki.Certificate) bool {
 		return each.Authority != authorities || each.Rotates || each.Due.IsZero() || time.Now().Before(each.Due)

@@ -1,4 +1,4 @@
-// Package checks looks for the faults that would otherwise send someone to the site, and repairs those that it safely can.
+// Package checks detects the faults that would otherwise need a site visit, and repairs them where that is safe.
 package checks
 
 import (
@@ -22,13 +22,13 @@ type checker struct {
 
 const day = 24 * time.Hour
 
-// All returns the checks that every node has. Each looks only at a member that is to be running.
+// All returns the checks that every node has. They run only on a cluster member that is not stopped.
 func All(env ops.Env) []upkeep.Check {
 	c := &checker{Env: env}
 	list := c.checks()
 	for i, check := range list {
 		list[i].Detect = func(ctx context.Context) error {
-			if st := c.Store.Get(); !st.InCluster() || st.Stopped || check.Repair != nil && !c.leavesRoom(st.Operation) {
+			if st := c.Store.Get(); !st.InCluster() || st.Stopped || check.Repair != nil && !c.allowsRepair(st.Operation) {
 				return nil
 			}
 			return check.Detect(ctx)
@@ -54,13 +54,13 @@ func RepairNames() []string {
 	return names
 }
 
-// leavesRoom reports whether a repair may go ahead of what is in the journal.
-func (c *checker) leavesRoom(op state.Operation) bool {
+// allowsRepair reports whether a repair may run while op is in the journal.
+func (c *checker) allowsRepair(op state.Operation) bool {
 	inHooks := op.Began("stop-"+c.Drivers.Of(op.Target.Config).Main()) && !op.Did(state.StepEndHooks)
 	return op.Name == "" || lifecycle.Action(op.Name).OnlyWaits() && !inHooks
 }
 
-// byOperation returns a repair that asks for one, and waits for its end.
+// byOperation returns a repair that requests a repair operation and waits for it to end.
 func (c *checker) byOperation(name, done string) func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) { return done, c.Repairs.Ask(ctx, name) }
 }

@@ -19,9 +19,9 @@ import (
 // CodeCrashed is the problem of a component that has failed after it had been working.
 const CodeCrashed problem.Code = "component-crashed"
 
-// crashWatch spares the control plane the back-off that kubelet applies to any
-// pod, which grows with each crash. A container with which the node has never
-// been ready is left to it, so that its death stays on record for the probes.
+// crashWatch restarts crashed control-plane containers without kubelet's back-off,
+// which grows with each crash. A container with which the node has never been
+// ready is left to kubelet, so that the probes can still see how it exited.
 type crashWatch struct {
 	*checker
 	byPod map[string]*run
@@ -32,7 +32,7 @@ type crashWatch struct {
 type run struct {
 	cri.Container
 	pid int
-	// crash is set once it has exited, if that was one.
+	// crash is set if the container has exited by crashing.
 	crash *problem.Problem
 }
 
@@ -61,8 +61,8 @@ func (c *crashWatch) find(ctx context.Context) error {
 	return found
 }
 
-// rest sleeps while every process runs. To be woken four times a second would
-// be a quarter of what an idle daemon costs.
+// rest blocks while all the processes run. Waking four times a second would
+// account for a quarter of an idle daemon's CPU use.
 func (c *crashWatch) rest(ctx context.Context) {
 	var pids []int
 	for _, r := range c.byPod {
@@ -88,11 +88,11 @@ func (c *crashWatch) outdated(pods int) bool {
 	return missing && time.Since(c.asked) > time.Second
 }
 
-// follow finds the newest container of each pod. What the runtime does not tell is asked again.
+// follow finds the newest container of each pod. A failed query is retried in a later round.
 func (c *crashWatch) follow(ctx context.Context, client member.CRI, pods []string) {
 	containers, err := client.Containers(ctx, metav1.NamespaceSystem)
 	if c.asked = time.Now(); err != nil {
-		return // what is known stays, or a crash while the runtime restarts would go unseen
+		return // keep the last known state, or a crash while the runtime restarts would be missed
 	}
 	before := c.byPod
 	c.byPod = map[string]*run{}
@@ -116,12 +116,13 @@ func (c *crashWatch) follow(ctx context.Context, client member.CRI, pods []strin
 func (c *crashWatch) judge(ctx context.Context, client member.CRI, r *run) *problem.Problem {
 	lastWell := c.Status.LastWell()
 	death, err := client.Death(ctx, r.ID)
-	// With status 0 it was told to end, as by kubelet when its manifest has changed.
-	// One that cannot be looked up has been removed.
+	// Status 0 means that the container was told to stop, as kubelet does when its
+	// manifest changes. A container that cannot be looked up has been removed.
 	if err != nil || death.ExitCode == 0 || r.Created.After(lastWell) {
 		return nil //nolint:nilerr // See above.
 	}
-	// Some exit with another status when an operation replaces them, which the driver can tell.
+	// Some components exit with a nonzero status when an operation replaces them.
+	// The driver can tell that from a crash.
 	m := c.Current()
 	m.CRI = client
 	deaths, _ := m.Driver.Deaths(ctx, m.Node, m.Running())
@@ -145,5 +146,5 @@ func (c *crashWatch) clear(ctx context.Context) (string, error) {
 			delete(c.byPod, pod)
 		}
 	}
-	return "saw to it that kubelet starts it at once", err
+	return "removed the dead container, so kubelet restarts it", err
 }

@@ -26,10 +26,11 @@ const (
 )
 
 const (
-	// Reading all of the data is dear, so it is done only so often.
+	// Reading all of the data is expensive, so these intervals limit it.
 	readEvery    = 20 * time.Second
 	compareEvery = time.Hour
-	// suspectAfter is how long SQLite, which never exits, may leave a node unwell before it is read.
+	// suspectAfter is how long a node on SQLite must be unhealthy before its data
+	// is read. Unlike etcd, SQLite has no process that exits on damage.
 	suspectAfter = 20 * time.Second
 )
 
@@ -46,12 +47,13 @@ func (c *checker) datastoreChecks() []upkeep.Check {
 type datastoreWatch struct {
 	*checker
 	read, compared time.Time
-	// of is the copy that the verdicts are about.
+	// of identifies the copy of the data that the results below apply to.
 	of string
-	// damage is the last verdict on the files, and strays that on the keys.
+	// damage is the result of the last check of the files. strays means that the
+	// keys differ from those of the other voters.
 	damage string
 	strays bool
-	// good is the last backup that was found sound.
+	// good is the last backup that was found intact.
 	good backup.Entry
 }
 
@@ -66,7 +68,7 @@ func (d *datastoreWatch) find(ctx context.Context) error {
 	}
 	p := &problem.Problem{
 		Code: CodeDatastoreDamaged, Severity: problem.Error, Message: "this node's copy of the cluster's data is damaged", Evidence: evidence,
-		Remedy: "kubetend replaces it once the other voters are all up and have a quorum; failing that, run 'kubetend recover-quorum' on one that is sound",
+		Remedy: "kubetend replaces it once the other voters are all up and have a quorum; failing that, run 'kubetend recover-quorum' on an undamaged voter",
 	}
 	if m.Servers() == nil {
 		p.Message, p.Remedy = "the only copy of the cluster's data is damaged", d.restoreRemedy()
@@ -97,7 +99,7 @@ func (d *datastoreWatch) look(ctx context.Context, m *member.Member) string {
 }
 
 func (d *datastoreWatch) readFiles(ctx context.Context, m *member.Member) {
-	// A runtime that is down knows of none.
+	// Ignore the error: a runtime that is down reports no exited containers.
 	deaths, _ := m.Driver.Deaths(ctx, m.Node, m.Running())
 	output, died := deaths[distro.Datastore]
 	if time.Since(d.read) < readEvery || !died && d.damage == "" && (m.HasEtcd() || d.Status.UnwellFor() < suspectAfter) {
@@ -105,19 +107,19 @@ func (d *datastoreWatch) readFiles(ctx context.Context, m *member.Member) {
 	}
 	damage, err := m.Driver.Store(m.Node).Damage(ctx)
 	if err != nil {
-		// It runs again, perhaps only to die. The last verdict stands unless it serves.
+		// The datastore runs again, but may be about to crash. Keep the last result unless it is part of a quorum.
 		if m.HasEtcd() && m.InQuorum(ctx) {
 			d.damage = ""
 		}
 		return
 	}
-	// These are sound files that do not belong together.
+	// These messages mean that the files are intact but inconsistent with each other.
 	for _, sign := range []string{"raft log corrupted", "failed to recover v3 backend", "has already been bootstrapped", "cannot fetch cluster info"} {
 		if damage == "" && strings.Contains(output, sign) {
 			damage = output
 		}
 	}
-	// etcd says this too if the damage is another member's.
+	// etcd also logs this when another member is the damaged one.
 	if damage == "" && strings.Contains(output, "found data inconsistency with peers") && othersAgree(ctx, m) {
 		damage = output
 	}
@@ -129,14 +131,14 @@ func othersAgree(ctx context.Context, m *member.Member) bool {
 	defer d.Close()
 	s := d.Survey(ctx, d.URLs[1:])
 	own, _ := d.Own(s, m.Node.Cluster)
-	// A comparison that fails shows nothing.
+	// A failed comparison proves nothing.
 	agree, _ := d.OthersAgree(ctx, s, own)
 	return s.Agreed && agree
 }
 
 func (d *datastoreWatch) compare(ctx context.Context, m *member.Member) {
 	every := compareEvery
-	// A wrong value may be what keeps the API server down.
+	// Compare more often, because a corrupt value may be what keeps the API server down.
 	if d.Status.UnwellFor() > time.Minute {
 		every = time.Minute
 	} else if d.Status.Unwell() && !d.strays {
@@ -149,7 +151,7 @@ func (d *datastoreWatch) compare(ctx context.Context, m *member.Member) {
 	defer peers.Close()
 	s := peers.SurveyAll(ctx)
 	if own, listed := peers.Own(s, m.Node.Cluster); s.Agreed && listed && own.Up && len(s.Quorum().Down) == 0 {
-		// A comparison that fails, as when a compaction cuts in, shows nothing.
+		// A failed comparison, such as one interrupted by a compaction, proves nothing.
 		strays, err := peers.Strays(ctx, s, own)
 		if d.strays = strays; err == nil {
 			d.compared = time.Now()
@@ -157,7 +159,7 @@ func (d *datastoreWatch) compare(ctx context.Context, m *member.Member) {
 	}
 }
 
-// newestGood passes over backups that are damaged. An encrypted one was checked when it was made.
+// newestGood skips damaged backups. It trusts an encrypted backup, which was verified when it was made.
 func (d *datastoreWatch) newestGood() (backup.Entry, bool) {
 	own, _ := d.Backups.Own(d.Store.Get())
 	for _, e := range slices.Backward(own) {
@@ -212,7 +214,7 @@ func (d *datastoreWatch) restore(ctx context.Context) (string, error) {
 	case st.Restore.Name != "":
 		return "", repair.ErrBusy
 	}
-	// This drops writes, so it goes by no earlier verdict.
+	// A restore loses writes, so check for damage again instead of trusting the last result.
 	if d.read = (time.Time{}); d.find(ctx) == nil {
 		return "", upkeep.HeldError("the damage is gone")
 	}
@@ -235,18 +237,19 @@ func (c *checker) findFullDatastore(ctx context.Context) error {
 	}
 	return &problem.Problem{
 		Code: CodeDatastoreFull, Severity: problem.Error, Message: "etcd has reached its quota, and takes no writes",
-		Remedy: "kubetend frees what is history; if the objects themselves fill it, delete some, and then raise quota-backend-bytes in components.etcd.args",
+		Remedy: "kubetend compacts old revisions; if the objects themselves fill it, delete some, and then raise quota-backend-bytes in components.etcd.args",
 	}
 }
 
-// reclaimSpace is left to the leader's node. The disruption lock would do as well, but cannot be written.
+// reclaimSpace runs only on the node of etcd's leader. The disruption lock
+// would also do, but a full etcd accepts no write to it.
 func (c *checker) reclaimSpace(ctx context.Context) (string, error) {
 	m := c.Current()
 	d := m.Datastore()
 	defer d.Close()
 	s := d.SurveyAll(ctx)
 	if !s.Agreed || !s.Leads(m.Node.Cluster.Member) {
-		return "", upkeep.HeldError("it is for the node of etcd's leader to make")
+		return "", upkeep.HeldError("only the node of etcd's leader makes this repair")
 	}
 	size, err := d.Reclaim(ctx, s)
 	return fmt.Sprintf("compacted, defragmented each member in turn to %d MiB, and lifted the alarm", size>>20), err

@@ -40,7 +40,7 @@ func (c *checker) rewriteState(context.Context) (string, error) {
 
 func (c *checker) findDamagedFiles(context.Context) error {
 	m := c.Current()
-	// What cannot be rendered again is for a start, or the datastore's check, to name.
+	// A start, or the datastore check, reports files that cannot be rendered again.
 	damaged, _ := m.Driver.Damaged(m.Node, true)
 	if damaged == nil {
 		return nil

@@ -18,7 +18,7 @@ import (
 	"github.com/kubetend/kubetend/internal/node/status"
 )
 
-// The problems of a host that has changed under its node.
+// The problems of a host that has changed since the node was set up.
 const (
 	CodeHostChanged  problem.Code = "host-changed"
 	CodeDiskFull     problem.Code = "disk-full"
@@ -44,7 +44,7 @@ func (c *checker) findChangedHost(ctx context.Context) error {
 	if err != nil || was.ResolvConf == "" {
 		return err
 	}
-	// A runtime that is down is for its probe to name, and one that cannot work for the next check.
+	// The runtime's probe reports a runtime that is down, and findUnusableRuntime reports one that cannot work.
 	if m.FollowRuntime(ctx) != nil {
 		return nil //nolint:nilerr // See above.
 	}
@@ -52,7 +52,7 @@ func (c *checker) findChangedHost(ctx context.Context) error {
 	if now := m.Node.Facts.CgroupDriver; now != was.CgroupDriver {
 		changes = append(changes, fmt.Sprintf("the cgroup driver is %s, and kubelet has %s", now, was.CgroupDriver))
 	}
-	// A lease that is late or flaps does no harm until CoreDNS has to start.
+	// A late or flapping DHCP lease does no harm until CoreDNS has to start.
 	if now := m.Node.Facts.ResolvConf; now != was.ResolvConf && (now != host.NoResolver || c.Status.UnwellFor() > 20*time.Second) {
 		changes = append(changes, fmt.Sprintf("pods need the name servers in %s, and have those in %s", now, was.ResolvConf))
 	}
@@ -78,7 +78,7 @@ func (c *checker) recheckHost(ctx context.Context) error {
 	m, err := c.Inspected(ctx)
 	if err == nil && !c.Status.Unwell() {
 		found := m.Check(ctx, member.Preflight{Prepared: true})
-		// The check of the address knows better.
+		// The address check reports address problems more accurately.
 		c.Status.Note(status.AboutHost, slices.DeleteFunc(found, func(p problem.Problem) bool { return p.Code == host.CodeAddress }))
 	}
 	return err

@@ -14,7 +14,7 @@ import (
 	"github.com/kubetend/kubetend/internal/node/repair"
 )
 
-// The problems of images that a node has had.
+// The problems of images that were on the node before.
 const (
 	CodeImagesGone   problem.Code = "images-gone"
 	CodeImageDamaged problem.Code = "image-damaged"
@@ -24,7 +24,7 @@ func (c *checker) imageChecks() []upkeep.Check {
 	layers := &layerWatch{checker: c}
 	return []upkeep.Check{
 		{Name: "images", Every: 30 * time.Second, Unhurried: true, Detect: c.findMissingImages, Repair: c.restoreImages},
-		{Name: "image-files", Budget: 20, Detect: layers.find, Repair: layers.mend},
+		{Name: "image-files", Budget: 20, Detect: layers.find, Repair: layers.repair},
 	}
 }
 
@@ -37,7 +37,7 @@ func (c *checker) findMissingImages(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A runtime that is down is for its probe to name.
+	// The runtime's probe reports a runtime that is down.
 	missing, _ := client.Lacking(ctx, want)
 	if missing == nil {
 		return nil
@@ -52,7 +52,7 @@ func (c *checker) restoreImages(ctx context.Context) (string, error) {
 	if c.findFullDisk(ctx) != nil {
 		return "", upkeep.HeldError("the disk is full")
 	}
-	// A start loads them itself, and two at once would undo each other's work.
+	// A start also loads images, and two concurrent loads would undo each other's work.
 	if !c.Started.Loading().TryAcquire(1) {
 		return "", repair.ErrBusy
 	}
@@ -72,7 +72,7 @@ type layerWatch struct {
 	damaged map[string][]string // files by image
 }
 
-// pause keeps the image of a pod that always fails from being read at each try.
+// pause is a back-off, so that the image of a pod that always fails is not read at every restart.
 type pause struct {
 	until  time.Time
 	length time.Duration
@@ -86,18 +86,19 @@ func (l *layerWatch) find(ctx context.Context) error {
 	if l.pauses == nil {
 		l.pauses, l.damaged = map[string]pause{}, map[string][]string{}
 	}
-	// A runtime that is down has no suspects.
+	// Ignore the error: a runtime that is down yields no suspects.
 	var suspects []string
 	suspects, l.exited, _ = client.NeverStarted(ctx, l.exited)
-	// A sandbox that cannot start leaves no container, nor does a container that cannot be
-	// made. That is rarer, and to read all images would hold up a slow machine's start.
+	// A sandbox that cannot start, or a container that cannot be created, leaves no exited container,
+	// so suspect the node's own images once it has been unhealthy for a while. The second case gets a
+	// longer wait: it is rarer, and reading all images would delay a slow machine's start.
 	own, unwell := l.Started.Images(), l.Status.UnwellFor()
 	for _, image := range slices.Concat(own.Required, own.Archived) {
 		if unwell > 15*time.Minute || unwell > time.Minute && cri.IsPause(image) {
 			suspects = append(suspects, image)
 		}
 	}
-	// They may have been pulled anew.
+	// Recheck the damaged images, which may have been pulled again.
 	suspects = slices.AppendSeq(suspects, maps.Keys(l.damaged))
 	maps.DeleteFunc(l.pauses, func(_ string, p pause) bool { return time.Since(p.until) > day })
 	for _, image := range suspects {
@@ -105,7 +106,7 @@ func (l *layerWatch) find(ctx context.Context) error {
 			length := min(max(2*last.length, time.Minute), day)
 			l.pauses[image] = pause{time.Now().Add(length), length}
 			delete(l.damaged, image)
-			// What cannot be compared is not known to be damaged.
+			// An image that cannot be compared is not known to be damaged.
 			if files, _ := client.CompareImage(ctx, image, false); files != nil {
 				l.damaged[image] = files
 			}
@@ -125,7 +126,7 @@ func (l *layerWatch) find(ctx context.Context) error {
 	return found
 }
 
-func (l *layerWatch) mend(ctx context.Context) (string, error) {
+func (l *layerWatch) repair(ctx context.Context) (string, error) {
 	client, err := l.Dial(l.Store.Get().Node.Runtime)
 	for image := range l.damaged {
 		if err == nil {

@@ -35,7 +35,7 @@ func (c *checker) restoreRules(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return "added them again, and restarted kube-proxy for its own", client.RemoveSystemPods(ctx, kube.KubeProxy+"-")
+	return "added them again, and restarted kube-proxy to restore its rules", client.RemoveSystemPods(ctx, kube.KubeProxy+"-")
 }
 
 func (c *checker) findDroppedPods(ctx context.Context) error {
@@ -56,7 +56,7 @@ func (c *checker) findIdlePolicies(ctx context.Context) error {
 		return err
 	}
 	list, err := api.NetworkingV1().NetworkPolicies(metav1.NamespaceAll).List(ctx, metav1.ListOptions{Limit: 1})
-	// An API that is down is for its probe to name.
+	// The API's probe reports an API that is down.
 	if err != nil || len(list.Items) == 0 {
 		return nil //nolint:nilerr // See above.
 	}

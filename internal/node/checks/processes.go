@@ -37,7 +37,7 @@ func (c *checker) processChecks() []upkeep.Check {
 	}
 }
 
-// hung names the process that is, or returns "". A runtime of the host's is no child.
+// hung names a hung process, or returns "". That may be the host's own runtime, which is not a child.
 func (c *checker) hung(ctx context.Context) (name, why string, err error) {
 	for _, child := range c.Children.All() {
 		if c.Children.Frozen(child.Name) {
@@ -56,7 +56,7 @@ func (c *checker) hung(ctx context.Context) (name, why string, err error) {
 		owners[string(m.Runtime.Kind)] = m.Driver.Main()
 	}
 	probes := m.Components()
-	// kubelet waits for its runtime, so that comes first.
+	// kubelet waits for its runtime, so check the runtime first.
 	for _, probed := range []string{string(m.Runtime.Kind), "kubelet"} {
 		at := slices.IndexFunc(probes, func(p health.Probe) bool { return p.Name == probed })
 		if at >= 0 && time.Since(c.Children.Status(owners[probed]).Since) > hungAfter && silent(ctx, probes[at]) {
@@ -66,7 +66,8 @@ func (c *checker) hung(ctx context.Context) (name, why string, err error) {
 	return "", "", nil
 }
 
-// silent tells a component that does not answer from one that says it is unwell, or is not there.
+// silent reports whether a probe hangs, as opposed to failing quickly because
+// the component is unhealthy or absent.
 func silent(ctx context.Context, probe health.Probe) bool {
 	bounded, cancel := context.WithTimeout(ctx, hungTimeout)
 	defer cancel()
@@ -81,20 +82,21 @@ func (c *checker) findHung(ctx context.Context) error {
 	}
 	return &problem.Problem{
 		Code: CodeHung, Severity: problem.Error, Message: name + " hangs: " + why,
-		Remedy: "kubetend ends a child of its own, which then starts again; restart a runtime that the host runs",
+		Remedy: "kubetend kills and restarts a process that it runs; if the host runs the runtime, restart it yourself",
 	}
 }
 
 func (c *checker) endHung(context.Context) (string, error) {
 	name := c.hanging
 	if runtime := c.Store.Get().Node.Runtime; name == string(runtime.Kind) && !runtime.Managed {
-		// Nothing may be there to start it again.
-		return "sent it the signal to go on", c.Runtimes.Wake(cri.Runtime(runtime))
+		// Do not kill the host's runtime, because nothing may restart it.
+		return "sent it SIGCONT", c.Runtimes.Wake(cri.Runtime(runtime))
 	}
 	return "killed it, so that it starts again", c.Children.Kill(name)
 }
 
-// findBackOff finds a control plane that kubelet leaves down, for up to five minutes, after the cause has gone.
+// findBackOff finds control-plane pods that kubelet's back-off keeps down, for
+// up to five minutes after the cause has gone.
 func (c *checker) findBackOff(ctx context.Context) error {
 	if !c.Status.Unwell() {
 		return nil
@@ -103,14 +105,14 @@ func (c *checker) findBackOff(ctx context.Context) error {
 	if err != nil || m.Driver.ControlPlanePods(m.Node) == nil || !m.Node.Config.Role.Votes() || c.findFullDisk(ctx) != nil {
 		return err
 	}
-	// A runtime that is down knows of none.
+	// Ignore the error: a runtime that is down reports no exited containers.
 	deaths, _ := m.Driver.Deaths(ctx, m.Node, m.Running())
 	if len(deaths) == 0 {
 		return nil
 	}
 	d := m.Datastore()
 	defer d.Close()
-	// Without a quorum, the others would only fail again.
+	// Without a quorum, restarting any component but the datastore would only fail again.
 	if _, died := deaths[distro.Datastore]; !died && !d.SurveyAll(ctx).Agreed {
 		return nil
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// This file warns of releases that their makers no longer mend, and that kubetend does not replace unasked.
+// This file warns of releases that get no more upstream fixes, and that kubetend does not replace by itself.
 
 // The problems of old releases.
 const (
@@ -29,7 +29,7 @@ func (c *checker) supportChecks() []upkeep.Check {
 	}
 }
 
-// KubernetesSupport warns if the release of a node in that state has lost its support by now.
+// KubernetesSupport warns if the node's Kubernetes release has reached its end of life.
 func KubernetesSupport(st state.State, now time.Time) problem.List {
 	version := st.Node.Config.Version
 	day, ended := release.KubernetesEnded(version, now)
@@ -61,7 +61,7 @@ func (c *checker) findOldHostRuntime(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		// A runtime that is down is for its probe to name.
+		// The runtime's probe reports a runtime that is down.
 		containerd, _ := client.Version(ctx)
 		faults = oldRuntime(node.Config.Version, containerd, c.Programs.Version(ctx, "runc"), time.Now())
 	}
@@ -73,12 +73,12 @@ func (c *checker) findOldHostRuntime(ctx context.Context) error {
 	}
 	return &problem.Problem{
 		Code: CodeHostRuntimeOld, Severity: problem.Warning, Message: "the host's own container runtime is out of date", Evidence: strings.Join(faults, "\n"),
-		Remedy: fmt.Sprintf("install containerd %s, runc %s and CNI plugins %s or later, unless the host's distribution still mends its packages",
+		Remedy: fmt.Sprintf("install containerd %s, runc %s and CNI plugins %s or later, unless the host's distribution still patches its packages",
 			release.Minor(release.Containerd), release.Minor(release.Runc), release.Minor(release.CNIPlugins)),
 	}
 }
 
-// oldRuntime passes over a version that is not known.
+// oldRuntime lists what is out of date in a runtime. It skips unknown versions.
 func oldRuntime(kubernetes, containerd, runc string, now time.Time) (faults []string) {
 	if day, ended := release.ContainerdEnded(containerd, now); ended {
 		faults = append(faults, fmt.Sprintf("The support of containerd %s ended on %s.", containerd, day))

@@ -11,37 +11,39 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// controller does one duty. All of it must be safe to do twice.
+// controller is one reconcile loop. Its work must be idempotent.
 type controller struct {
 	name string
-	// votersOnly keeps it from workers.
+	// votersOnly means that it does not run on workers.
 	votersOnly bool
-	// needsQuorum has it run only on a member that has seen its cluster, and while that can take writes.
+	// needsQuorum means that it runs only on a member that has a view of its
+	// cluster, and only while the cluster accepts writes.
 	needsQuorum bool
-	// reconcile is called at the start and after each change of the cluster. It returns how soon it is to be called without one, or zero.
+	// reconcile is called at the start and after each change in the cluster. It
+	// returns how soon to call it again if nothing changes, or zero for never.
 	reconcile func(context.Context, round) (again time.Duration, err error)
 }
 
-// round is what a controller knows each time that it runs.
+// round is the input to one call of reconcile.
 type round struct {
 	*member.Member
 	state state.State
-	sight
+	observation
 	// api is set for a controller that needs a quorum.
 	api *kube.Connection
 }
 
-// sight is the cluster as it was last seen.
-type sight struct {
+// observation is the cluster as it was last seen.
+type observation struct {
 	view cluster.View
-	// unseen says why the view is empty.
-	unseen error
-	// survey is nil on a node that has nobody to ask, or no right to.
+	// viewErr says why the view is empty.
+	viewErr error
+	// survey is nil on a lone node, and on a node that runs no etcd member.
 	survey *etcd.Survey
 	leads  bool
 }
 
-// controllers lists those that run on every node. Each call makes new ones, as they remember what they have done.
+// controllers lists the controllers that run on every node. They have state, so each call makes new ones.
 func (m *manager) controllers() []controller {
 	return []controller{
 		{name: "record", reconcile: m.followRecord},
@@ -53,7 +55,7 @@ func (m *manager) controllers() []controller {
 	}
 }
 
-// leaderControllers lists those that run on one control plane, for as long as that holds the Lease.
+// leaderControllers lists the controllers that run only on the leader, while it holds the Lease.
 func leaderControllers() []controller {
 	return []controller{
 		{name: "requests", needsQuorum: true, reconcile: new(requestServer).reconcile},
@@ -62,13 +64,14 @@ func leaderControllers() []controller {
 	}
 }
 
-// inCompany returns the pause of a controller that has to notice what no change of the API tells of.
-func (r round) inCompany() time.Duration {
+// pollInterval returns the interval for a controller that must notice changes
+// which the watch does not report. It is zero on a lone member.
+func (r round) pollInterval() time.Duration {
 	switch {
 	case r.state.Node.Stage != state.Member:
-		return busyRound
+		return busyInterval
 	case r.Node.Cluster.Others:
-		return calmRound
+		return idleInterval
 	}
 	return 0
 }

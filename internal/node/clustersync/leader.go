@@ -10,7 +10,7 @@ import (
 
 // This file has what one control plane does for the whole cluster.
 
-// election stands for leader while there are other nodes: a lone node keeps no Lease.
+// election takes part in the leader election while there are other nodes. A lone node holds no Lease.
 type election struct {
 	manager *manager
 	resign  context.CancelFunc
@@ -28,10 +28,10 @@ func (e *election) reconcile(ctx context.Context, r round) (time.Duration, error
 	return 0, nil
 }
 
-// lead is given a context that ends with the Lease.
+// lead runs the leader's controllers until term ends, which it does when the Lease is lost.
 func (m *manager) lead(term context.Context) {
-	m.see(true, func(s *sight) { s.leads = true })
-	defer m.see(true, func(s *sight) { s.leads = false })
+	m.see(true, func(s *observation) { s.leads = true })
+	defer m.see(true, func(s *observation) { s.leads = false })
 	m.run(term, leaderControllers())
 }
 
@@ -40,13 +40,13 @@ type requestServer struct{ requests cluster.Requests }
 
 func (s *requestServer) reconcile(ctx context.Context, r round) (again time.Duration, err error) {
 	if r.view.HasRequests() {
-		again = busyRound
+		again = busyInterval
 	}
 	s.requests.Notice = r.Status.Notice
 	return again, s.requests.Serve(ctx, r.api, r.view)
 }
 
-// nameFreer lets a worker that has been reinstalled take over its Node, which it has no right to see to.
+// nameFreer lets a reinstalled worker take over its old Node. The worker lacks the rights to free the name itself.
 type nameFreer struct{ freed map[string]bool }
 
 func (f *nameFreer) reconcile(ctx context.Context, r round) (time.Duration, error) {
@@ -70,7 +70,7 @@ type dnsSpreader struct{ hosts []string }
 
 func (s *dnsSpreader) reconcile(ctx context.Context, r round) (time.Duration, error) {
 	hosts := r.view.Hosts()
-	// An adoption moves no pod.
+	// Adoption must not move pods, so an adopted node accepts the current placement.
 	if s.hosts == nil && r.state.Origin.Name != "" {
 		s.hosts = hosts
 	}
@@ -79,7 +79,7 @@ func (s *dnsSpreader) reconcile(ctx context.Context, r round) (time.Duration, er
 	}
 	settled, err := cluster.SpreadDNS(ctx, r.api)
 	if !settled {
-		return calmRound, err
+		return idleInterval, err
 	}
 	s.hosts = hosts
 	return 0, err

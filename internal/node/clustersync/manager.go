@@ -18,7 +18,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// manager gives the controllers of one node what has been seen of its cluster.
+// manager runs a node's controllers, and gives them the latest view of the cluster.
 type manager struct {
 	*member.Deps
 	replacement *replacement.Planner
@@ -26,9 +26,10 @@ type manager struct {
 	mirror      *cluster.Mirror
 	running     sync.WaitGroup
 
-	mu    sync.Mutex
-	sight sight
-	// Each of these is closed and replaced at a change: of the view or the leader, and of anything.
+	mu          sync.Mutex
+	observation observation
+	// These channels are closed and replaced to signal a change: viewed for the
+	// view or the leadership, surveyed for any change.
 	viewed, surveyed chan struct{}
 	failures         map[string]error
 }
@@ -38,7 +39,7 @@ func newManager(s *Sync, node distro.Node) *manager {
 		Deps: s.Deps, replacement: s.Replacement, node: node, mirror: s.mirror,
 		viewed: make(chan struct{}), surveyed: make(chan struct{}), failures: map[string]error{},
 	}
-	m.sight.view, m.sight.unseen = m.mirror.View()
+	m.observation.view, m.observation.viewErr = m.mirror.View()
 	return m
 }
 
@@ -64,21 +65,21 @@ func (m *manager) followMirror(ctx context.Context) {
 			return
 		case <-m.mirror.Changed:
 		}
-		view, unseen := m.mirror.View()
-		m.see(true, func(s *sight) { s.view, s.unseen = view, unseen })
+		view, viewErr := m.mirror.View()
+		m.see(true, func(s *observation) { s.view, s.viewErr = view, viewErr })
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(min(time.Duration(len(view.Nodes))*restPerNode, calmRound)):
+		case <-time.After(min(time.Duration(len(view.Nodes))*restPerNode, idleInterval)):
 		}
 	}
 }
 
-// see changes what the controllers know. It wakes those that need a quorum, or all.
-func (m *manager) see(wakeAll bool, change func(*sight)) {
+// see updates the observation. It wakes the controllers that need a quorum, or all of them if wakeAll is set.
+func (m *manager) see(wakeAll bool, change func(*observation)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	change(&m.sight)
+	change(&m.observation)
 	close(m.surveyed)
 	m.surveyed = make(chan struct{})
 	if wakeAll {
@@ -87,14 +88,14 @@ func (m *manager) see(wakeAll bool, change func(*sight)) {
 	}
 }
 
-// look returns what has been seen, and a channel that is closed when the controller should look again.
-func (m *manager) look(c controller) (sight, <-chan struct{}) {
+// look returns the latest observation, and a channel that is closed when the controller should run again.
+func (m *manager) look(c controller) (observation, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if c.needsQuorum {
-		return m.sight, m.surveyed
+		return m.observation, m.surveyed
 	}
-	return m.sight, m.viewed
+	return m.observation, m.viewed
 }
 
 // run returns once ctx is done and each controller has ended.
@@ -113,12 +114,12 @@ func (m *manager) loop(ctx context.Context, c controller) {
 	self := m.For(m.node)
 	for {
 		seen, changed := m.look(c)
-		again, err := m.reconcile(ctx, c, round{Member: self, state: m.Store.Get(), sight: seen})
+		again, err := m.reconcile(ctx, c, round{Member: self, state: m.Store.Get(), observation: seen})
 		if ctx.Err() != nil {
 			return
 		}
 		if m.report(c, err); err != nil {
-			again = cmp.Or(again, calmRound)
+			again = cmp.Or(again, idleInterval)
 		}
 		var due <-chan time.Time
 		if again > 0 {
@@ -141,8 +142,8 @@ func (m *manager) reconcile(ctx context.Context, c controller, r round) (again t
 		return c.reconcile(ctx, r)
 	}
 	// Without a quorum nothing can be done, and the view may be old.
-	if r.unseen != nil || r.state.Node.Stage != state.Member || r.HasEtcd() && r.Node.Cluster.Others && (r.survey == nil || !r.survey.Agreed) {
-		return 0, nil //nolint:nilerr // The controller of the record reports a view that is missing.
+	if r.viewErr != nil || r.state.Node.Stage != state.Member || r.HasEtcd() && r.Node.Cluster.Others && (r.survey == nil || !r.survey.Agreed) {
+		return 0, nil //nolint:nilerr // The record controller reports a missing view.
 	}
 	if r.api, err = r.API(); err != nil {
 		return 0, err

@@ -10,7 +10,7 @@ import (
 	"github.com/kubetend/kubetend/internal/node/status"
 )
 
-// nodeKeeper keeps this node's own Node as its config and its role want it.
+// nodeKeeper keeps this node's Node object in line with its config and role.
 type nodeKeeper struct {
 	drain   *cluster.Drain // of a tie-breaker, until it is done
 	drained bool
@@ -27,10 +27,10 @@ func (k *nodeKeeper) reconcile(ctx context.Context, r round) (time.Duration, err
 		}
 	// While an operation is under way, this config may be the old one.
 	case found && (own.Instance != r.Node.Cluster.Instance || own.Role != cfg.Role && own.Role != config.TieBreaker) && r.state.Operation.Name == "":
-		return busyRound, r.SetMetadata(ctx, r.api)
+		return busyInterval, r.SetMetadata(ctx, r.api)
 	case found && cfg.Role == config.TieBreaker && (!own.Cordoned || !k.drained):
 		if err := k.empty(ctx, r, own); err != nil {
-			return busyRound, err
+			return busyInterval, err
 		}
 	}
 	return 0, nil

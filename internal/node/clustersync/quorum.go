@@ -10,20 +10,20 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// quorumWatch asks the voters how they are, and stops a node that its cluster no longer has.
+// quorumWatch polls the voters' status, and stops a node that has been removed from its cluster.
 type quorumWatch struct {
 	manager *manager
 	peers   *etcd.Client
 }
 
 func (q *quorumWatch) reconcile(ctx context.Context, r round) (time.Duration, error) {
-	if r.unseen != nil {
+	if r.viewErr != nil {
 		r.view.Record = cluster.Record{ID: r.Node.Cluster.ID, Servers: r.Node.Cluster.Servers}
 	}
 	if r.survey = q.survey(ctx, r); ctx.Err() != nil {
 		return 0, nil
 	}
-	if r.unseen == nil || r.survey != nil {
+	if r.viewErr == nil || r.survey != nil {
 		members := cluster.NewMemberStatus(r.view, r.survey)
 		members.Epoch = r.Node.Cluster.Epoch
 		r.Status.SetMembers(r.Node.Cluster.Instance, members)
@@ -32,8 +32,8 @@ func (q *quorumWatch) reconcile(ctx context.Context, r round) (time.Duration, er
 		defer r.Status.RequestJob()
 		return 0, r.Remember(func(m *state.Membership) { m.Removed = verdict })
 	}
-	q.manager.see(false, func(s *sight) { s.survey = r.survey })
-	return r.inCompany(), nil
+	q.manager.see(false, func(s *observation) { s.survey = r.survey })
+	return r.pollInterval(), nil
 }
 
 func (q *quorumWatch) survey(ctx context.Context, r round) *etcd.Survey {
@@ -48,7 +48,7 @@ func (q *quorumWatch) survey(ctx context.Context, r round) *etcd.Survey {
 	return new(q.peers.Survey(ctx, r.DatastoreURLs()))
 }
 
-// judge says why a member no longer belongs.
+// judge returns why the node is no longer a member of its cluster, or nil.
 func judge(ctx context.Context, r round) *problem.Problem {
 	if r.state.Node.Stage != state.Member {
 		return nil
@@ -61,6 +61,6 @@ func judge(ctx context.Context, r round) *problem.Problem {
 	if r.JudgeByAPI(r.view) == nil {
 		return nil
 	}
-	// The view may lag, and this is too grave to take from it. A failure leaves it to the next round.
+	// The view may be stale, so confirm a removal with the API. If that fails, the next round retries.
 	return r.AskAnyAPI(ctx)
 }

@@ -16,24 +16,24 @@ import (
 
 // followRecord keeps the node's copy of the record, its routes and its add-ons in line with the cluster.
 func (m *manager) followRecord(_ context.Context, r round) (time.Duration, error) {
-	if errors.Is(r.unseen, cluster.ErrNoView) {
+	if errors.Is(r.viewErr, cluster.ErrNoView) {
 		return 0, nil
-	} else if r.unseen != nil {
-		return 0, r.unseen
+	} else if r.viewErr != nil {
+		return 0, r.viewErr
 	}
 	err := r.Absorb(r.view)
 	informAddons(r)
 	if was, now := r.state.Cluster, r.Node.Cluster; r.state.Node.Stage == state.Member && (!now.Shared.Equal(was.Shared) || now.MustGrow() && !was.MustGrow()) {
 		r.Status.RequestJob()
 	}
-	// The other controllers go by what has just been stored.
+	// Wake the other controllers, which depend on the value that was just stored.
 	if r.Node.Cluster.Others != r.state.Cluster.Others {
-		m.see(true, func(*sight) {})
+		m.see(true, func(*observation) {})
 	}
-	return r.inCompany(), err
+	return r.pollInterval(), err
 }
 
-// informAddons tells their keeper of a view. A lone node leads without a Lease.
+// informAddons passes the view to the add-on keeper. A lone node is the leader without a Lease.
 func informAddons(r round) {
 	cfg := r.Node.Config
 	c := addon.Cluster{
@@ -57,9 +57,9 @@ func keepAnchor(_ context.Context, r round) (time.Duration, error) {
 	if !anchor.IsValid() {
 		return 0, nil
 	}
-	// While an operation is under way, it is the one that knows which is wanted.
+	// A running operation may be changing the anchor, so leave it alone.
 	if r.state.Operation.Name != "" {
-		return calmRound, nil
+		return idleInterval, nil
 	}
-	return calmRound, r.Network.SetAnchor(anchor)
+	return idleInterval, r.Network.SetAnchor(anchor)
 }

@@ -15,7 +15,8 @@ import (
 
 const splitRound = 10 * time.Second
 
-// watchForSplit asks the voters from before the last recovery whether they have gone on too, until ctx is done.
+// watchForSplit detects a split brain: it checks whether the voters from
+// before the last recovery still form a cluster. It runs until ctx is done.
 func watchForSplit(ctx context.Context, deps *member.Deps) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if st := deps.Store.Get(); st.Node.Stage != state.Member || st.Operation.Name != "" || !st.Cluster.Belongs() {

@@ -1,5 +1,5 @@
-// Package clustersync keeps a node in step with its cluster, beside the operations. Each
-// controller has a loop of its own, and asks for a job when it finds work that only one of those may do.
+// Package clustersync runs the controllers that keep a node in step with its cluster. Each
+// controller has its own loop, and requests a job when it finds work that only an operation may do.
 package clustersync
 
 import (
@@ -12,14 +12,14 @@ import (
 	"github.com/kubetend/kubetend/internal/node/replacement"
 )
 
-// How soon a controller runs again, when no change calls for that.
+// How soon a controller runs again if nothing changes.
 const (
-	calmRound = 5 * time.Second
-	busyRound = time.Second
+	idleInterval = 5 * time.Second
+	busyInterval = time.Second
 )
 
-// restPerNode is the pause between two views for each Node, so that one view covers a burst
-// of changes. Each goes through all Nodes, and one for every change would cost the square of their number.
+// restPerNode, times the number of Nodes, is the pause between two views, so that one view covers
+// a burst of changes. Each view reads all Nodes, so one view per change would take quadratic time.
 const restPerNode = time.Millisecond
 
 // Sync runs the controllers. Only one goroutine at a time may call its methods.
@@ -32,10 +32,10 @@ type Sync struct {
 	mirrored string // the instance whose cluster the mirror shows
 }
 
-// Start runs the controllers for a node, in the place of any that run.
+// Start runs the controllers for a node, after stopping any that are running.
 func (s *Sync) Start(node distro.Node) {
 	s.Stop()
-	// While the API is down, the last view is all that there is.
+	// Keep the mirror across restarts: while the API is down, its last view is the only one available.
 	if s.mirror == nil || s.mirrored != node.Cluster.Instance {
 		s.mirror, s.mirrored = cluster.NewMirror(), node.Cluster.Instance
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// followUpgrade answers the cluster's target, asks for a job when a stage of an upgrade
-// or a replacement of the runtime may begin, and tells the other nodes how far this one is.
+// followUpgrade adopts the cluster's target version, requests a job when an upgrade stage or
+// a runtime replacement may begin, and publishes this node's progress to the other nodes.
 func (m *manager) followUpgrade(ctx context.Context, r round) (again time.Duration, err error) {
 	if target := r.view.Target; target.Serial != r.state.Cluster.Followed {
 		sources := upgrade.Sources{Staged: slices.Concat(strings.Fields(target.Via), r.Artifacts.Staged())}
@@ -38,7 +38,7 @@ func (m *manager) followUpgrade(ctx context.Context, r round) (again time.Durati
 	}
 	// A maintenance window opens without any change of the cluster.
 	if !st.Upgrade.Phase.Final() || runtime.Pending(st) {
-		again = calmRound
+		again = idleInterval
 	}
 	return again, err
 }

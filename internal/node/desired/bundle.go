@@ -7,15 +7,17 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// Offer is what 'up' or 'apply' brings beside the config.
+// Offer is what 'up' or 'apply' supplies in addition to the config.
 type Offer struct {
 	Bundle string
 	Join   Command
-	// Reapply gives the cluster each cluster-wide value of the config, also one that another node has changed since.
+	// Reapply writes every cluster-wide value of the config to the cluster, even
+	// if another node has changed it since.
 	Reapply bool
 }
 
-// Accept stores an offer. The token comes first: a host that boots with the rest alone would found a cluster.
+// Accept stores an offer. It stores the token first, because a host that
+// rebooted with only the rest would found a cluster.
 func (src *Source) Accept(input Input, o Offer) error {
 	if o.Join.Token != "" {
 		if err := src.Intend(o.Join, input); err != nil {
@@ -30,7 +32,8 @@ func (src *Source) Accept(input Input, o Offer) error {
 	return src.offer(o.Bundle, input)
 }
 
-// ReplacedBundle returns the config's bundle if another of the node's version has been put at its path.
+// ReplacedBundle returns the path of the config's bundle if that file is now a
+// different bundle of the node's version.
 func (src *Source) ReplacedBundle(input Input, st state.State) (string, error) {
 	path := input.Config.Artifacts.Bundle
 	if st.Node.Stage != state.Member || path == "" || !src.Disk.Exists(path) {
@@ -43,9 +46,8 @@ func (src *Source) ReplacedBundle(input Input, st state.State) (string, error) {
 	return path, nil
 }
 
-// offer tells the node of a bundle to take its artifacts from. An empty path
-// offers none. Before the node is a member, the offer is stored, which also
-// marks kubetend as installed.
+// offer records a bundle for the node to take its artifacts from. The path may be empty. Until the
+// node is a member, the offer is written to the state, which also marks kubetend as installed.
 func (src *Source) offer(path string, input Input) (err error) {
 	st := src.Store.Get()
 	if st.Node.Stage != state.Member {
@@ -77,7 +79,7 @@ func (src *Source) EarlierOffer(st state.State) string {
 	return st.Bundle
 }
 
-// PendingBundle returns the one that a command has brought, until an operation has used it.
+// PendingBundle returns the bundle that a command supplied, until an operation has used it.
 func (src *Source) PendingBundle(st state.State) string {
 	src.mu.Lock()
 	defer src.mu.Unlock()

@@ -8,13 +8,13 @@ import (
 
 // This file records the commands that are not about the node's cluster or its bundle.
 
-// Aim makes a route that of the node's upgrade.
+// Aim sets the route of the node's upgrade.
 func Aim(s *state.State, route state.Route, windowed bool) {
 	s.Upgrade = s.Upgrade.Aim(s.Node.Parts(), route, token.NewID(), windowed)
 }
 
-// Upgrade records a request for a version. With stageOnly, the next job only
-// fetches and checks what it needs, and a restart forgets that.
+// Upgrade records a request for a version. With stageOnly, the next job only fetches
+// and checks the artifacts, and the request does not survive a restart of the daemon.
 func (src *Source) Upgrade(version string, bundles []string, stageOnly bool) error {
 	m, err := src.InCluster(false)
 	if err != nil {
@@ -40,10 +40,10 @@ func (src *Source) Staging() (route state.Route) {
 	return route
 }
 
-// NoteStaged takes a release off that list. After a failure, it takes all.
+// NoteStaged removes a release from the list that Staging returns. A failure clears the whole list.
 func (src *Source) NoteStaged(version string, failed bool) {
 	src.locked(func() {
-		// Another request may have taken its place meanwhile.
+		// Another request may have replaced the list meanwhile.
 		if failed {
 			src.toStage = nil
 		} else if len(src.toStage) > 0 && src.toStage[0].Version == version {
@@ -61,7 +61,7 @@ func (src *Source) RollBack() error {
 	})
 }
 
-// IntendAdoption records the request, unless the host has a node of kubetend's.
+// IntendAdoption records a request to adopt, unless kubetend already manages a node on this host.
 func (src *Source) IntendAdoption(bundle string) error {
 	return src.Store.Update(func(s *state.State) {
 		if s.Node.Stage == state.Untouched {
@@ -70,7 +70,7 @@ func (src *Source) IntendAdoption(bundle string) error {
 	})
 }
 
-// Maintain holds all repairs back, or lets them go on.
+// Maintain turns maintenance mode, which suspends all repairs, on or off.
 func (src *Source) Maintain(on bool) error {
 	if src.Store.Get().Node.Stage == state.Untouched {
 		_, err := src.InCluster(false)

@@ -29,25 +29,25 @@ type Config struct {
 	// Known is false if there is no usable config and no last good one.
 	Known  bool
 	Bundle string
-	// Token has no kind unless there is one.
+	// Token has an empty Kind if there is no token.
 	Token token.Token
 	Move  lifecycle.Move
 	// Route is set if the config asks for a new version.
 	Route state.Route
-	// Changes lead from the config in force to the input, usable or not.
+	// Changes are the differences between the config in force and the input, even if the input is unusable.
 	Changes    []config.Change
 	Difference lifecycle.Difference
-	// Objections say why the input was passed over, and Notes what else to know of it.
+	// Objections say why the input was not used. Notes are other warnings about it.
 	Objections, Notes problem.List
-	// Awaited is the address for want of which the input was passed over, if it was.
+	// Awaited is set if the input was not used because the host lacks this address.
 	Awaited *host.AddressQuery
 }
 
-// Weigh weighs the input against the state. An input that cannot be used
-// leaves the last good config in force.
+// Weigh computes the desired config from the input and the state. An unusable
+// input leaves the last good config in force.
 func (src *Source) Weigh(input Input, st state.State) Config {
 	if Joining(st) {
-		// What the join has done so far must not change what is wanted.
+		// A partly finished join must not affect the desired config.
 		st.Life = st.Operation.From
 	}
 	lastGood, hasLastGood := st.Node.Settings, st.Node.HasCluster()
@@ -66,7 +66,7 @@ func (src *Source) Weigh(input Input, st state.State) Config {
 		d = src.shape(input, st, bundle)
 	}
 	if d.Objections != nil && hasLastGood {
-		// Commands and the cluster still have their say.
+		// Commands and the cluster's settings still apply to the last good config.
 		fallback := src.shape(Input{Config: lastGood.Asked, FromFile: lastGood.FromFile}, st, d.Bundle)
 		if fallback.Objections != nil {
 			fallback = Config{Settings: lastGood, Bundle: d.Bundle}
@@ -101,7 +101,7 @@ func (src *Source) shape(input Input, st state.State, bundle string) (d Config) 
 		return d
 	}
 	if d.Move == lifecycle.MoveOut {
-		// It leaves as it is. The input is for what it becomes afterwards.
+		// The node leaves with its current settings. The input applies only afterwards.
 		request := d.Request
 		d.Settings = st.Node.Settings
 		d.Request = request
@@ -119,7 +119,7 @@ func (src *Source) shape(input Input, st state.State, bundle string) (d Config) 
 	return d
 }
 
-// SettingsOf returns what the files mean on this node, before its cluster has had a say.
+// SettingsOf returns the settings that the files give this node, before the cluster's settings are applied.
 func SettingsOf(input Input, st state.State) state.Settings {
 	asked := input.Config
 	if st.Node.Stage != state.Untouched {

@@ -28,7 +28,7 @@ func Invalid(faults error) *problem.Problem {
 	}
 }
 
-// Source may be used by several goroutines at once.
+// Source computes the desired config and records commands. It is safe for concurrent use.
 type Source struct {
 	*member.Deps
 
@@ -43,21 +43,22 @@ func (src *Source) locked(do func()) {
 	do()
 }
 
-// Note brings what is stored of earlier inputs up to date, before a job goes by this one.
+// Note updates what the state records about earlier inputs. Call it before a job uses this input.
 func (src *Source) Note(input Input) error {
 	return errors.Join(src.dropOutdatedIntent(input), src.noteOrigin(input))
 }
 
-// noteOrigin completes a stored config that is from before origins were recorded, so that the loss of a drop-in can be told.
+// noteOrigin adds origins to a config that was stored before they were
+// recorded, so that a lost drop-in can be detected.
 func (src *Source) noteOrigin(input Input) error {
 	was := src.Store.Get().Node
 	if was.Stage != state.Member || was.Asked.Statements != nil || input.Err != nil || input.Config.Digest() != was.Asked.Digest() {
-		return nil //nolint:nilerr // A config that cannot be read is for the job to name.
+		return nil //nolint:nilerr // The job reports an unreadable config.
 	}
 	return src.Store.Update(func(s *state.State) { s.Node.Asked.Origin = input.Config.Origin })
 }
 
-// RereadAddons is for an operator's request to apply the input.
+// RereadAddons reloads the add-ons' sources. It is called when the operator applies the input.
 func (src *Source) RereadAddons(input Input) {
 	if input.Err == nil {
 		src.Addons.Reread(SettingsOf(input, src.Store.Get()).Config.Addons)

@@ -13,9 +13,9 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// This file objects to a valid config that this node cannot have.
+// This file rejects configs that are valid, but impossible for this node.
 
-// judge objects to what a node that stays where it is cannot do.
+// judge objects to settings that are impossible for a node that is not joining or leaving a cluster.
 func (d *Config) judge(st state.State, deps *member.Deps) {
 	cfg := d.Config
 	alone := !st.Node.HasCluster() && !st.Adopting || st.Node.HasCluster() && !st.Cluster.Others && cfg.Role != st.Node.Config.Role
@@ -33,13 +33,13 @@ func (d *Config) judge(st state.State, deps *member.Deps) {
 		}
 		if c.Effect == config.Refused {
 			d.object(CodeConfigRefused, fmt.Sprintf("%s cannot change from %s to %s: %s", c.Path, cmp.Or(c.From, "unset"), cmp.Or(c.To, "unset"), c.Reason),
-				"", "change it back; only a node that starts afresh can have another")
+				"", "change it back; only a new or reset node can have another value")
 		}
 	}
-	// One that is mistyped would otherwise show only at the next boot, and stop that.
+	// A mistyped path would otherwise show up only at the next boot, and block it.
 	if slices.ContainsFunc(d.Changes, func(c config.Change) bool { return strings.HasPrefix(c.Path, "host.waitFor") }) {
 		if err := deps.Storage.Check(cfg.Host.WaitFor); err != nil {
-			d.object(CodeConfigRefused, "host.waitFor names what is not there now", err.Error(), "provide it first, or correct the path")
+			d.object(CodeConfigRefused, "host.waitFor names a missing mount or path", err.Error(), "provide it first, or correct the path")
 		}
 	}
 	d.judgeAddress(st, deps)
@@ -69,10 +69,10 @@ func (d *Config) judgeVersion(st state.State, deps *member.Deps) {
 	}
 }
 
-// judgeAddress leaves the node where it is until the host has the address that the config names.
+// judgeAddress objects to a new network.address until the host has that address.
 func (d *Config) judgeAddress(st state.State, deps *member.Deps) {
 	cfg, was := d.Config, st.Node.Config
-	// An interface that changes with it may bring the address.
+	// A changed host.interface may itself provide the address.
 	if cfg.Network.Address == was.Network.Address || cfg.Host.Interface != was.Host.Interface || st.Node.Stage != state.Member {
 		return
 	}
@@ -84,7 +84,7 @@ func (d *Config) judgeAddress(st state.State, deps *member.Deps) {
 	}
 }
 
-// judgeFolders looks behind the links and mounts that the loader cannot see.
+// judgeFolders checks the data folders after resolving symlinks and mounts, which the loader cannot see.
 func (d *Config) judgeFolders(st state.State, deps *member.Deps) {
 	accepted := slices.Concat(config.Default().DataFolders(), st.Node.Config.DataFolders())
 	folders := d.Config.DataFolders()

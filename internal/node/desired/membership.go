@@ -38,7 +38,7 @@ func RequestOf(join config.Join) string {
 	}
 }
 
-// Founds reports whether the token is a founder's.
+// Founds reports whether the token is for founding a cluster.
 func (d Config) Founds() bool { return d.Token.Kind == token.Founder }
 
 // weighRequest applies any command to the config, and decides whether the node moves.
@@ -51,8 +51,8 @@ func (d *Config) weighRequest(st state.State) {
 	}
 	if join.Standalone {
 		d.Config.Role = config.ControlPlane
-		// A file alone never makes a node give up the last copy of its cluster.
-		if d.Request != st.Node.Request && hasCompany(st) && (d.Request == st.Intent.Serial || !st.HoldsLastCopy()) {
+		// A config file alone never makes a node give up the last copy of its cluster's data.
+		if d.Request != st.Node.Request && hasClusterToLeave(st) && (d.Request == st.Intent.Serial || !st.HoldsLastCopy()) {
 			d.Move = lifecycle.MoveOut
 		}
 	} else if join.Token != "" {
@@ -65,8 +65,8 @@ func (d *Config) weighRequest(st state.State) {
 	}
 }
 
-// hasCompany reports whether there is anything for a node to leave.
-func hasCompany(st state.State) bool {
+// hasClusterToLeave reports whether a leave would change anything for the node.
+func hasClusterToLeave(st state.State) bool {
 	return st.Node.Stage == state.Member &&
 		(st.Cluster.Others || !st.Cluster.Belongs() || st.Saved.Dir != "" || st.Node.Config.Role != config.ControlPlane)
 }
@@ -86,7 +86,7 @@ func (d *Config) weighToken(st state.State) {
 			fmt.Sprintf("to change its role, run 'kubetend leave' or 'kubetend reset' and then join again; to keep it, set role: %s", was))
 	case changesRole && (d.Request != st.Intent.Serial || !st.Intent.ChangeRole):
 		d.object(CodeRoleChange, fmt.Sprintf("this node was a %s of the cluster, and the token would make it a %s", was, d.Token.Kind), "",
-			fmt.Sprintf("if that is meant, set role: %s, or give 'kubetend up --join' a --yes", d.Token.Kind))
+			fmt.Sprintf("if that is intended, set role: %s, or give 'kubetend up --join' a --yes", d.Token.Kind))
 	case !d.Config.Role.AllowedBy(d.Token.Kind):
 		d.object(CodeTokenRole, fmt.Sprintf("a %s token cannot make a %s", d.Token.Kind, d.Config.Role), "",
 			"make one with 'kubetend token create --role control-plane', or change role")
@@ -101,24 +101,24 @@ func (d *Config) weighToken(st state.State) {
 	}
 }
 
-// changesRole reports whether a token of the node's own cluster would decide on another role for it.
+// changesRole reports whether a token for the node's own cluster would give the node a different role.
 func changesRole(t token.Token, asked config.Config, st state.State) bool {
 	return st.Node.Stage == state.Member && t.Cluster == st.Cluster.ID && asked.Role == "" && (t.Kind != token.Worker) != st.Node.Config.Role.Votes()
 }
 
-// Command is an operator's request: to join with the token, or without one to leave.
+// Command is an operator's request to join with Token, or to leave if Token is empty.
 type Command struct {
 	Token                    config.Secret
 	Fresh, Force, ChangeRole bool
 }
 
-// Intend records a command, unless it asks for what is so or under way already.
+// Intend records a command, unless what it asks for is already done or under way.
 func (src *Source) Intend(c Command, input Input) error {
 	var refusal error
 	err := src.Store.Update(func(s *state.State) {
 		next := *s
 		src.Apply(&next, c, input)
-		// It would otherwise stand in the way of every config.
+		// Do not store a command with a refused role change: it would block every later config.
 		objections := src.Weigh(input, next).Objections
 		if at := slices.IndexFunc(objections, func(p problem.Problem) bool { return p.Code == CodeRoleChange || p.Code == CodeRoleFixed }); at >= 0 {
 			refusal = &objections[at]
@@ -133,7 +133,7 @@ func (src *Source) Intend(c Command, input Input) error {
 func (src *Source) Apply(s *state.State, c Command, input Input) {
 	now := src.Weigh(input, *s)
 	if now.Known && now.Objections == nil && s.Cluster.Belongs() && (c.Token == "" || !src.LockedOut(*s)) {
-		if c.Token != "" && c.Token == now.Config.Join.Token || c.Token == "" && s.Node.HasCluster() && !hasCompany(*s) && now.Move == lifecycle.Stay {
+		if c.Token != "" && c.Token == now.Config.Join.Token || c.Token == "" && s.Node.HasCluster() && !hasClusterToLeave(*s) && now.Move == lifecycle.Stay {
 			return
 		}
 		if t, err := token.Parse(string(c.Token)); err == nil && t.Cluster == s.Cluster.ID && s.Node.Stage == state.Member && now.Move == lifecycle.Stay && !changesRole(t, now.Asked, *s) {
@@ -147,15 +147,15 @@ func (src *Source) Apply(s *state.State, c Command, input Input) {
 	before := s.Intent
 	before.Before = nil
 	s.Intent = state.Intent{Serial: token.NewID(), Over: RequestOf(asked.Join), Token: c.Token, Fresh: c.Fresh, Force: c.Force, ChangeRole: c.ChangeRole, Before: &before}
-	// A config that is passed over may yet come into force, with the request that it has now.
+	// An input that is refused now may take effect later, so override the join request that it contains.
 	if input.Err == nil && now.Objections != nil && (input.FromFile || !now.FromFile) {
 		s.Intent.Over = RequestOf(input.Config.Join)
 	}
 	s.Retry = state.RetryState{}
 }
 
-// dropOutdatedIntent forgets a command once the config says something new, so
-// that changing the config back does not revive it.
+// dropOutdatedIntent forgets a command once the config's join request changes,
+// so that changing the config back does not revive the command.
 func (src *Source) dropOutdatedIntent(input Input) error {
 	st := src.Store.Get()
 	if st.Intent.Serial != "" && input.Err == nil && input.FromFile && RequestOf(input.Config.Join) != st.Intent.Over {

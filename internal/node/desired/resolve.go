@@ -19,7 +19,7 @@ import (
 // This file fills in what the files leave open.
 
 // Resolve fills in the name, the version, the role and the cluster's settings.
-// Once there is a cluster, none of the first three moves by itself.
+// Once the node has a cluster, its name, version and role never change implicitly.
 func (d *Config) Resolve(st state.State, deps *member.Deps) (err error) {
 	cfg, was := &d.Config, st.Node.Config
 	cfg.Name = cmp.Or(cfg.Name, was.Name)
@@ -35,7 +35,7 @@ func (d *Config) Resolve(st state.State, deps *member.Deps) (err error) {
 	if st.Node.HasCluster() {
 		cfg.Version = cmp.Or(cfg.Version, was.Version)
 		if st.Node.Stage == state.Member && d.Move == lifecycle.Stay {
-			// Only the stages of an upgrade move it.
+			// Only the stages of an upgrade change the version.
 			d.SetParts(st.Node.Parts())
 			return d.takeShared(st)
 		}
@@ -47,7 +47,7 @@ func (d *Config) Resolve(st state.State, deps *member.Deps) (err error) {
 
 	if path := cmp.Or(d.Bundle, cfg.Artifacts.Bundle); cfg.Version == "" && path != "" {
 		manifest, err := deps.Artifacts.Inspect(path)
-		// An unfinished first boot may have copied the bundle before its medium went.
+		// An unfinished first boot may have copied the bundle before its medium was removed.
 		if cfg.Version = cmp.Or(manifest.Version, st.Operation.Target.Config.Version, was.Version); cfg.Version == "" {
 			return err
 		}
@@ -75,7 +75,7 @@ func DefaultName(h member.Host, cfg config.Config) (string, error) {
 	return name, errors.Join(errHostname, err)
 }
 
-// foundShared gives a node that founds a cluster that cluster's settings.
+// foundShared sets the cluster-wide settings of a node that founds a cluster.
 func (d *Config) foundShared(st state.State) (err error) {
 	if d.Move != lifecycle.Stay || st.Adopting {
 		return nil
@@ -89,13 +89,13 @@ func (d *Config) foundShared(st state.State) (err error) {
 	case st.Operation.Name == string(lifecycle.DoInit):
 		*encrypt = st.Operation.Target.Config.Secrets.EncryptAtRest
 	default:
-		// If EVE falls back to its earlier image, kube-init has to be able to read them.
+		// If EVE falls back to its earlier image, kube-init must be able to read the Secrets.
 		*encrypt = !d.Config.EVE.Enabled
 	}
 	return nil
 }
 
-// SharedAfter returns a cluster's settings once a control plane has gone over to what is asked of it.
+// SharedAfter returns the cluster's settings as they are once this control plane has applied the asked config.
 func SharedAfter(shared config.Shared, asked config.Config, st state.State) config.Shared {
 	if shared = shared.With(asked, st.Node.Asked); st.Reapply {
 		return shared.WithAll(asked)
@@ -125,7 +125,7 @@ func (d *Config) takeShared(st state.State) (err error) {
 // CodeWorkerIgnores is the note on cluster-wide keys in a worker's config.
 const CodeWorkerIgnores problem.Code = "config-ignored"
 
-// Ignored is the note on the keys that a worker passes over, if it has any.
+// Ignored returns a warning about the keys that a worker ignores, if its config has any.
 func (d Config) Ignored() problem.List {
 	own := d.Asked
 	if own.Role = d.Config.Role; own.Role != config.Worker || own.ClusterKeys() == nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// How long a request that could not begin is put off.
+// How long to wait before retrying a request that could not begin.
 const (
 	idleRetry = 5 * time.Second
 	// busyRetry is for a node that has a cluster to run meanwhile, or is about to reboot.
@@ -26,9 +26,9 @@ func NoteFailure(s *state.State, op state.Operation, cause problem.List) {
 		b = state.RetryState{Request: op.Target.Request}
 	}
 	b.Cause, b.Until = cause, time.Time{}
-	dog, hadCluster := op.Target.Config.Join.Watchdog, op.From.Node.HasCluster()
-	// A command that fails must not take effect later, by surprise. A host with no
-	// cluster keeps it, or it would found one.
+	watchdog, hadCluster := op.Target.Config.Join.Watchdog, op.From.Node.HasCluster()
+	// Drop a failed command, so that it cannot take effect later by surprise. A host
+	// with no cluster keeps the command, because it would otherwise found a cluster.
 	revocable := hadCluster && s.Intent.Serial == b.Request
 	switch begun := slices.Contains(op.Done, state.StepEnroll); {
 	case cluster.Refusal(cause), op.Name == string(lifecycle.DoLeave), !begun && revocable:
@@ -37,15 +37,15 @@ func NoteFailure(s *state.State, op state.Operation, cause problem.List) {
 		b.Until = time.Now().Add(busyRetry)
 	case !begun:
 		b.Until = time.Now().Add(idleRetry)
-	case b.Attempts+1 < dog.Attempts:
+	case b.Attempts+1 < watchdog.Attempts:
 		b.Attempts++
-	case dog.Reboot && !b.Rebooted:
+	case watchdog.Reboot && !b.Rebooted:
 		b.Attempts, b.Rebooted, b.Until = 0, true, time.Now().Add(busyRetry)
 	default:
 		b.GaveUp = true
 		b.Cause = append(problem.List{{
 			Code: CodeJoinFailed, Severity: problem.Error,
-			Message: fmt.Sprintf("the join has been given up (attempts: %d)", dog.Attempts),
+			Message: fmt.Sprintf("the join has been given up (attempts: %d)", watchdog.Attempts),
 			Remedy:  "remove the cause, then try again with 'kubetend up'",
 		}}, cause...)
 	}

@@ -47,14 +47,15 @@ func movedOut(text string) string {
 	return strings.ReplaceAll(text, layout.StateDir+"/", layout.ReleasedDir+"/")
 }
 
-// moveSettingsOut copies what the programs read in kubetend's folder, and has the given files name the copies.
+// moveSettingsOut copies the files that the programs read out of kubetend's
+// folder, and rewrites the given settings files to point to the copies.
 func moveSettingsOut(settings []string) error {
 	targets := map[string]string{}
 	for _, path := range settings {
 		targets[path] = path
 	}
 	for _, pattern := range []string{"host/no-resolver.conf", "runtime", "k3s/token", "k3s/registries.yaml"} {
-		// What is not there is not read.
+		// A missing file needs no copy.
 		_ = filepath.WalkDir(filepath.Join(layout.StateDir, pattern), func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.Type().IsRegular() {
 				targets[path] = movedOut(path)
@@ -82,7 +83,7 @@ func moveServiceOut(s *state.Service) error {
 	for i, arg := range s.Args {
 		s.Args[i] = movedOut(arg)
 	}
-	// All that matters of the environment is a proxy.
+	// Only the proxy settings in the environment matter.
 	if s.Env = slices.DeleteFunc(s.Env, func(v string) bool { return strings.HasPrefix(v, "PATH=") || strings.HasPrefix(v, "HOME=") }); len(s.Env) == 0 {
 		return nil
 	}

@@ -63,7 +63,8 @@ func (programs) Copy(tools map[string]string, dirs []string, keepHosts bool, asi
 	}
 	for name, tool := range wanted {
 		path := filepath.Join(toolDir, name)
-		// After a cut, the file there may be the copy, and the host's own is safe already.
+		// After an interrupted run, the host's own file is already set aside, and the
+		// file at path may be kubetend's copy.
 		if _, absent := os.Lstat(filepath.Join(aside, path)); absent != nil && !ownLink(tools, path) {
 			if err := distro.SetAside([]string{path}, aside); err != nil {
 				return err

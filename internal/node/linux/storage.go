@@ -20,8 +20,8 @@ import (
 // CodeStorageAwaited is the problem of a node that waits for a mount or a path.
 const CodeStorageAwaited problem.Code = "storage-awaited"
 
-// CheckStorage fails unless all that is to be waited for is there. Until then
-// no state may be read: a node whose disk is late would look like an empty one.
+// CheckStorage fails unless all the mounts and paths in wanted exist. The state must not
+// be read before then: a node whose disk is mounted late would look like a fresh host.
 func CheckStorage(wanted config.WaitFor) error {
 	missing, err := host.Missing(wanted)
 	if err != nil || len(missing) == 0 {

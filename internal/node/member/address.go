@@ -14,21 +14,21 @@ import (
 
 // This file chooses the node's addresses.
 
-// PickAddresses returns the best that the host has now. With standIn, it has none
-// and the node needs no other, so the first is to be kept on the loopback.
+// PickAddresses returns the best addresses that the host has now. standIn means that the host
+// has none and the node is alone, so the first address must be put on the loopback interface.
 func (m *Member) PickAddresses() (addresses []netip.Addr, standIn bool, err error) {
 	cfg := m.Node.Config
 	var previous [2]netip.Addr
 	copy(previous[:], m.Store.Get().Node.Addresses)
 
 	query := host.AddressQuery{Setting: cfg.Network.Address, PodCIDRs: cfg.Network.PodCIDRs, Toward: m.toward()}
-	// What was right for a cluster of its own may not reach another.
+	// The address that suited the node's own cluster may not reach the cluster that it joins.
 	if m.Node.Founded || !query.Toward.IsValid() {
 		query.Previous = previous[0]
 	}
 	first, err := m.Network.Address(query)
 	alone := !m.Node.Cluster.Others && (m.Node.Founded || cfg.Join.Token == "")
-	// An operation that has begun with the dummy is finished with it. The node moves afterwards.
+	// An operation that began with the dummy address finishes with it. The node changes address afterwards.
 	if previous[0] == host.DummyAddress() && m.Node.Founded && m.KeepsStandIn && !m.MovesAddress() {
 		return previous[:1], true, nil
 	}
@@ -58,7 +58,8 @@ func (m *Member) toward() netip.Addr {
 	return netip.Addr{}
 }
 
-// ChooseAddresses keeps to the addresses that the cluster knows, unless the node is to move.
+// ChooseAddresses sets the node's addresses. It fails if they differ from
+// those that the cluster knows, unless a change was requested.
 func (m *Member) ChooseAddresses() (err error) {
 	if m.Node.Addresses, m.StandIn, err = m.PickAddresses(); err != nil {
 		return err
@@ -79,7 +80,7 @@ func (m *Member) MovesAddress() bool {
 	return m.MayMove || cfg.Network.Address != was.Config.Network.Address || cfg.Host.Interface != was.Config.Host.Interface
 }
 
-// ReachSelf gives a host without a network what a lone node needs.
+// ReachSelf adds the stand-in address and the Service routes that a lone node needs on a host without a network.
 func (m *Member) ReachSelf() error {
 	var standIn netip.Addr
 	if m.StandIn {

@@ -17,13 +17,13 @@ import (
 
 // This file is how a node reaches the API while its own server may be down.
 
-// PeerTimeout bounds a question to a server that may be gone.
+// PeerTimeout limits a request to a server that may be down.
 const PeerTimeout = 3 * time.Second
 
 // API returns a connection to the node's own server.
 func (m *Member) API() (*kube.Connection, error) { return m.Kube.Get(m.Driver.Access(m.Node)) }
 
-// AnyAPI returns the first server to say that it is ready.
+// AnyAPI returns a connection to the first API server that reports ready.
 func (m *Member) AnyAPI(ctx context.Context) (*kube.Connection, error) {
 	access := m.Driver.Access(m.Node)
 	var urls []string
@@ -73,7 +73,7 @@ func (m *Member) WithAnyAPI(ctx context.Context, stall time.Duration, use func(*
 	})
 }
 
-// WithAPI gets a step over a moment's trouble, such as another node's election.
+// WithAPI calls try with the node's own API server, and retries through brief outages such as a leader election.
 func (m *Member) WithAPI(ctx context.Context, try func(*kube.Connection) error) error {
 	return m.Until(ctx, Briefly, func(context.Context) error {
 		api, err := m.API()
@@ -95,7 +95,7 @@ func (m *Member) Look(ctx context.Context) (cluster.View, error) {
 	return cluster.Look(ctx, api)
 }
 
-// Situation asks the cluster afresh. An API that does not answer shows in it.
+// Situation queries the cluster's current state. If the API does not answer, the result has an empty view.
 func (m *Member) Situation(ctx context.Context) upgrade.Situation {
 	view, _ := m.Look(ctx)
 	var survey *etcd.Survey
@@ -116,12 +116,12 @@ func (d *Deps) SituationOf(st state.State, view cluster.View, survey *etcd.Surve
 	}
 }
 
-// OneWay reports whether the node has come so far that only its old data can take it back.
+// OneWay reports whether the upgrade has gone so far that rolling back needs the old data.
 func (d *Deps) OneWay(st state.State) bool {
 	return d.SituationOf(st, cluster.View{}, nil).OneWay(st.Upgrade.From, st.Node.Config.Version)
 }
 
-// FreeName lets another host have a node's name, and reports whether one had it.
+// FreeName releases a node's name for use by another host, and reports whether the name was held.
 func (m *Member) FreeName(ctx context.Context, api *kube.Connection, name string) (bool, error) {
 	if keeper, keeps := m.Driver.(distro.NameKeeper); keeps {
 		return keeper.FreeName(ctx, api, name)

@@ -13,7 +13,7 @@ import (
 type Datastore struct {
 	*etcd.Client
 	etcd.Access
-	// URLs has that of the node's own member first.
+	// URLs lists the members' URLs, starting with the node's own.
 	URLs []string
 }
 
@@ -57,7 +57,7 @@ func (d Datastore) Agreed(ctx context.Context) (etcd.Survey, error) {
 	return s, lost
 }
 
-// Own finds the node's member, also before it knows its ID.
+// Own finds the node's own member in a survey, even before the node knows the member's ID.
 func (d Datastore) Own(s etcd.Survey, m state.Membership) (etcd.Member, bool) {
 	return s.Find(func(e etcd.Member) bool {
 		// A distribution may add its member again, if the learner has been evicted.
@@ -74,7 +74,7 @@ func (m *Member) InQuorum(ctx context.Context) bool {
 	return s.Agreed && own.Up
 }
 
-// CheckReplaceable makes sure that the others hold all that this node does.
+// CheckReplaceable fails unless the other voters are all up and form a quorum without this node.
 func (m *Member) CheckReplaceable(ctx context.Context) error {
 	d := m.Datastore()
 	defer d.Close()

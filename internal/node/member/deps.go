@@ -22,7 +22,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// Deps is what the parts of a node work with. The daemon puts it together.
+// Deps holds the dependencies that the parts of a node share. The daemon assembles it.
 type Deps struct {
 	Platform
 	Store   *state.Store
@@ -54,19 +54,20 @@ type Addons interface {
 
 // Volumes is what an add-on keeps on this host's disks.
 type Volumes interface {
-	// SetAsideUnknown moves the data that the cluster does not know of into folders of that name, and lists it.
+	// SetAsideUnknown moves data that the cluster does not know about into folders
+	// called name, and lists what it moved.
 	SetAsideUnknown(ctx context.Context, api dynamic.Interface, cfg config.Config, name string) (moved []string, err error)
 	// AsideDirs lists where those folders are.
 	AsideDirs(config.Config) []string
 }
 
-// Close lets go of the node. Its children and pods keep running.
+// Close releases the node's resources. Its children and pods keep running.
 func (d *Deps) Close() {
 	d.Children.Close()
 	d.runtimes.close()
 }
 
-// Current returns the node as it is stored. It knows nothing of the host yet.
+// Current returns the node as it is stored, without the host's facts.
 func (d *Deps) Current() *Member { return d.For(NodeOf(d.Store.Get().Life)) }
 
 // For returns the node as it is with other settings, or in another cluster.
@@ -111,7 +112,7 @@ func (d *Deps) Inspected(ctx context.Context) (m *Member, err error) {
 	return m, m.ChooseRuntime(ctx)
 }
 
-// MainRuns reports whether the main process of the node as it is stored does.
+// MainRuns reports whether the stored node's main process is running.
 func (d *Deps) MainRuns() bool { return d.Children.Status(d.Current().Driver.Main()).Running }
 
 // LockedOut reports whether the node is a worker with no credentials to use.
@@ -123,7 +124,7 @@ func (d *Deps) LockedOut(st state.State) bool {
 	return err != nil
 }
 
-// FindRoute returns the way to a version, through the releases of the bundles and of the store.
+// FindRoute returns the upgrade route to a version, using the releases in the bundles and in the artifact store.
 func (d *Deps) FindRoute(from state.Parts, to string, bundles ...string) (state.Route, error) {
 	sources := upgrade.Sources{Staged: d.Artifacts.Staged()}
 	for _, path := range bundles {
@@ -141,7 +142,7 @@ func (d *Deps) NewAddons() *addon.Keeper {
 	return &addon.Keeper{
 		Loader: &source.Loader{CacheDir: layout.AddonDir, Packs: d.Artifacts.AddonPacks},
 		Notice: d.Status.Notice,
-		// Only a committed config counts: one that is undone must not have uninstalled anything.
+		// Use only the committed config: a config that is later undone must not uninstall anything.
 		Settings: func() addon.Settings {
 			st := d.Store.Get()
 			op := st.Operation

@@ -18,28 +18,29 @@ type Member struct {
 	Driver distro.Driver
 	Node   distro.Node
 
-	// Runtime and CRI are set by ChooseRuntime. Whoever fetches and renders sets Images and Files.
+	// ChooseRuntime sets Runtime and CRI. The fetch and render steps set Images and Files.
 	Runtime cri.Runtime
 	CRI     CRI
 	Images  distro.Images
 	Files   distro.Files
 	// Report is what the last Wait has found.
 	Report health.Report
-	// StandIn means that no link has an address, so that the node's is on the loopback.
+	// StandIn means that no link has an address, so the node's address is on the loopback interface.
 	StandIn bool
 
-	// Bundle is one that a command has brought. With BundleMayBeGone, it has served before.
+	// Bundle is the bundle that a command supplied. BundleMayBeGone means that it
+	// was used before, so it may be missing now.
 	Bundle          string
 	BundleMayBeGone bool
-	// StallTimeout is how long a wait goes on without progress. Zero is the usual.
+	// StallTimeout is how long a wait continues without progress. Zero means the default.
 	StallTimeout time.Duration
-	// MayMove lets the node take another address than it has had, and KeepsStandIn keeps it on the one of the loopback.
+	// MayMove lets the node change its address. KeepsStandIn keeps it on the stand-in address.
 	MayMove, KeepsStandIn bool
-	// PeersOnly keeps AnyAPI from the node's own API server.
+	// PeersOnly makes AnyAPI skip the node's own API server.
 	PeersOnly bool
 }
 
-// Certificates lists those that the node uses, without asking any server.
+// Certificates lists the node's certificates, without contacting any server.
 func (m *Member) Certificates() []pki.Certificate {
 	if !m.Node.Founded {
 		return nil
@@ -52,7 +53,7 @@ func (m *Member) Running() distro.Running {
 	return distro.Running{Child: m.Children.Status, Runtime: m.CRI, Kube: m.Kube}
 }
 
-// Token returns the one in the config.
+// Token parses the join token in the config.
 func (m *Member) Token() (token.Token, error) { return token.Parse(string(m.Node.Config.Join.Token)) }
 
 // Servers lists the other control planes, as they were last heard of.
@@ -64,7 +65,7 @@ func (m *Member) Servers() []state.Server {
 	return known.Servers.Except(m.Node.Config.Name)
 }
 
-// Remember changes the stored membership, if it is still this instance's.
+// Remember changes the stored membership, unless the stored node has become a different instance.
 func (m *Member) Remember(change func(*state.Membership)) error {
 	return m.Store.Update(func(s *state.State) {
 		if s.Cluster.Instance == m.Node.Cluster.Instance {
@@ -74,9 +75,9 @@ func (m *Member) Remember(change func(*state.Membership)) error {
 	})
 }
 
-// HostSettings returns what the files take from the host. It needs the addresses.
+// HostSettings returns the host's settings that the node's files depend on. The node's addresses must be set.
 func (m *Member) HostSettings() state.HostSettings {
-	// What cannot be read has no link, and is on no disk.
+	// Ignore errors: they leave the link or the device empty.
 	network, _ := m.Network.Read()
 	holder, _ := network.Holder(m.Node.Addresses[0])
 	data, _ := m.Storage.DiskOf(m.Driver.Store(m.Node).Folder())
@@ -84,9 +85,9 @@ func (m *Member) HostSettings() state.HostSettings {
 	return state.HostSettings{CgroupDriver: m.Node.Facts.CgroupDriver, ResolvConf: m.Node.Facts.ResolvConf, Link: holder.Link, DataOnOwnDisk: data.Device != own.Device}
 }
 
-// BundlePath returns the bundle to take a version's artifacts from. A member
-// passes over one of another version, which may be meant for an upgrade, and one
-// that has served and gone: neither must keep it from booting.
+// BundlePath returns the bundle to take a version's artifacts from. A member skips
+// a bundle of another version, which may be meant for an upgrade, and a bundle
+// that was used before and is now missing. Neither must keep it from booting.
 func (m *Member) BundlePath(version string) string {
 	cfg, node := m.Node.Config, m.Store.Get().Node
 	for _, path := range []string{m.Bundle, cfg.Artifacts.Bundle} {

@@ -12,9 +12,9 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// This file finds out whether the cluster still has the node.
+// This file finds out whether the node is still a member of its cluster.
 
-// AskPeers says why the node no longer belongs. Silence is no reason.
+// AskPeers returns why the node is no longer a member, or nil. Unreachable peers do not count as a removal.
 func (m *Member) AskPeers(ctx context.Context) *problem.Problem {
 	if m.HasEtcd() {
 		d := m.Datastore()
@@ -45,12 +45,12 @@ func (m *Member) AskAPI(ctx context.Context, api *kube.Connection) (*problem.Pro
 	return m.JudgeByAPI(cluster.View{Record: record, Nodes: []cluster.Node{node}}), nil
 }
 
-// JudgeByAPI says why the node no longer belongs, if the view shows that.
+// JudgeByAPI returns why the node is no longer a member, if the view shows that.
 func (m *Member) JudgeByAPI(view cluster.View) *problem.Problem {
 	return cluster.JudgeByAPI(m.Node.Cluster, m.Node.Config.Name, m.Node.Config.Role.Votes(), view)
 }
 
-// NoteRemoval records a verdict against the node, and returns it as an error.
+// NoteRemoval records why the node was removed, and returns that as an error. It does nothing if verdict is nil.
 func (m *Member) NoteRemoval(verdict *problem.Problem) error {
 	if verdict == nil {
 		return nil
@@ -70,7 +70,7 @@ func (d *Deps) CheckNoRestore(ctx context.Context) error {
 	m := d.Current()
 	if st.Restore.Name != "" || st.Operation.Name == string(lifecycle.DoRecover) || st.Cluster.Instance != m.Node.Cluster.Instance {
 		return &problem.Problem{
-			Code: cluster.CodeRecovering, Severity: problem.Error, Message: "this node is replacing the cluster's data, which would undo that",
+			Code: cluster.CodeRecovering, Severity: problem.Error, Message: "this node is replacing the cluster's data, which would undo this change",
 			Remedy: "run it again once 'kubetend wait' has returned",
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// ForwardedPods returns the networks that kubetend lets through the host's forward
-// chains. An add-on's pod network sees to that itself, and so does EVE.
+// ForwardedPods returns the networks that kubetend allows through the host's forward chains.
+// It returns none for an add-on's pod network or on EVE, which manage their own rules.
 func ForwardedPods(cfg config.Config) []netip.Prefix {
 	if cfg.Network.CNI == config.CNINone || cfg.EVE.Enabled {
 		return nil
@@ -20,8 +20,8 @@ func ForwardedPods(cfg config.Config) []netip.Prefix {
 	return cfg.Network.PodCIDRs
 }
 
-// Absorb brings what the node keeps of its cluster in line with a view: its
-// record, its list of API servers and its routes. It writes only what differs.
+// Absorb updates the node's copy of the cluster record, its list of API
+// servers and its routes from a view. It writes only what differs.
 func (m *Member) Absorb(view cluster.View) error {
 	m.routing.Lock()
 	defer m.routing.Unlock()
@@ -40,7 +40,7 @@ func (m *Member) Absorb(view cluster.View) error {
 			peers = append(peers, podnet.Peer{Name: n.Name, Addresses: n.Addresses, PodCIDRs: n.PodCIDRs})
 		}
 	}
-	// A controller tries again, and one node's bad route must not keep another from starting.
+	// Only note a failure: a controller retries, and one node's bad route must not keep another from starting.
 	m.Status.NoteError(status.AboutRoutes, m.PodNetwork.Route(cfg.Network.PodCIDRs, peers))
 	return err
 }

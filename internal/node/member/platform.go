@@ -25,10 +25,10 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// This file has all that the core asks of the machine that it runs on. Package
-// linux has the real things, and the simulation has others.
+// This file has the interfaces through which the core uses the machine.
+// Package linux implements them for a real host, and the simulation in memory.
 
-// Platform is that machine.
+// Platform is the machine that the node runs on.
 type Platform struct {
 	// Disk has kubetend's own files.
 	Disk       durable.Disk
@@ -56,13 +56,14 @@ type Observer struct {
 	Warn func(message string)
 	// Deleted is told of each object that kubetend deletes or evicts.
 	Deleted func(message string)
-	// Exited is called when a child exits unasked.
+	// Exited is called when a child exits unexpectedly.
 	Exited func(supervisor.Exit)
 }
 
 // Host is the kernel and its settings.
 type Host interface {
-	// Prepare gives it the settings that a config needs, Persist makes them last without kubetend, and Restore takes them back.
+	// Prepare applies the host settings that a config needs, Persist makes them
+	// last without kubetend, and Restore reverts them.
 	Prepare(context.Context, config.Config) error
 	Persist(config.Config) error
 	Restore() error
@@ -72,39 +73,40 @@ type Host interface {
 	HasSRIOV() bool
 	// Capacity returns the number of processors and the bytes of memory.
 	Capacity() (cpus, memory int64, err error)
-	// CPUTime returns how much the daemon has used.
+	// CPUTime returns the CPU time that the daemon has used.
 	CPUTime() time.Duration
-	// Runs reports whether a process does, and AwaitExit returns once one of several has ended or ctx is done.
+	// Runs reports whether a process is running. AwaitExit returns once one of the
+	// processes has exited or ctx is done.
 	Runs(pid int) bool
 	AwaitExit(ctx context.Context, pids []int)
 	Reboot(context.Context) error
 }
 
-// Clock tells when the host's has gone back. See [clock.Clock].
+// Clock detects that the host's clock has gone back. See [clock.Clock].
 type Clock interface {
 	Note() error
 	Check() error
 	Advance() (moved bool, err error)
 }
 
-// Storage is the work on files that has to mind mounts and other processes.
+// Storage is the file operations that must take mounts and other processes into account.
 type Storage interface {
-	// Check fails unless all that is to be waited for is there.
+	// Check fails unless all the given mounts and paths exist.
 	Check(config.WaitFor) error
 	Resolve(dir string) (resolved string, inMemory bool)
 	DiskOf(path string) (host.Disk, error)
-	// Lock waits until no other process holds the file.
+	// Lock takes an exclusive lock on the file, and waits while another process holds it.
 	Lock(ctx context.Context, path string) (release func(), err error)
 	// SetAside moves files into dir. Each keeps its path below that.
 	SetAside(paths []string, dir string) error
-	// SetAsidePods does so with what an earlier kubelet has left.
+	// SetAsidePods moves what an earlier kubelet has left into dir.
 	SetAsidePods(dir string) error
-	// Move is for a file or folder that may have to go to another disk.
+	// Move moves a file or folder, even to another disk.
 	Move(path, destination string) error
 	Aside(dirs ...string) []aside.Entry
 	RemoveTree(dir string) error
 	RemoveEmptyTree(dir string) error
-	// Flush puts on disk all that has been done to the file system that holds path.
+	// Flush syncs the file system that holds path.
 	Flush(path string) error
 }
 
@@ -123,7 +125,8 @@ type Network interface {
 	Listening(ctx context.Context, addresses []string) string
 }
 
-// PodNetwork is the built-in one, and the plugins of any. See the functions of the same names in package podnet.
+// PodNetwork manages the built-in pod network and the CNI plugins. See the
+// functions of the same names in package podnet.
 type PodNetwork interface {
 	Plugins() (dir string, ok bool)
 	InstallPlugins(from string) error
@@ -142,17 +145,17 @@ type PodNetwork interface {
 	Remove() error
 }
 
-// Programs is those on the host's PATH. A node's tools are given by their names there.
+// Programs manages the programs on the host's PATH. A tools map goes from a name on PATH to the program's path.
 type Programs interface {
-	// Link adds those that the host lacks, and Unlink takes them away again.
+	// Link adds symlinks for the tools that the host lacks, and Unlink removes them.
 	Link(tools map[string]string) error
 	Unlink(tools map[string]string) error
-	// Copy puts the programs themselves there, with all in the folders, and what they replace below aside.
-	// With keepHosts, it replaces only links of its own.
+	// Copy copies the tools, and every file in dirs, onto PATH. It moves the files that they
+	// replace to aside. With keepHosts, it copies a tool only over kubetend's own symlink.
 	Copy(tools map[string]string, dirs []string, keepHosts bool, aside string) error
-	// Reports says whether a program has a version.
+	// Reports says whether the program at path reports the given version.
 	Reports(ctx context.Context, path, version string) bool
-	// Version returns that of a program, or "".
+	// Version returns a program's version, or "".
 	Version(ctx context.Context, name string) string
 }
 
@@ -163,7 +166,8 @@ type Init interface {
 	Unhold(context.Context, state.Service) error
 	Enable(context.Context, state.Service) error
 	Start(context.Context, state.Service) error
-	// Detach copies out of kubetend's folder what services and their files of settings need there, and has them name the copies.
+	// Detach copies what the services and their settings files need out of
+	// kubetend's folder, and points them to the copies.
 	Detach(services []state.Service, settings []string) error
 	// Uninstall removes the daemon's own service.
 	Uninstall(context.Context) error
@@ -186,7 +190,7 @@ type Children interface {
 	Close()
 }
 
-// Artifacts is the releases that the node has, and the bundles that it may take others from. See [artifact.Store].
+// Artifacts gives access to the releases on the node, and to bundles that hold others. See [artifact.Store].
 type Artifacts interface {
 	Inspect(bundlePath string) (bundle.Manifest, error)
 	Holds(bundle.Manifest) bool
@@ -196,7 +200,7 @@ type Artifacts interface {
 	Versions() []string
 	Staged() []string
 	AddonPacks() []string
-	// DropOlder deletes the releases before all of those.
+	// DropOlder deletes the releases that are older than all the given versions.
 	DropOlder(versions ...string) error
 
 	Runtime() []state.Release
@@ -223,7 +227,7 @@ type Runtimes interface {
 	Remove(cri.Runtime) error
 }
 
-// RuntimeSetup says how to run a runtime of kubetend's.
+// RuntimeSetup says how to run a runtime that kubetend manages.
 type RuntimeSetup struct {
 	Spec supervisor.Spec
 	// Installed means that its files are in place, and Install puts them there.

@@ -21,17 +21,17 @@ import (
 
 // Preflight says what the checks of the host have to allow for.
 type Preflight struct {
-	// Prepared means that the host has been given the node's settings, and Images that those are checked too.
+	// Prepared means that the node's host settings have been applied. Images turns on the check of images.
 	Prepared, Images bool
 	// Joining looks for manifests that would follow the node into its new cluster.
 	Joining bool
-	// Adopting passes over the ports that another tool's node holds.
+	// Adopting skips the ports that another tool's node holds.
 	Adopting bool
 }
 
-// Check runs the preflight checks. It chooses the node's addresses and runtime on its way.
+// Check runs the preflight checks. As a side effect, it chooses the node's addresses and runtime.
 func (m *Member) Check(ctx context.Context, p Preflight) problem.List {
-	// Until a joiner has given up its own cluster, that holds the ports.
+	// A joining node's old cluster still holds the ports until the node gives it up.
 	running := m.Store.Get().Node.HasCluster()
 	in := preflight.Input{
 		Config: m.Node.Config, Facts: m.Node.Facts, Prepared: p.Prepared, Adopting: p.Adopting, Founded: running,
@@ -54,7 +54,7 @@ func (m *Member) Check(ctx context.Context, p Preflight) problem.List {
 	node := m.Node
 	node.Founded = running
 	in.Ports = m.Driver.Ports(ctx, node, m.Running())
-	// What is to be adopted holds its own ports.
+	// The node being adopted already holds its ports.
 	if p.Adopting {
 		in.Ports = slices.DeleteFunc(in.Ports, func(p distro.Port) bool { return p.Component != distro.ProxyName })
 	}
@@ -70,7 +70,7 @@ func (m *Member) Check(ctx context.Context, p Preflight) problem.List {
 	return found
 }
 
-// openPorts lists those that other nodes have to reach.
+// openPorts lists the ports that other nodes must be able to reach.
 func (m *Member) openPorts() []string {
 	cfg := m.Node.Config
 	if !m.Node.Cluster.Others && cfg.Join.Token == "" {
@@ -123,8 +123,8 @@ func (m *Member) checkCNIDirs(ctx context.Context) error {
 	return err
 }
 
-// checkImages makes sure that each image is in a bundle, in the runtime, or can
-// be pulled. A node that has run has had them, and its runtime may be down.
+// checkImages checks that each image is in a bundle, is in the runtime, or can be pulled.
+// It passes an existing node whose runtime is down, because that node has had its images.
 func (m *Member) checkImages(ctx context.Context) error {
 	runtimeUp := m.CRI != nil && m.CRI.Healthy(ctx) == nil
 	if m.Node.Founded && !runtimeUp || m.Node.Config.Version == "" {
@@ -139,7 +139,7 @@ func (m *Member) checkImages(ctx context.Context) error {
 			return err
 		}
 		if manifest.Version != node.Config.Version {
-			return nil // Fetching the artifacts names this better.
+			return nil // Fetching the artifacts reports this mismatch more clearly.
 		}
 		for _, image := range manifest.Images {
 			atHand = append(atHand, image.Name)
@@ -172,7 +172,7 @@ func (m *Member) checkPulls(ctx context.Context, images []string) error {
 	switch err := errors.Join(errs...); {
 	case err == nil:
 		return nil
-	// It has mirrors and a proxy of its own, and says so itself if it cannot pull.
+	// The host's runtime has its own mirrors and proxy, and reports a failed pull itself.
 	case m.CRI != nil && !m.Runtime.Managed && !m.Runtime.Embedded():
 		return &problem.Problem{
 			Severity: problem.Warning, Message: "images that the node needs are not here, and only the host's runtime may know a way to them", Evidence: err.Error(),

@@ -13,8 +13,7 @@ import (
 	"github.com/kubetend/kubetend/internal/host/cri"
 )
 
-// Each of these sets of probes holds the one before it, so that a wait also
-// notices when something that it builds on breaks.
+// Each of these sets of probes includes the previous set, so that a wait also notices when a dependency breaks.
 
 // Serving passes once the API can be used.
 func (m *Member) Serving() []health.Probe {
@@ -40,8 +39,8 @@ func (m *Member) Readiness(exceptPods ...string) []health.Probe {
 	)
 }
 
-// Monitoring is readiness for a node that has been ready. It goes by the control
-// plane's own answers: a kubelet that restarts calls its pods unready for a while.
+// Monitoring is Readiness for a node that has already been ready. It probes the control plane directly
+// instead of its pods' status, because a restarted kubelet reports its pods as unready for a while.
 func (m *Member) Monitoring() []health.Probe {
 	return m.Readiness(m.Driver.ControlPlanePods(m.Node)...)
 }
@@ -79,7 +78,7 @@ func (m *Member) NodeProbe(check func(*corev1.Node) error) health.Probe {
 	})
 }
 
-// APIProbe makes a probe of a question to the node's own API server.
+// APIProbe returns a probe that runs check against the node's own API server.
 func (m *Member) APIProbe(name string, check func(context.Context, *kube.Connection) error) health.Probe {
 	return health.Probe{Name: name, After: distro.API, Check: func(ctx context.Context) error {
 		api, err := m.API()
@@ -90,7 +89,7 @@ func (m *Member) APIProbe(name string, check func(context.Context, *kube.Connect
 	}}
 }
 
-// checkServices leaves CoreDNS to the control planes, as a worker may not look at it.
+// checkServices checks CoreDNS only on a control plane, because a worker lacks the rights to read it.
 func (m *Member) checkServices(ctx context.Context, api *kube.Connection) error {
 	if err := kube.ProxyReady(ctx, api, m.Node.Config.Name); err != nil || !m.Node.Config.Role.Votes() {
 		return err

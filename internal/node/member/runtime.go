@@ -48,7 +48,7 @@ func (d *Deps) Dial(runtime state.Runtime) (CRI, error) {
 	return client, nil
 }
 
-// ChooseRuntime keeps to the runtime that was chosen when the host was claimed.
+// ChooseRuntime sets Runtime and CRI. Once the host is claimed, it always uses the runtime that was chosen then.
 func (m *Member) ChooseRuntime(ctx context.Context) (err error) {
 	if node := m.Store.Get().Node; node.Stage != state.Untouched {
 		m.Runtime = cri.Runtime(node.Runtime)
@@ -81,7 +81,7 @@ func (m *Member) FollowRuntime(ctx context.Context) error {
 	return err
 }
 
-// SplitTag takes an image's name apart.
+// SplitTag splits an image name into its repository and its tag.
 func SplitTag(image string) (repository, tag string) {
 	i := strings.LastIndex(image, ":")
 	return image[:max(i, 0)], image[i+1:]

@@ -9,7 +9,8 @@ import (
 	"github.com/kubetend/kubetend/internal/host/podnet"
 )
 
-// Started is what the last start has set up, and the checks keep in place.
+// Started records the images and the pod network that the last start set up,
+// so that the checks can keep them in place.
 type Started struct {
 	once    sync.Once
 	loading *semaphore.Weighted
@@ -19,34 +20,34 @@ type Started struct {
 	network podnet.Network
 }
 
-// Loading is held while images are loaded, as two at once would undo each other's work.
+// Loading is held while images are loaded, because two concurrent loads would undo each other's work.
 func (s *Started) Loading() *semaphore.Weighted {
 	s.once.Do(func() { s.loading = semaphore.NewWeighted(1) })
 	return s.loading
 }
 
-// Images returns those that the node needs.
+// Images returns the images that the node needs.
 func (s *Started) Images() cri.Images {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.images
 }
 
-// SetImages replaces them.
+// SetImages records the images that the node needs.
 func (s *Started) SetImages(images cri.Images) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.images = images
 }
 
-// Network returns the built-in pod network, or the zero one.
+// Network returns the built-in pod network, or the zero value if there is none.
 func (s *Started) Network() podnet.Network {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.network
 }
 
-// SetNetwork replaces it.
+// SetNetwork records the built-in pod network.
 func (s *Started) SetNetwork(network podnet.Network) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

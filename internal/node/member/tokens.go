@@ -11,8 +11,8 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
-// Contact reaches a token's cluster. A token that was made before its cluster is
-// unknown there until the first node has stored it.
+// Contact connects to a token's cluster. It treats the rejection of a token that is older
+// than its cluster as temporary, because the first node may not have stored the token yet.
 func Contact(ctx context.Context, d cluster.Dialer, t token.Token) (*kube.Connection, cluster.Record, error) {
 	api, record, err := cluster.Contact(ctx, d, t)
 	if p, ok := errors.AsType[*problem.Problem](err); ok && t.Early && p.Code == cluster.CodeTokenRejected {
@@ -52,7 +52,8 @@ func (m *Member) Issue(ctx context.Context, grant token.Grant) error {
 	})
 }
 
-// askToGrow has the daemon convert a store that takes no voters.
+// askToGrow asks the daemon to move the data to etcd, if the grant is for a
+// control plane and the datastore is not etcd yet.
 func (m *Member) askToGrow(ctx context.Context, api *kube.Connection, grant token.Grant) error {
 	if grant.Kind != token.ControlPlane || m.HasEtcd() {
 		return nil

@@ -12,14 +12,15 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/operation"
 )
 
-// Briefly is the stall timeout for what may well never come.
+// Briefly is the stall timeout for waits that are likely never to succeed.
 const Briefly = 30 * time.Second
 
 func hopeless(err error) bool {
 	return cluster.Refusal(err) || slices.ContainsFunc(problem.From(err, "", ""), func(p problem.Problem) bool { return p.Code == addon.CodeFailed })
 }
 
-// Waiter tells the followers and status what it waits for, until done is called.
+// Waiter returns a waiter that reports what it waits for in progress events
+// and in the status, until done is called.
 func (m *Member) Waiter(ctx context.Context, stall time.Duration) (waiter health.Waiter, done func()) {
 	since, said := time.Now(), ""
 	return health.Waiter{StallTimeout: stall, Hopeless: hopeless, CPUTime: m.Host.CPUTime, Waiting: func(text string, problems problem.List) {

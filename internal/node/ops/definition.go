@@ -20,33 +20,39 @@ type (
 	steps = []step
 )
 
-// Definition is all that there is to know of one operation. Only Name and Steps have to be set.
+// Definition describes one operation. Only Name and Steps are required.
 type Definition struct {
 	// Name is stored in the journal.
 	Name lifecycle.Action
 	Options
-	// Hooks is the reason that it gives the hooks. Without one, it runs none.
+	// Hooks is the reason that is passed to the hooks. If it is empty, no hooks run.
 	Hooks lifecycle.Reason
-	// Transient reports whether it keeps no journal, as it only brings the node to where its state says it is.
+	// Transient reports whether the operation needs no journal, because it only
+	// makes the node match its stored state.
 	Transient func(state.Operation) bool
-	// AllowsRepairs lets it run while repairs are under way.
+	// AllowsRepairs lets the operation run while repairs are under way.
 	AllowsRepairs bool
-	// NeedsStart means that it does not leave the node running, or stopped on purpose.
+	// NeedsStart means that the operation leaves the node neither running nor
+	// deliberately stopped, so a start must follow.
 	NeedsStart bool
-	// BeginsEpoch means that its result has the revision and the epoch with which the cluster goes on.
+	// BeginsEpoch means that the operation starts a new epoch. The job's result
+	// then has the epoch and its revision.
 	BeginsEpoch bool
 
-	// Due is asked on a ready node. It reports whether the operation is to begin unasked, and may fill in its entry.
+	// Due is called on a ready node. It reports whether the operation should start
+	// by itself, and may fill in its entry.
 	Due func(context.Context, Env, *state.Operation) bool
-	// Permit refuses a request for it before anything changes.
+	// Permit can refuse a request for the operation before anything changes.
 	Permit func(context.Context, *Run) error
 	// Begin fills in a new journal entry, whose target is the settings in force.
 	Begin func(entry *state.Operation, st state.State, d desired.Config)
 	// Setup adapts a run to its entry.
 	Setup func(*Run)
-	// Steps lists the steps. Which it has may depend on the entry alone, as journals and breakpoints name them.
+	// Steps lists the steps. The list must depend only on the entry, because
+	// journals and breakpoints refer to steps by name.
 	Steps func(*Run) steps
-	// Outdated reports whether a pending run is better undone than resumed. It is told whether its target is no longer wanted.
+	// Outdated reports whether a pending run should be undone instead of resumed.
+	// unwanted means that its target is no longer wanted.
 	Outdated func(r *Run, d desired.Config, unwanted bool) bool
 	// Finish changes the state in the write that clears the journal. The cause is set if a failure has been undone.
 	Finish func(r *Run, s *state.State, cause problem.List)
@@ -58,26 +64,26 @@ type Definition struct {
 
 // Options say how the shared steps behave.
 type Options struct {
-	// Restarts lets them restart what runs with other settings. Without it they adopt
-	// that as it is, so that a new kubetend with new defaults restarts nothing.
+	// Restarts lets the steps restart a process that runs with different settings. Without it
+	// they leave the process as it is, so that a new kubetend with new defaults restarts nothing.
 	Restarts bool
-	// OnlyWaits leaves damaged files to their check for as long as the node runs.
+	// OnlyWaits leaves damaged files to the files check while the node is running.
 	OnlyWaits bool
-	// Staggers lets the control planes of a cluster that was all down start in turn.
+	// Staggers makes the control planes start one after another when the whole cluster was down.
 	Staggers bool
 	// Share returns the cluster's settings as the operation wants them. Nil leaves them as they are.
 	Share func(r *Run, stored config.Shared) config.Shared
 }
 
-// Undone describes a failure that has been taken back.
+// Undone describes a failed operation that has been undone.
 type Undone struct {
 	Cause problem.List
-	// Before is the state from before the run, and Input the config that its job goes by.
+	// Before is the state from before the run, and Input is the config of its job.
 	Before state.State
 	Input  desired.Input
 }
 
-// All lists the operations. Of those that are due at once, the first goes first.
+// All lists the operations. If several are due, they run in this order.
 func All() []Definition {
 	return []Definition{
 		initOp(), joinOp(), startOp(), updateOp(), reconfigureOp(), restartOp(), stopOp(), leaveOp(), convertOp(),
@@ -108,7 +114,7 @@ func Begin(action lifecycle.Action, st state.State, d desired.Config) state.Oper
 	return entry
 }
 
-// NextDue returns the entry of the first operation that is to begin unasked. It has no name if there is none.
+// NextDue returns the entry of the first operation that is due. The entry's name is empty if none is.
 func NextDue(ctx context.Context, e Env) state.Operation {
 	for _, def := range All() {
 		if def.Due != nil {

@@ -35,7 +35,7 @@ func (j Journal) Finish(cause problem.List) error {
 		if err := r.Store.Delete(); err != nil {
 			return err
 		}
-		// The journal is gone, so a job that failed now would go on to found a cluster.
+		// Only warn: the journal is gone, so the retry of a failed job would found a new cluster.
 		if err := r.Disk.RemoveIfEmpty(layout.StateDir); err != nil {
 			r.Status.Warn(err.Error())
 		}
@@ -60,7 +60,7 @@ func reject(s *state.State, digest string, cause problem.List) {
 	s.Rejected = slices.Concat(s.Rejected[max(0, len(s.Rejected)+1-keptRejections):], []state.Rejection{{Digest: digest, Cause: cause}})
 }
 
-// Report is the usual AfterUndo. The job goes on if there is a node to bring up as it was.
+// Report is the default AfterUndo. The job continues if there is a member to bring back up, and fails otherwise.
 func Report(_ context.Context, r *Run, u Undone) (problem.List, error) {
 	if r.Store.Get().Node.Stage != state.Member {
 		return nil, u.Cause

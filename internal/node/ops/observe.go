@@ -11,10 +11,10 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// CodeForeign is the problem of a host that is left alone.
+// CodeForeign is the problem of a host with another tool's node, which kubetend leaves alone.
 const CodeForeign problem.Code = "foreign-node"
 
-// Observe looks at the node. A job knows by itself whether it is settled.
+// Observe returns the node's observed state, except for Settled, which the job sets.
 func Observe(e Env, st state.State, d desired.Config) lifecycle.Observed {
 	have := lifecycle.Observed{Standing: lifecycle.Fresh, Pending: lifecycle.Action(st.Operation.Name), Removed: !st.Cluster.Belongs()}
 	switch {
@@ -38,15 +38,15 @@ func Observe(e Env, st state.State, d desired.Config) lifecycle.Observed {
 	if def, err := Find(have.Pending); err == nil && def.Outdated != nil {
 		have.PendingOutdated = def.Outdated(NewRun(e, def, op), d, have.PendingOutdated)
 	}
-	// It can no longer be undone, and the state does not yet say what runs.
+	// A half-finished commit must be resumed: it cannot be undone, and the state does not yet match what runs.
 	if op.Began(state.StepCommit) && !op.Did(state.StepCommit) {
 		have.PendingOutdated = false
 	}
 	return have
 }
 
-// foreignFiles lists what shows a cluster of another tool's. To a joiner,
-// manifests alone are leftovers, which preflight names.
+// foreignFiles lists the files that show that another tool has made a cluster here.
+// On a joining node, manifests alone count as leftovers, which preflight reports.
 func foreignFiles(e Env, d desired.Config) []string {
 	traces := e.Drivers.Of(d.Config).Traces(d.Config)
 	// The other distribution's node would be in the way as well.

@@ -18,7 +18,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// adoptOp takes over a node that another tool has made. It writes none of the files on which a pod's life depends.
+// adoptOp takes over a node that another tool has made. It changes no file that running pods depend on.
 func adoptOp() Definition {
 	return Definition{
 		Name:  lifecycle.DoAdopt,
@@ -31,19 +31,20 @@ func adoptOp() Definition {
 				when(votes(r), steps{{Name: "back-up", Do: backUpForeign}}),
 				steps{{Name: state.StepTakeOver, Do: takeOver, Undo: giveBack}},
 				runtimeSteps(r), startNode(r),
-				// A supervisor may have taken its time to start the old process again.
+				// Check again, in case a supervisor has restarted the old process after a delay.
 				steps{{Name: "check-host", Do: preflight, Rerun: true}},
 				commitStep(commit), readyStep(),
 			)
 		},
 		Finish: func(_ *Run, s *state.State, _ problem.List) {
-			// A kubetend that stayed would found a cluster once the other tool's node is gone.
+			// After a failed adoption, remove kubetend. Otherwise it would found a cluster
+			// once the other tool's node is gone.
 			if s.Adopting = false; s.Node.Stage == state.Untouched {
 				s.Operation = Begin(lifecycle.DoReset, *s, desired.Config{})
 			}
 		},
 		AfterUndo: func(_ context.Context, r *Run, u Undone) (problem.List, error) {
-			// The reset that follows would delete them.
+			// Save the logs, which the reset that follows would delete.
 			if err := r.Storage.SetAside([]string{layout.LogDir}, layout.Aside(time.Now(), r.Entry.Name)); err != nil {
 				r.Status.Warn(err.Error())
 			}
@@ -52,7 +53,8 @@ func adoptOp() Definition {
 	}
 }
 
-// claimForeign records what it finds, so that no later step needs the node to be as it was.
+// claimForeign examines the node and stores the result, so that later steps do
+// not depend on the node being unchanged.
 func claimForeign(ctx context.Context, r *Run) error {
 	a, err := Examine(ctx, r.Env)
 	if err != nil {
@@ -104,7 +106,7 @@ func addOwnFiles(ctx context.Context, r *Run) error {
 	if err != nil {
 		return err
 	}
-	// No node has kept up a record that is left from before a release.
+	// Any record left from before a 'release' is stale, because no node has maintained it.
 	if r.Node.Cluster.Revision == 0 {
 		if err := cluster.Forget(ctx, api); err != nil {
 			return err
@@ -132,6 +134,6 @@ func giveBack(ctx context.Context, r *Run) error {
 	if err := do(ctx, r, unmarkNode, endChildren); err != nil {
 		return err
 	}
-	// The files come first, as a main process may read them.
+	// Restore the files first, because the original main process may read them.
 	return errors.Join(dropOwnFiles(ctx, r), r.Init.Start(ctx, r.Store.Get().Origin.Service))
 }

@@ -25,15 +25,15 @@ import (
 
 // This file reads a node that another tool has made. It changes nothing.
 
-// Adoption is how such a node would be taken over.
+// Adoption describes how another tool's node would be taken over.
 type Adoption struct {
 	distro.Finding
-	// Text is the config file that keeps it as it is.
+	// Text is a config file that keeps the node as it is.
 	Text []byte
 
 	driver  distro.Driver
 	cluster state.Membership
-	// asked is that file as it is read, without drop-ins.
+	// asked is Text as parsed, without drop-ins.
 	asked config.Config
 }
 
@@ -86,7 +86,7 @@ func (a *Adoption) writeConfig(e Env) (withDropIns config.Config, err error) {
 	return withDropIns, nil
 }
 
-// noteProxy names no value, as that may hold a password.
+// noteProxy warns that the service's proxy is not carried over. It omits the value, which may contain a password.
 func (a *Adoption) noteProxy(configured config.Proxy) {
 	inUnit := slices.ContainsFunc(a.Service.Env, func(variable string) bool {
 		name, value, _ := strings.Cut(strings.ToUpper(variable), "=")
@@ -97,9 +97,11 @@ func (a *Adoption) noteProxy(configured config.Proxy) {
 	}
 }
 
-// findPlace goes by the cluster's record if another node keeps that up, and else begins one.
+// findPlace works out the node's membership. It uses the cluster's record if
+// another kubetend node maintains it, and otherwise starts a new one.
 func (a *Adoption) findPlace(ctx context.Context, api *kube.Connection, cfg config.Config) error {
-	// A label that is left from before a release would otherwise show another host in the node's place.
+	// Reuse an instance label left from before a 'release'. Otherwise the Node
+	// would seem to belong to another host.
 	own, _, err := cluster.GetNode(ctx, api, cfg.Name)
 	if err != nil {
 		return err
@@ -152,7 +154,7 @@ func (a *Adoption) findServers(ctx context.Context, api *kube.Connection) (serve
 	return servers, kept, nil
 }
 
-// checkConfig refuses one that would not be true of the node, as no file is written for it.
+// checkConfig refuses a config that does not match the node, because adoption renders no files to apply it.
 func (a *Adoption) checkConfig(ctx context.Context, api *kube.Connection, cfg config.Config) error {
 	for _, c := range config.Diff(a.asked, cfg) {
 		if c.Effect != config.Live && (!a.OwnAddressing || c.Path != "network.podCIDRs") {
@@ -170,7 +172,7 @@ func (a *Adoption) checkConfig(ctx context.Context, api *kube.Connection, cfg co
 		address, err := netip.ParseAddr(pod.Status.PodIP)
 		return err == nil && !slices.ContainsFunc(cfg.Network.PodCIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(address) })
 	}); at >= 0 {
-		return distro.Unadoptable("kubeadm has not been told the pods' network, in which one has "+pods.Items[at].Status.PodIP,
+		return distro.Unadoptable("kubeadm has not been told the pods' network, and a pod has the address "+pods.Items[at].Status.PodIP,
 			"set network.podCIDRs in a file in "+layout.DropInDir)
 	}
 	return nil

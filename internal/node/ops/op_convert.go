@@ -31,7 +31,7 @@ func convertOp() Definition {
 				settle(r), readyStep(),
 			)
 		},
-		// Once it has started, etcd may have taken writes.
+		// Once etcd has started, it may have accepted writes that an undo would lose.
 		Outdated: func(r *Run, _ desired.Config, unwanted bool) bool {
 			return unwanted && !r.Entry.Began("start-"+r.Driver.Main())
 		},
@@ -71,7 +71,8 @@ func (c conversion) retire(_ context.Context, r *Run) error {
 	return c.FinishConversion(asideDir(r))
 }
 
-// cannotRun picks out the failures of a process that has taken no writes, which an undo would drop.
+// cannotRun selects the failures of a process that never ran properly. It has
+// accepted no writes, so an undo loses none.
 func cannotRun(err error) bool {
 	return crashing(err) || problem.From(err, "", "")[0].Code == supervisor.CodePortHeld
 }

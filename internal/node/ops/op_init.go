@@ -32,13 +32,13 @@ func initOp() Definition {
 		Steps: func(r *Run) steps {
 			founder := r.Entry.Target.Config.Join.Token != ""
 			return slices.Concat(
-				// An earlier try may have left data, which no undo may touch.
+				// An earlier attempt may have left data, which an undo must not touch.
 				noReturn(r.Store.Get().Node.HasCluster(), prepare()),
 				when(founder, steps{{Name: state.StepEnroll, Do: enroll}}),
 				steps{{Name: "validate", Do: validate, Rerun: true}},
 				claimStep(),
 				operation.Together(retryOnFailure(toolsAndRuntime())...),
-				// Making keys takes a processor, and loading images waits on the disk.
+				// Generating keys is CPU-bound and loading images is disk-bound, so they run in parallel.
 				operation.Together(slices.Concat(steps{{Name: "render", Do: renderFiles, Rerun: true}}, retryOnFailure(imagesStep(r)))...),
 				steps{{Name: "found-cluster", Do: enterCluster, NoReturn: true}},
 				installStep(nil),
@@ -57,7 +57,7 @@ func initOp() Definition {
 	}
 }
 
-// seedDatastore is only for a cluster that has never served.
+// seedDatastore creates the datastore's initial data, but only for a cluster that has never served.
 func seedDatastore(ctx context.Context, r *Run) error {
 	if seeder, seeds := r.Driver.(distro.Seeder); seeds && r.Store.Get().Node.Stage != state.Member {
 		return seeder.Seed(ctx, *r.Node)
@@ -65,7 +65,7 @@ func seedDatastore(ctx context.Context, r *Run) error {
 	return nil
 }
 
-// issueTokens lets in the nodes that have been waiting for a founder.
+// issueTokens stores the tokens that were made before the cluster, so that waiting nodes can join.
 func issueTokens(ctx context.Context, r *Run) error {
 	t, err := r.Member.Token()
 	if err != nil {

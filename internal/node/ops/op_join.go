@@ -15,7 +15,8 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// joinOp makes the node a member of a token's cluster. A cluster that it had to itself is kept for a later leave.
+// joinOp makes the node a member of a token's cluster. The node's own
+// single-node cluster, if any, is saved for a later leave.
 func joinOp() Definition {
 	return Definition{
 		Name: lifecycle.DoJoin, Hooks: lifecycle.Transition, Options: Options{Restarts: true},
@@ -50,7 +51,7 @@ func joinOp() Definition {
 			)
 		},
 		Outdated: func(r *Run, _ desired.Config, unwanted bool) bool {
-			// Its hooks have run, so it cannot serve a restart that has been asked for since.
+			// The join's hooks have already run, so it cannot serve a restart that was requested since.
 			st := r.Store.Get()
 			return unwanted || st.HooksOwed && !desired.Joining(st) && !r.Entry.Undoing
 		},
@@ -88,7 +89,7 @@ func preflightJoiner(ctx context.Context, r *Run) error {
 }
 
 func enterAsJoiner(ctx context.Context, r *Run) error {
-	// The cluster has gone on without the node, perhaps from a backup.
+	// The node is rejoining its old cluster, which may have been restored from a backup meanwhile.
 	return enterClusterAnd(ctx, r, func(s *state.State) { s.Rewound = r.Entry.From.Cluster.ID == r.Node.Cluster.ID })
 }
 
@@ -105,7 +106,7 @@ func registerNode(ctx context.Context, r *Run) error {
 func commitJoin(ctx context.Context, r *Run) error {
 	return commitAnd(ctx, r, func(s *state.State) {
 		s.Retry = state.RetryState{}
-		// The data of a cluster that has gone on without the node is nothing to go back to.
+		// Do not save a cluster that had removed the node: a leave could not return to it.
 		if from := r.Entry.From; from.Node.HasCluster() && from.Cluster.Belongs() {
 			s.Saved = state.Saved{Life: from, Dir: savedDir(r), Time: r.Entry.Started}
 		}

@@ -29,7 +29,7 @@ func withToken(ctx context.Context, r *Run, use func(token.Token, *kube.Connecti
 	}
 	stall := r.Member.StallTimeout
 	if r.Entry.From.Node.HasCluster() {
-		// After a boot, its own cluster stays down for as long as this takes.
+		// After a boot, the node's own cluster stays down during this wait, so keep it short.
 		stall = min(stall, member.Briefly)
 	}
 	return r.Member.Until(ctx, stall, func(ctx context.Context) error {
@@ -48,8 +48,8 @@ func comesEarly(r *Run) bool {
 	return err == nil && t.Early
 }
 
-// preload uses that time to take in a bundle. The same steps run again under the
-// cluster's settings, and only then does a failure count.
+// preload loads a bundle while the node waits for its cluster to be founded. It
+// ignores failures, because the same steps run again with the cluster's settings.
 func preload(ctx context.Context, r *Run) error {
 	if r.Member.BundlePath(r.Node.Config.Version) == "" || r.Node.Config.Version == "" {
 		return nil
@@ -64,7 +64,7 @@ func preload(ctx context.Context, r *Run) error {
 	return ctx.Err()
 }
 
-// contactCluster learns the cluster's settings, and makes sure that it will have the node.
+// contactCluster fetches the cluster's settings, and checks that the cluster will accept the node.
 func contactCluster(ctx context.Context, r *Run) error {
 	err := withToken(ctx, r, func(t token.Token, api *kube.Connection, record cluster.Record) (err error) {
 		cfg := r.Entry.Target.Config
@@ -85,7 +85,8 @@ func contactCluster(ctx context.Context, r *Run) error {
 			return err
 		}
 		for name := range record.Servers {
-			// After a rollback, the datastore is ahead, and its own release's could not join.
+			// After a rollback, the cluster's etcd is newer than that of this node's
+			// release, which could not join it.
 			if ahead := record.ReleasesOf(name).Datastore; slices.Contains(r.Driver.UpgradeStages(cfg.Role), upgrade.Datastore) && release.MinorsAhead(ahead, cfg.Version) > 0 {
 				r.Entry.Target.ComponentVersions.Datastore = ahead
 			}
@@ -99,7 +100,7 @@ func contactCluster(ctx context.Context, r *Run) error {
 		return err
 	}
 	r.Node.Config, r.Node.ComponentVersions, r.Node.Cluster = r.Entry.Target.Config, r.Entry.Target.ComponentVersions, r.Entry.Cluster
-	// The cluster's networks may need more of the host than the config's did.
+	// The cluster's networks may need host settings that the config's networks did not.
 	return prepareHost(ctx, r)
 }
 
@@ -108,7 +109,7 @@ func checkName(ctx context.Context, r *Run, cfg config.Config, t token.Token, ap
 		if !cfg.Role.Votes() {
 			return cluster.NameTaken(cfg.Name, "It is a control plane, whose place a worker cannot take.")
 		}
-		// This also finds one whose kubelet has been stopped.
+		// This also detects a live control plane whose kubelet is stopped.
 		if _, err := cluster.Recognise(ctx, r.Dialer, t, []string{server.API}); err == nil {
 			return cluster.NameTaken(cfg.Name, "Its API server answers at "+server.API+".")
 		}

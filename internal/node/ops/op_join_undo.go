@@ -10,10 +10,10 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// This file takes a join back.
+// This file undoes a join.
 
-// unregisterNode takes the Node back out. A cluster that cannot be reached must
-// not keep the host from going back to what it was.
+// unregisterNode deletes the Node. It only warns if the cluster is
+// unreachable, so that the host can still return to its previous state.
 func unregisterNode(ctx context.Context, r *Run) error {
 	now := current(r)
 	if err := stopMain(ctx, now); err != nil {
@@ -21,7 +21,7 @@ func unregisterNode(ctx context.Context, r *Run) error {
 	}
 	name, instance := now.Node.Config.Name, now.Node.Cluster.Instance
 	err := now.Member.WithAnyAPI(ctx, member.Briefly, func(api *kube.Connection) error {
-		// A Node that it has taken over is the operator's.
+		// Leave a Node that existed before this join to the operator.
 		if created, err := cluster.CreatedBy(ctx, api, name, instance); !created {
 			return err
 		}
@@ -40,14 +40,14 @@ func dropMember(ctx context.Context, r *Run) error {
 	if err != nil {
 		return err
 	}
-	// As one of two voters, it has to be up to agree to its own removal.
+	// If the member is one of two voters, it must be up to vote for its own removal.
 	mayVote := r.Driver.MayVote(r.Entry)
-	// One whose files do not let it start has no vote to give, or has given it up.
+	// A member whose files do not let it start never had a vote, or has already given it up.
 	if damaged, unfit := now.Driver.Damaged(*now.Node, true); mayVote && unfit == nil {
 		if err := startRuntime(ctx, now); err != nil {
 			return err
 		}
-		if err := startMended(ctx, now, damaged); err != nil {
+		if err := startRepaired(ctx, now, damaged); err != nil {
 			return err
 		}
 	}
@@ -83,7 +83,7 @@ func exitCluster(ctx context.Context, r *Run) error {
 
 func unsaveCluster(ctx context.Context, r *Run) error {
 	if !r.Entry.PuttingBack {
-		// A file that is half moved cannot be told from one that is half back.
+		// Finish the save first: otherwise half-saved files could not be told from half-restored ones.
 		if !slices.Contains(r.Entry.Done, state.StepSaveCluster) {
 			if err := saveCluster(ctx, r); err != nil {
 				return err

@@ -32,12 +32,12 @@ func leaveOp() Definition {
 			return slices.Concat(
 				steps{{Name: "bring-up", Do: bringUpToLeave, Rerun: true}},
 				backUpStep(r.Entry.Target),
-				when(hadCompany(r),
+				when(hadPeers(r),
 					when(votes(r), steps{{Name: state.StepCheckQuorum, Do: checkQuorum}}, lockStep(lockToLeave)),
 					steps{{Name: "drain", Do: drain}}),
 				steps{{Name: state.StepLeaveCluster, Do: leaveCluster}},
 				noReturn(true, stopStep(r)),
-				when(hadCompany(r), steps{{Name: "delete-node", Do: deleteNode}}),
+				when(hadPeers(r), steps{{Name: "delete-node", Do: deleteNode}}),
 				r.hooks, removePodsStep(), dismantle(),
 				steps{{Name: "stand-alone", Do: standAlone}},
 			)
@@ -89,9 +89,9 @@ func lockToLeave(ctx context.Context, r *Run) error {
 	})
 }
 
-// drain needs no undo: the start that follows a failure takes the cordon off.
+// drain needs no undo: the start that follows a failure uncordons the Node.
 func drain(ctx context.Context, r *Run) error {
-	// Others may have left while it waited for the lock.
+	// Check again, because other voters may have left while this node waited for the lock.
 	if r.Node.Config.Role.Votes() {
 		if err := checkQuorum(ctx, r); err != nil {
 			return err
@@ -104,7 +104,7 @@ func drain(ctx context.Context, r *Run) error {
 		}
 		api, err := r.Member.AnyAPI(ctx)
 		if err != nil {
-			// The cluster loses nothing that it cannot replace when a worker just goes.
+			// A worker may leave undrained if the API stays unreachable: the cluster loses nothing irreplaceable.
 			if !r.Node.Config.Role.Votes() && time.Since(reached) > member.Briefly {
 				return nil
 			}

@@ -14,7 +14,7 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
-// reconfigureOp puts in force a config whose changes restart components.
+// reconfigureOp applies a config whose changes restart components.
 func reconfigureOp() Definition {
 	return Definition{
 		Name: lifecycle.DoReconfigure, Hooks: lifecycle.ConfigChange, Options: Options{Restarts: true, Share: shareChanges},
@@ -37,7 +37,7 @@ func reconfigureOp() Definition {
 	}
 }
 
-// proveProxy keeps settings on which kube-proxy dies from becoming the cluster's.
+// proveProxy checks that kube-proxy runs with changed settings, before they become the cluster's.
 func proveProxy(ctx context.Context, r *Run) error {
 	if bytes.Equal(r.Node.Config.Shared()["KubeProxyConfiguration"], r.Store.Get().Node.Config.Shared()["KubeProxyConfiguration"]) {
 		return nil
@@ -58,7 +58,7 @@ func rotateTokenBack(ctx context.Context, r *Run) error {
 	return ctx.Err()
 }
 
-// rotate changes the driver's secret, if going from one config to the other does.
+// rotate changes the driver's secret, if the two configs call for different ones.
 func rotate(ctx context.Context, r *Run, from, to config.Config) error {
 	rotator, rotates := r.Driver.(distro.Rotator)
 	if !rotates || !rotator.Rotates(from, to) {
@@ -75,7 +75,7 @@ func rotate(ctx context.Context, r *Run, from, to config.Config) error {
 	if err != nil || !changed {
 		return err
 	}
-	// They hold the old secret.
+	// Revoke the control-plane tokens, which contain the old secret.
 	err = old.Member.WithAPI(ctx, func(api *kube.Connection) error { return revokeAll(ctx, api, token.ControlPlane) })
 	return errors.Join(err, stopMain(ctx, old))
 }

@@ -18,7 +18,7 @@ import (
 // CodeHasQuorum refuses a recovery that would split a working cluster.
 const CodeHasQuorum problem.Code = "has-quorum"
 
-// recoverOp lets one survivor go on alone.
+// recoverOp makes one surviving control plane the only voter of a cluster that has lost its quorum.
 func recoverOp() Definition {
 	return Definition{
 		Name: lifecycle.DoRecover, Hooks: lifecycle.Transition, BeginsEpoch: true,
@@ -75,8 +75,9 @@ func checkLost(r *Run, s etcd.Survey) error {
 	return nil
 }
 
-// checkQuorumLost waits out an election. It also lets the member apply the end of
-// its log, which the rebuild does not read; if it does not run, its keys must do.
+// checkQuorumLost waits long enough for an election to finish. The wait also
+// lets the member apply the end of its log, which the rebuild does not read. If
+// the member is not running, only the keys that it has already applied are kept.
 func checkQuorumLost(ctx context.Context, r *Run) (refusal error) {
 	d := r.Member.Datastore()
 	defer d.Close()
@@ -101,8 +102,7 @@ func checkQuorumLost(ctx context.Context, r *Run) (refusal error) {
 	return refusal
 }
 
-// checkStillLost keeps a recovery that was held up from overruling peers that
-// have come back meanwhile, and have taken writes.
+// checkStillLost keeps a delayed recovery from overriding peers that have come back meanwhile and accepted writes.
 func checkStillLost(ctx context.Context, r *Run) error {
 	if slices.Contains(r.Entry.Done, state.StepBeginEpoch) {
 		return nil

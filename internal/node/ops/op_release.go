@@ -40,7 +40,7 @@ func releaseOp() Definition {
 	}
 }
 
-// CheckRelease returns why a release would be refused. One that has begun is not.
+// CheckRelease returns why a release would be refused, or nil. A release that has begun is never refused.
 func CheckRelease(deps *member.Deps) error {
 	if deps.Store.Get().Operation.Name == string(lifecycle.DoRelease) {
 		return nil
@@ -48,7 +48,8 @@ func CheckRelease(deps *member.Deps) error {
 	return checkRelease(deps.Current(), false)
 }
 
-// checkRelease refuses before anything changes. A lone node that uses the proxy passes unless it is final.
+// checkRelease refuses a release before anything changes. Unless final is set,
+// a lone node may still use the API proxy, as the job switches that off first.
 func checkRelease(m *member.Member, final bool) error {
 	st := m.Store.Get()
 	refuse := func(why, remedy string) error {
@@ -71,7 +72,7 @@ func checkRelease(m *member.Member, final bool) error {
 	return nil
 }
 
-// WithRealEndpoint returns the input by which a lone node's clients leave the proxy.
+// WithRealEndpoint returns an input that points a lone node's clients at its API server instead of the proxy.
 func WithRealEndpoint(input desired.Input, m *member.Member) desired.Input {
 	st := m.Store.Get()
 	if !m.Driver.UsesProxy(st.Node.Config) {
@@ -82,7 +83,7 @@ func WithRealEndpoint(input desired.Input, m *member.Member) desired.Input {
 	return input
 }
 
-// unmarkNode goes on without an API, as a node that is unwell may be released too.
+// unmarkNode only warns if the API is down, because an unhealthy node may be released too.
 func unmarkNode(ctx context.Context, r *Run) error {
 	r.Sync.Stop()
 	api, err := r.Member.AnyAPI(ctx)
@@ -132,13 +133,14 @@ func leavePrograms(ctx context.Context, r *Run) error {
 	return r.Programs.Copy(r.Driver.Tools(*r.Node), r.Node.Programs.RuntimeDirs(), hostsProgramsServe(ctx, r), asideDir(r))
 }
 
-// hostsProgramsServe asks, as a package manager may have moved them since the adoption.
+// hostsProgramsServe reports whether the host's own programs are of the node's version. It
+// runs the main program, because a package manager may have replaced it since the adoption.
 func hostsProgramsServe(ctx context.Context, r *Run) bool {
 	origin, version := r.Store.Get().Origin, r.Node.Config.Version
 	return origin.Version == version && origin.Path != "" && r.Programs.Reports(ctx, origin.Path, version)
 }
 
-// leaveSettings works out the services, while all that tells of them is there.
+// leaveSettings works out the services to hand over to, while kubetend's files that describe them still exist.
 func leaveSettings(ctx context.Context, r *Run) error {
 	if err := inspect(ctx, r); err != nil {
 		return err

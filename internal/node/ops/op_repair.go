@@ -15,9 +15,9 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// repairOp is a repair that takes an operation. It only puts the node's files right and stops
-// what has to restart; the start that follows does the rest. It has no undo and never stays
-// pending, as that would hold up all other repairs: what it leaves half done, its check finds again.
+// repairOp runs a repair that needs an operation. It only fixes the node's files and stops what must
+// restart; the start that follows does the rest. It has no undo, and a failure does not leave it
+// pending, because a pending repair blocks all others. The check detects any unfinished work again.
 func repairOp() Definition {
 	return Definition{
 		Name: lifecycle.DoRepair, AllowsRepairs: true, NeedsStart: true,
@@ -41,7 +41,8 @@ func repairSteps(r *Run) steps {
 	case repair.HostFit:
 		return slices.Concat(prepare(), renderStep(), lock, stopStep(r), installStep(nil), runtimeSteps(r), launch(r), steps{{Name: "restart-dns", Do: restartDNS}})
 	case repair.Address:
-		// What has lost its address is down already. After a power cut, the address may be yet another.
+		// Take no lock, because a node that has lost its address is already down.
+		// Rerun the install, because the address may change again after a power cut.
 		return slices.Concat(prepare(), replace, renderStep(), stopStep(r),
 			steps{{Name: state.StepInstall, Do: installFiles, Rerun: true}, {Name: "note-address", Do: noteAddress}})
 	case repair.Datastore:
@@ -55,18 +56,18 @@ func repairSteps(r *Run) steps {
 
 func checkReplaceable(ctx context.Context, r *Run) error { return r.Member.CheckReplaceable(ctx) }
 
-// lockNow does not wait for a holder, as no other repair is made meanwhile.
+// lockNow takes the disruption lock or soon fails, because all other repairs are blocked while it waits.
 func lockNow(ctx context.Context, r *Run) error {
 	bounded, cancel := context.WithTimeout(ctx, 3*member.PeerTimeout)
 	defer cancel()
 	err := lockForRestart(bounded, r)
 	if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
-		return &problem.Problem{Code: cluster.CodeLockHeld, Severity: problem.Error, Message: "the disruption lock is not to be had now", Remedy: "see 'kubetend member list'"}
+		return &problem.Problem{Code: cluster.CodeLockHeld, Severity: problem.Error, Message: "the disruption lock is not available now", Remedy: "see 'kubetend member list'"}
 	}
 	return err
 }
 
-// restartDNS is needed as a pod gets its resolv.conf once.
+// restartDNS restarts CoreDNS, because a pod gets its resolv.conf only when it is created.
 func restartDNS(ctx context.Context, r *Run) error {
 	return r.Member.CRI.RemoveSystemPods(ctx, kube.CoreDNS+"-")
 }

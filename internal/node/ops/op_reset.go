@@ -19,9 +19,9 @@ func resetOp() Definition {
 		Setup:  func(r *Run) { r.Resetting = true },
 		Steps: func(r *Run) steps {
 			return slices.Concat(
-				when(hadCompany(r), steps{{Name: state.StepLeaveCluster, Do: leaveCluster, NoReturn: true}}),
+				when(hadPeers(r), steps{{Name: state.StepLeaveCluster, Do: leaveCluster, NoReturn: true}}),
 				steps{{Name: "stop-" + r.Driver.Main(), Do: stopMain, Rerun: true, NoReturn: true}},
-				when(hadCompany(r), steps{{Name: "delete-node", Do: deleteNode}}),
+				when(hadPeers(r), steps{{Name: "delete-node", Do: deleteNode}}),
 				steps{{Name: "remove-pods", Do: removePodsAndImages}, {Name: "stop-children", Do: stopChildren, Rerun: true}},
 				dismantle(),
 				steps{{Name: "remove-network-and-tools", Do: removeNetworkAndTools}, {Name: "remove-kubetend", Do: restoreHost}},
@@ -30,7 +30,7 @@ func resetOp() Definition {
 	}
 }
 
-// permitReset refuses one that would cost the others their quorum.
+// permitReset refuses a reset that would cost the other voters their quorum.
 func permitReset(ctx context.Context, r *Run) error {
 	st := r.Store.Get()
 	if !st.InCluster() || !r.Member.HasEtcd() || r.Member.Servers() == nil {

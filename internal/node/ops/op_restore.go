@@ -15,7 +15,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// announcementLasts is ample for a restore from its announcement to its new epoch.
+// announcementLasts is how long a restore's announcement is valid. It is ample time to reach the new epoch.
 const announcementLasts = 15 * time.Minute
 
 // restoreOp makes the host the only control plane of a backup's cluster.
@@ -43,14 +43,14 @@ func restoreOp() Definition {
 				settle(r), commitStep(commit), readyStep(),
 			)
 			if r.Entry.Binding {
-				// Undone, it would leave the host to found an empty cluster.
+				// Never undo this restore: the host would go on to found an empty cluster.
 				return retryOnFailure(list)
 			}
 			return list
 		},
 		Outdated: func(r *Run, _ desired.Config, _ bool) bool { return r.Entry.Unpacked != r.Store.Get().Restore.Unpacked },
 		Finish: func(r *Run, s *state.State, _ problem.List) {
-			// A later request may have taken its place.
+			// A later restore request may have replaced this one.
 			if s.Restore.Unpacked == r.Entry.Unpacked {
 				s.Restore = state.Operation{}
 			}
@@ -58,7 +58,8 @@ func restoreOp() Definition {
 	}
 }
 
-// announceRestore refuses a restore if another can be seen, and lets the others see this one.
+// announceRestore fails if another node is restoring or has restored, and
+// otherwise announces this restore to the other voters.
 func announceRestore(ctx context.Context, r *Run) error {
 	now := current(r)
 	if !now.Member.HasEtcd() || now.Node.Cluster.ID != r.Entry.Cluster.ID || now.Member.Servers() == nil || r.Entry.Began("stop-"+r.Driver.Main()) {
@@ -83,7 +84,7 @@ func announceRestore(ctx context.Context, r *Run) error {
 	return nil
 }
 
-// withdrawAnnouncement leaves one to run out that it cannot reach.
+// withdrawAnnouncement cancels the announcement. If etcd is unreachable, the announcement expires by itself.
 func withdrawAnnouncement(ctx context.Context, r *Run) error {
 	if now := current(r); now.Member.HasEtcd() {
 		d := now.Member.Datastore()

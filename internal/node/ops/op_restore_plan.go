@@ -31,7 +31,7 @@ import (
 
 // This file turns a backup into the journal entry of its restore.
 
-// CodeRestoreRefused is the problem of a sound backup that does not fit this host.
+// CodeRestoreRefused is the problem of an intact backup that does not fit this host.
 const CodeRestoreRefused problem.Code = "restore-refused"
 
 // The files of an unpacked backup.
@@ -40,8 +40,8 @@ const (
 	unpackedContents  = "contents.json"
 )
 
-// Unpack checks a backup as it copies it to where a restore can use it without
-// its key or its medium, and returns the name of that place.
+// Unpack verifies and decrypts a backup into a local folder, so that the
+// restore needs neither its key nor its medium. It returns the folder's name.
 func Unpack(e Env, r io.Reader, identities []age.Identity) (name string, err error) {
 	name = token.NewID()
 	dir := filepath.Join(layout.RestoreDir, name)
@@ -54,7 +54,7 @@ func Unpack(e Env, r io.Reader, identities []age.Identity) (name string, err err
 	return name, nil
 }
 
-// DropUnpacked removes what an interrupted command has left, which is not encrypted.
+// DropUnpacked removes the unpacked backups that interrupted commands have left, because they are not encrypted.
 func DropUnpacked(e Env) error {
 	st := e.Store.Get()
 	left, err := e.Disk.ReadDir(layout.RestoreDir)
@@ -156,7 +156,8 @@ func PlanRestore(e Env, contents backup.Contents, bundle string, input desired.I
 		cfg.Secrets.EncryptAtRest = true
 		entry.Cluster.Shared, entry.Cluster.ClearUntil = cfg.Shared(), time.Now().UTC()
 	}
-	// The backup's age keeps a second restore of it, on another host, above the first.
+	// Adding the backup's age makes a later restore of it, on another host, start
+	// at a higher revision than an earlier one.
 	const writesPerSecond = 1000
 	seconds := max(0, time.Since(contents.Manifest.Created).Seconds())
 	entry.Lift = uint64(entry.Cluster.Epoch-was.Cluster.Epoch)*etcd.EpochLift + uint64(seconds*writesPerSecond)
@@ -180,12 +181,12 @@ func checkRestore(e Env, st state.State, d desired.Config, was state.Life) error
 	case st.Cluster.Others && st.Cluster.Belongs() && st.Cluster.ID != was.Cluster.ID:
 		return refuseRestore("the backup is of another cluster than the one that this node shares with others", "run 'kubetend leave' first")
 	case d.Token.Kind != "" && d.Token.Cluster != was.Cluster.ID:
-		return refuseRestore("this node has a token for another cluster than the backup's, and would join that", "take it out of the config, or run 'kubetend reset' first")
+		return refuseRestore("this node has a token for another cluster than the backup's, and would join that cluster", "take it out of the config, or run 'kubetend reset' first")
 	}
 	return nil
 }
 
-// restoredParts keeps to the backup's version, unless a bundle has one that does as well.
+// restoredParts uses the backup's version, or the bundle's if that is compatible.
 func restoredParts(e Env, was state.Parts, path string) (state.Parts, error) {
 	version := was.ControlPlane
 	if path != "" {

@@ -23,9 +23,9 @@ import (
 
 const stepSwitchRuntime = "switch-runtime"
 
-// runtimeOp replaces containerd, runc and the CNI plugins. Pods run on meanwhile, as each has a shim of its own
-// that outlives containerd. It tries the new programs by themselves first, so that an API which is away after a
-// power cut cannot be held against them.
+// runtimeOp replaces containerd, runc and the CNI plugins. Pods keep running, because
+// each has its own shim that outlives containerd. The new programs are first tested
+// without the API, so that they are not blamed for an API that is down after a power cut.
 func runtimeOp() Definition {
 	return Definition{
 		Name: lifecycle.DoRuntime,
@@ -48,7 +48,8 @@ func runtimeOp() Definition {
 				commitStep(commitRuntime), settle(r), readyStep(),
 			)
 		},
-		// Its first steps need a node that runs, and a cluster as it was then.
+		// Start over if the switch has not begun: the first steps need a running node,
+		// and the cluster may have changed.
 		Outdated: func(r *Run, _ desired.Config, unwanted bool) bool {
 			return unwanted || !r.Entry.Undoing && !r.Entry.Began(stepSwitchRuntime)
 		},
@@ -83,7 +84,8 @@ func switchRuntime(ctx context.Context, r *Run) error {
 	return useRuntime(ctx, r, r.Entry.Runtime.To)
 }
 
-// useRuntime stops containerd first: if this is cut, none runs that is not the one in use.
+// useRuntime stops containerd before it switches releases, so that an
+// interruption never leaves the wrong release running.
 func useRuntime(ctx context.Context, r *Run, releases []state.Release) error {
 	if artifact.Restarts(r.Entry.Runtime) {
 		if err := r.Children.Stop(ctx, string(config.Containerd)); err != nil {
@@ -104,7 +106,7 @@ func switchRuntimeBack(ctx context.Context, r *Run) error {
 	return do(ctx, old, installTools, startRuntime)
 }
 
-// tryPod leaves out the network of an add-on, which may ask the API about the pod.
+// tryPod runs a test sandbox. It avoids an add-on's pod network, whose plugin may query the API about the pod.
 func tryPod(ctx context.Context, r *Run) error {
 	return r.Member.Until(ctx, member.Briefly, func(ctx context.Context) error {
 		err := r.Member.CRI.TrySandbox(ctx, r.Node.Facts.CgroupDriver, r.Node.Config.Network.CNI != config.CNIBridge)
@@ -122,7 +124,7 @@ func proveRuntime(ctx context.Context, r *Run) error {
 		return err
 	}
 	reported := r.Member.NodeProbe(func(node *corev1.Node) error {
-		// kubelet leaves out what follows the number, unless that is in the form of semantic versioning.
+		// kubelet drops the version's suffix, unless the suffix is valid semantic versioning.
 		if _, have, _ := strings.Cut(node.Status.NodeInfo.ContainerRuntimeVersion, "://"); have == "" || !strings.HasPrefix(running, have) {
 			return health.Failing(fmt.Sprintf("the Node reports the runtime %s, not %s", have, running), "", "see 'kubetend logs "+r.Driver.Main()+"'")
 		}

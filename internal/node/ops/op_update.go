@@ -10,17 +10,17 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// updateOp puts in force a config whose changes need no restart.
+// updateOp applies a config whose changes need no restart.
 func updateOp() Definition {
 	return Definition{
 		Name: lifecycle.DoUpdate, Options: Options{OnlyWaits: true, Share: shareChanges}, AllowsRepairs: true,
 		Begin: aimAtConfig,
 		Steps: func(r *Run) steps {
-			// It restarts nothing, so a component that is down is not its fault.
+			// An update restarts nothing, so a component that is down is no reason to undo it.
 			return slices.Concat(prepare(), retryOnFailure(runtimeSteps(r), startNode(r)), commitStep(commit), readyStep())
 		},
 		Outdated: func(r *Run, _ desired.Config, unwanted bool) bool {
-			// It cannot serve a restart.
+			// An update cannot serve a requested restart.
 			return unwanted || r.Store.Get().HooksOwed && !r.Entry.Undoing
 		},
 		Finish:    rejectConfig,
@@ -28,7 +28,7 @@ func updateOp() Definition {
 	}
 }
 
-// rejectConfig keeps a config that has failed from being tried again unasked.
+// rejectConfig keeps a failed config from being retried automatically.
 func rejectConfig(r *Run, s *state.State, cause problem.List) {
 	if cause != nil {
 		reject(s, r.Entry.Target.Config.Digest(), cause)

@@ -12,8 +12,8 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// upgradeOp is one stage of an upgrade or of a rollback. Only a stage's proof, and
-// the start of what it has changed, can blame the new version and undo the stage.
+// upgradeOp is one stage of an upgrade or a rollback. A failure is blamed on the new version, and undoes
+// the stage, only when it comes from starting the changed component or from the stage's prove step.
 func upgradeOp() Definition {
 	return Definition{
 		Name: lifecycle.DoUpgrade, Hooks: lifecycle.NewVersion,
@@ -31,18 +31,19 @@ func upgradeOp() Definition {
 		},
 		Outdated: stageOutdated,
 		Finish:   failStage,
-		// The record of the upgrade has the cause, and says whether to go back.
+		// The upgrade record holds the cause, and says whether to roll back.
 		AfterUndo: func(context.Context, *Run, Undone) (problem.List, error) { return nil, nil },
 	}
 }
 
-// stepPublishAddons is to the add-ons what the installation of files is to the other stages.
+// stepPublishAddons is the step at which the add-ons stage changes what runs,
+// as install-files is in the other stages.
 const stepPublishAddons = "publish-addons"
 
 func stageSteps(r *Run) steps {
 	rendering, start := renderStep(), slices.Concat(runtimeSteps(r), launch(r))
 	if r.Entry.Began(state.StepInstall) {
-		// It has worked once, so it is not why a stage that is resumed would fail.
+		// Rendering has already succeeded once, so a failure on resume must not undo the stage.
 		rendering = retryOnFailure(rendering)
 	}
 	var (
@@ -73,7 +74,7 @@ func stageSteps(r *Run) steps {
 		return slices.Concat(begin, draining, halt, r.hooks, when(r.Entry.Snapshot, rebuildStep("snapshot")),
 			installStep(restoreDatastore), judged(stayIfMoved, start, prove(proveWhole)), end)
 	case upgrade.Addons:
-		// It needs no undo: the next start publishes what the record names.
+		// This stage needs no undo: the next start publishes the version in the cluster's record.
 		return slices.Concat(lockStep(lockForStage), retryOnFailure(prepare(), start, steps{{Name: "wait-node", Do: proveNode, Rerun: true}}),
 			steps{{Name: stepPublishAddons, Do: upgradeAddons}}, prove(proveAddons), end)
 	}
@@ -102,7 +103,7 @@ func disturbs(r *Run) bool {
 func stageOutdated(r *Run, d desired.Config, _ bool) bool {
 	st, op := r.Store.Get(), r.Entry
 	switch {
-	// Its first steps need a node that runs, and a cluster as it was then.
+	// Start over: the first steps need a running node, and the cluster may have changed.
 	case !disturbs(r):
 		return !op.Undoing
 	// The new datastore may have taken writes.
@@ -116,7 +117,7 @@ func stageOutdated(r *Run, d desired.Config, _ bool) bool {
 // failStage is called once a stage has been undone.
 func failStage(r *Run, s *state.State, cause problem.List) {
 	if cause != nil && cause[0].Code != codePutOff && s.Upgrade.Serial == r.Entry.UpgradeSerial {
-		// The undo has struck the steps off the list of those begun.
+		// The undo has removed the steps from Begun, so check Done too.
 		changed := disturbs(r) || slices.ContainsFunc([]string{state.StepInstall, stepPublishAddons}, r.Entry.Did)
 		s.Upgrade.Fail(cause, changed && !r.OneWay(*s))
 	}

@@ -22,7 +22,7 @@ import (
 
 // The steps in this file find, before anything is stopped, what would make an upgrade fail.
 
-// DNSTrial is the name by which preflight.waive skips that trial.
+// DNSTrial is the name in preflight.waive that skips the trial run of the new CoreDNS.
 const DNSTrial = "dns-trial"
 
 func checkUpgrade(ctx context.Context, r *Run) error {
@@ -34,7 +34,7 @@ func checkUpgrade(ctx context.Context, r *Run) error {
 			return err
 		}
 	}
-	// kubeadm may change the Corefile in the hops between.
+	// Skip the trial for a later hop, because kubeadm may change the Corefile before then.
 	cfg := r.Node.Config
 	if r.Member.Images.DNS == "" || cfg.Role != config.ControlPlane || hopsAway(r) > 1 || slices.Contains(cfg.Preflight.Waive, DNSTrial) {
 		return nil
@@ -57,7 +57,7 @@ func checkRuntimeFits(ctx context.Context, r *Run) error {
 	}
 }
 
-// tryDNS shows that the cluster can run a Job, and that the new CoreDNS takes its Corefile.
+// tryDNS checks that the cluster can run a Job, and that the new CoreDNS accepts the current Corefile.
 func tryDNS(ctx context.Context, r *Run) error {
 	var trial *kube.DNSTrial
 	err := r.Member.WithAPI(ctx, func(api *kube.Connection) (err error) {
@@ -79,7 +79,8 @@ func tryDNS(ctx context.Context, r *Run) error {
 	}}, problem.From(err, upgrade.CodeSettings, "")...)
 }
 
-// notePrepared also fetches the image that the datastore may need on its way, and a newer runtime.
+// notePrepared records that the version is prepared. It first fetches any
+// intermediate etcd image that the upgrade needs, and a newer runtime.
 func notePrepared(ctx context.Context, r *Run) error {
 	repository, tag := member.SplitTag(r.Member.Images.Datastore)
 	if r.Member.HasEtcd() && repository != "" {
@@ -94,7 +95,7 @@ func notePrepared(ctx context.Context, r *Run) error {
 			return err
 		}
 	}
-	// Status tells of a failure, which need not keep Kubernetes back.
+	// The status reports a failed download, which need not block the Kubernetes upgrade.
 	if r.Node.Programs.Images == "" {
 		_ = r.Replacement.Download(ctx, r.Node.Config)
 	}
@@ -105,12 +106,13 @@ func notePrepared(ctx context.Context, r *Run) error {
 	})
 }
 
-// hopsAway says how many minor versions the one that is being prepared is ahead of the node.
+// hopsAway returns how many minor versions the version being prepared is ahead of the node.
 func hopsAway(r *Run) int {
 	return release.MinorsAhead(r.Node.Config.Version, r.Store.Get().Node.Config.Version)
 }
 
-// bridgeFor cannot know which etcd the hops between will leave, and then takes the bridge for needed.
+// bridgeFor returns the intermediate etcd version that an upgrade needs, or "". For a later hop it
+// assumes that the bridge is needed, because it cannot know which etcd will be running by then.
 func bridgeFor(r *Run, running, tag string) string {
 	if hopsAway(r) <= 1 {
 		return etcd.Bridge(running, tag)
@@ -129,7 +131,7 @@ func fetchBridge(ctx context.Context, r *Run, tag, image string) error {
 	if err := r.Member.CRI.EnsureImages(ctx, want); err != nil {
 		return &problem.Problem{
 			Code: cri.CodeImagePull, Severity: problem.Error, Evidence: err.Error(),
-			Message: fmt.Sprintf("etcd can be upgraded to %s only by way of %s, which is not to be had", tag, image),
+			Message: fmt.Sprintf("etcd can be upgraded to %s only by way of %s, which is not available", tag, image),
 			Remedy:  "make the bundle with 'kubetend bundle create --image " + image + "', or let the node reach the registry",
 		}
 	}

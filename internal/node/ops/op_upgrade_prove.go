@@ -20,9 +20,9 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// The steps in this file judge a new version.
+// The steps in this file check that a new version works.
 
-// proveDatastore judges nothing but the datastore, as its failure can cost writes.
+// proveDatastore fails the stage only for the datastore's own probe, because undoing this stage can lose writes.
 func proveDatastore(ctx context.Context, r *Run) error {
 	probes := r.Member.Serving()
 	at := slices.IndexFunc(probes, func(p health.Probe) bool { return p.Name == distro.Datastore })
@@ -44,7 +44,7 @@ func stayIfMoved(ctx context.Context, r *Run, err error) error {
 	if !peers.Reached(tag) {
 		return err
 	}
-	// The old one may not be able to run, so the stage stays, and the rollout halts.
+	// The old datastore may be unable to run, so keep the stage and halt the rollout.
 	return operation.Later(errors.Join(err, r.Store.Update(func(s *state.State) {
 		if peers.Agreed && s.Upgrade.Phase != state.Failed {
 			s.Upgrade.Fail(problem.From(err, "", ""), false)
@@ -55,7 +55,7 @@ func stayIfMoved(ctx context.Context, r *Run, err error) error {
 func proveNode(ctx context.Context, r *Run) error {
 	want := r.Node.Config.Version
 	reported := r.Member.NodeProbe(func(node *corev1.Node) error {
-		// A kubelet need not name its build.
+		// kubelet may omit the version's build suffix.
 		if have := node.Status.NodeInfo.KubeletVersion; have != want && !strings.HasPrefix(want, have+"+") {
 			return health.Failing(fmt.Sprintf("the Node reports kubelet %s, not %s", have, want), "", "see 'kubetend logs "+r.Driver.Main()+"'")
 		}
@@ -75,7 +75,7 @@ func proveNode(ctx context.Context, r *Run) error {
 	return waitReady(ctx, r)
 }
 
-// refreshMirrors only saves time, as kubelet gets to them by itself.
+// refreshMirrors updates the mirror pods. It only saves time, because kubelet does so eventually.
 func refreshMirrors(ctx context.Context, r *Run) error {
 	api, err := r.Member.API()
 	if err != nil {
@@ -95,8 +95,8 @@ func refreshMirrors(ctx context.Context, r *Run) error {
 	return ctx.Err()
 }
 
-// proveWhole lets a version stay whose API serves, if going back would drop the writes
-// that it has taken. What else is wrong then fails the stage's last steps.
+// proveWhole accepts a version whose API serves, if rolling back would lose the
+// writes that it has accepted. Any other fault then fails the stage's last steps.
 func proveWhole(ctx context.Context, r *Run) error {
 	err := proveNode(ctx, r)
 	if err == nil || ctx.Err() != nil || !r.Entry.OneWay || crashing(err) {

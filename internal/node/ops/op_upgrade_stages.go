@@ -21,13 +21,13 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// The steps in this file change the node in an upgrade, and take that back.
+// The steps in this file change the node during an upgrade, and undo those changes.
 
-// drainTimeout is long, as giving up halts a rollout until someone comes.
+// drainTimeout is long, because giving up halts the rollout until an operator intervenes.
 const drainTimeout = 15 * time.Minute
 
-// lockForStage looks at the cluster again once it holds the disruption lock, as the last
-// holder may have failed. A rollback waits for the disruption lock, but not for an API.
+// lockForStage takes the disruption lock and then checks the cluster again, because the previous
+// holder's upgrade may have failed. A rollback waits for the lock, but not for an unreachable API.
 func lockForStage(ctx context.Context, r *Run) error {
 	now := current(r)
 	if !now.Node.Cluster.Others {
@@ -44,7 +44,7 @@ func lockForStage(ctx context.Context, r *Run) error {
 	if move := upgrade.Next(r.Store.Get().Upgrade, s); move.Stage != r.Entry.Stage || !r.Entry.Back && s.View.Lock.Holder != s.Name {
 		return putOff(cmp.Or(move.Obstacle, &problem.Problem{Message: "the cluster has changed"}))
 	}
-	// Its backup may be from the start of a long wait.
+	// Make a new backup: the existing one may date from the start of a long wait.
 	return r.Store.Update(func(st *state.State) {
 		if upgrade.Unmoved(st.Upgrade, s) {
 			st.Upgrade.Backup = ""
@@ -63,7 +63,7 @@ func lockToGoBack(ctx context.Context, r *Run) error {
 	}))
 }
 
-// BackUpForUpgrade makes the backup of an attempt, unless that has one.
+// BackUpForUpgrade makes a backup, unless this upgrade attempt already has one.
 func BackUpForUpgrade(ctx context.Context, e Env) error {
 	if !e.Store.Get().Upgrade.LacksBackup() {
 		return nil
@@ -77,7 +77,7 @@ func BackUpForUpgrade(ctx context.Context, e Env) error {
 	})
 }
 
-// swapFiles leaves kubelet running, as one that starts calls every pod unready for a while.
+// swapFiles leaves kubelet running, because a restarted kubelet reports every pod as unready for a while.
 func swapFiles(ctx context.Context, r *Run) error {
 	if swapper, swaps := r.Member.Files.(distro.Swapper); swaps {
 		return swapper.Swap(ctx, *r.Node, r.Member.Running())
@@ -85,7 +85,7 @@ func swapFiles(ctx context.Context, r *Run) error {
 	return installFiles(ctx, r)
 }
 
-// drainForUpgrade leaves the pods of a node that is the only one to take any.
+// drainForUpgrade drains the node, unless no other node can run its pods.
 func drainForUpgrade(ctx context.Context, r *Run) error {
 	drain := &cluster.Drain{Returning: true, Notice: r.Status.Notice}
 	return r.Member.Until(ctx, drainTimeout, func(ctx context.Context) error {
@@ -103,7 +103,7 @@ func drainForUpgrade(ctx context.Context, r *Run) error {
 		if err != nil || !slices.ContainsFunc(view.Hosts(), func(name string) bool { return name != r.Node.Config.Name }) {
 			return err
 		}
-		// Without the disruption lock, a worker's request would be taken for that of a leave.
+		// Without the disruption lock, the leader would take a worker's drain request for part of a leave.
 		if !r.Node.Config.Role.Votes() && view.Lock.Holder != r.Node.Config.Name {
 			return nil
 		}
@@ -121,7 +121,7 @@ func restoreDatastore(ctx context.Context, r *Run) error {
 		if err := do(ctx, old, stopMain, startRuntime, stopControlPlane, useRebuilt); err != nil {
 			return err
 		}
-		r.Status.Notice("the datastore is back as it was before its upgrade; what the new one left is kept in " + asideDir(old))
+		r.Status.Notice("the datastore is back as it was before its upgrade; the new version's data is kept in " + asideDir(old))
 		if err := old.Member.Remember(func(m *state.Membership) { m.Member = 0 }); err != nil {
 			return err
 		}
@@ -129,8 +129,8 @@ func restoreDatastore(ctx context.Context, r *Run) error {
 	return restoreFiles(ctx, r)
 }
 
-// clearForKubelet ends the control plane ahead of a kubelet of another minor
-// version, which would not know those pods for its own, and start them twice.
+// clearForKubelet stops the control plane before kubelet changes its minor version. The
+// new kubelet would not recognise those pods as its own, and would start duplicates.
 func clearForKubelet(ctx context.Context, r *Run) error {
 	if release.MinorsAhead(r.Node.Config.Version, r.Store.Get().Node.Config.Version) == 0 {
 		return nil
@@ -165,7 +165,7 @@ func commitStage(ctx context.Context, r *Run) error {
 		})
 	case upgrade.Datastore, upgrade.Whole:
 		if bridge := r.Node.ComponentVersions.Bridge; bridge != "" {
-			r.Status.Notice("etcd runs " + bridge + ", which it has to on its way")
+			r.Status.Notice("etcd runs " + bridge + ", a required intermediate version")
 		}
 		if err := dropRebuilt(ctx, r); err != nil {
 			return err
@@ -177,7 +177,8 @@ func commitStage(ctx context.Context, r *Run) error {
 	})
 }
 
-// encryptAfterUpgrade has a cluster from before that default follow it. Each control plane then changes under the lock.
+// encryptAfterUpgrade turns on encryption at rest in a cluster that is older than
+// that default. Each control plane then applies the change under the disruption lock.
 func encryptAfterUpgrade(r *Run, record *cluster.Record) {
 	encrypter, can := r.Driver.(distro.Encrypter)
 	if recordEncryption(r, record); can && !record.StaysClear && len(r.Store.Get().Upgrade.Onward) == 0 && encrypter.MayEncrypt(*r.Node) {

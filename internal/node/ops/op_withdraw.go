@@ -7,7 +7,7 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 )
 
-// withdrawOp stops serving a cluster that has gone on without the node. Its data stays.
+// withdrawOp stops serving a cluster that has removed the node. The node's data is kept.
 func withdrawOp() Definition {
 	return Definition{
 		Name: lifecycle.DoWithdraw, Transient: always,

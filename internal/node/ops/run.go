@@ -26,19 +26,19 @@ type Env struct {
 	Sync        *clustersync.Sync
 }
 
-// NewEnv makes those parts. It starts nothing.
+// NewEnv builds an Env. It starts nothing.
 func NewEnv(deps *member.Deps) Env {
 	planner := &replacement.Planner{Deps: deps}
 	return Env{deps, &desired.Source{Deps: deps}, repair.New(deps), backups.New(deps), planner, &clustersync.Sync{Deps: deps, Replacement: planner}}
 }
 
-// Run is one run of an operation. The steps that are rerun fill it in for the
-// later ones, and do so again when the operation is resumed.
+// Run is one run of an operation. The Rerun steps fill it in for later steps,
+// and do so again when the operation is resumed.
 type Run struct {
 	Env
 	Options
 	Entry state.Operation
-	// Member is the node with the settings that the operation aims at. Node and Driver are its own.
+	// Member is the node with the operation's target settings. Node and Driver are shortcuts to its fields.
 	Member *member.Member
 	Node   *distro.Node
 	Driver distro.Driver
@@ -88,21 +88,21 @@ func enterNewCluster(r *Run) {
 	}
 }
 
-// current returns a run on the node as it is stored, which sets files aside where r does. It knows nothing of the host.
+// current returns a run on the node as it is stored, without the host's facts. It shares r's aside folder.
 func current(r *Run) *Run {
 	entry := state.Operation{Record: state.Record{Name: r.Entry.Name}, Started: r.Entry.Started, Target: r.Store.Get().Node.Settings}
 	return NewRun(r.Env, Definition{}, entry)
 }
 
-// lastGood is current with the host inspected and the programs at hand.
+// lastGood is like current, but also inspects the host and fetches the programs.
 func lastGood(ctx context.Context, r *Run, options Options) (*Run, error) {
 	old := current(r)
 	old.Options = options
 	return old, inspect(ctx, old)
 }
 
-// inspect stands in for an operation's first steps. A host that no longer fits
-// its settings must not be what keeps a node from going back or leaving.
+// inspect replaces an operation's first steps. It skips preflight and only warns if the
+// host cannot be prepared, so that an unsuitable host never blocks an undo or a leave.
 func inspect(ctx context.Context, r *Run) (err error) {
 	if !r.prepared {
 		if err := r.Host.Prepare(ctx, r.Node.Config); err != nil {
@@ -123,7 +123,7 @@ func asideDir(r *Run) string {
 	return layout.Aside(r.Entry.Started, r.Entry.Name)
 }
 
-// do runs steps within another, or within an undo.
+// do runs step functions in order, inside another step or an undo.
 func do(ctx context.Context, r *Run, list ...func(context.Context, *Run) error) error {
 	for _, step := range list {
 		if err := step(ctx, r); err != nil {

@@ -9,7 +9,8 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// This file names the runs of steps that several operations have. The names are stored in journals and used in breakpoints.
+// This file defines the sequences of steps that several operations share. Step
+// names are stored in journals and used in breakpoints.
 
 func prepareHostStep() steps { return steps{{Name: "prepare-host", Do: prepareHost, Rerun: true}} }
 
@@ -32,7 +33,7 @@ func toolsAndRuntime() steps {
 	return steps{{Name: "install-tools", Do: installTools, Rerun: true}, {Name: "start-runtime", Do: startRuntime, Rerun: true}}
 }
 
-// imagesStep has none for a runtime within the main process, which gets its images once that runs.
+// imagesStep is empty for an embedded runtime, whose images are loaded once the main process runs.
 func imagesStep(r *Run) steps {
 	return when(!r.Entry.Target.Config.Runtime.IsEmbedded(), steps{{Name: "load-images", Do: loadImages, Rerun: true}})
 }
@@ -75,7 +76,8 @@ func serve(r *Run) steps {
 	return slices.Concat(steps{{Name: "wait-api", Do: waitAPI, Rerun: true}}, when(votes(r) && elects, steps{{Name: "free-leases", Do: freeLeases, Rerun: true}}))
 }
 
-// settle brings the cluster and the Node in line with the settings. On a control plane, the proofs follow once those are published.
+// settle brings the cluster and the Node in line with the settings. On a
+// control plane, proofs run right after the settings are published.
 func settle(r *Run, proofs ...step) steps {
 	return slices.Concat(
 		when(votes(r), steps{{Name: "publish-config", Do: publishConfig, Rerun: true}}, proofs),
@@ -88,7 +90,7 @@ func settle(r *Run, proofs ...step) steps {
 	)
 }
 
-// startNode takes a node whose files are in place to where only its readiness is left to wait for.
+// startNode starts a node whose files are in place. It does everything except wait for readiness.
 func startNode(r *Run) steps { return slices.Concat(launch(r), serve(r), settle(r)) }
 
 func commitStep(commit func(context.Context, *Run) error) steps {

@@ -24,14 +24,15 @@ func fetchArtifacts(ctx context.Context, r *Run) (err error) {
 	own := request(cfg.Version)
 	own.Fresh = r.Store.Get().Node.Stage == state.Untouched
 	own.Runtime, own.CNI = runtimeNeeds(r, own.Fresh)
-	// File names recur in each release, and the digests are of the one that the config names.
+	// The digests apply only to the version that the config names, because every release uses the same file names.
 	if asked := r.Entry.Target.Asked.Version; asked == "" || asked == cfg.Version {
 		own.Digests = cfg.Artifacts.Digests
 	}
 	if r.Node.Programs, err = r.Artifacts.Ensure(ctx, own); err != nil {
 		return err
 	}
-	// A member takes a newer runtime from a bundle of any Kubernetes version. The medium may be gone when this is resumed.
+	// A member takes a newer runtime from a bundle of any Kubernetes version. Skip
+	// this on resume, when the bundle's medium may be gone.
 	if r.Entry.Bundle != "" && r.Entry.Stage == "" && !r.Entry.Did("fetch-artifacts") && r.Store.Get().Node.Stage == state.Member {
 		if err := r.Artifacts.ExtractRuntime(ctx, artifact.Request{Bundle: r.Entry.Bundle, Progress: operation.Progress(ctx)}); err != nil {
 			return err
@@ -49,8 +50,8 @@ func fetchArtifacts(ctx context.Context, r *Run) (err error) {
 	return err
 }
 
-// runtimeNeeds gives a new node kubetend's programs even if the host has its own, which
-// are often years behind. Data that another containerd has written stays with that one.
+// runtimeNeeds prefers kubetend's programs on a new node, because the host's own are often years
+// old. If another containerd has already written data, the node keeps using that containerd.
 func runtimeNeeds(r *Run, isNew bool) (runtime, plugins artifact.Need) {
 	if r.Member.Runtime.NeedsPrograms() {
 		runtime = artifact.Required
@@ -85,7 +86,7 @@ func importImages(ctx context.Context, r *Run, note func(cri.Images)) error {
 	return r.Member.CRI.EnsureImages(ctx, images)
 }
 
-// loadForLater leaves what the running node needs as it is.
+// loadForLater loads images without changing the list of images that the running node needs.
 func loadForLater(ctx context.Context, r *Run) error {
 	return importImages(ctx, r, func(cri.Images) {})
 }
@@ -102,7 +103,7 @@ func installTools(ctx context.Context, r *Run) error {
 	if err := r.PodNetwork.InstallPlugins(cmp.Or(r.Node.Programs.CNIDir, plugins)); err != nil || r.Member.Runtime.Managed || r.Member.Runtime.Embedded() {
 		return err
 	}
-	// A runtime that is down is for the next step to name.
+	// The next step reports a runtime that is down.
 	searched, _, _ := r.Member.CRI.CNIDirs(ctx)
 	return r.PodNetwork.LinkPlugins(searched)
 }

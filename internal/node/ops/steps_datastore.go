@@ -18,8 +18,8 @@ import (
 
 // The steps in this file copy and replace the node's copy of the cluster's data.
 
-// tryBackUp goes on without one, as the operation may be the cure for a
-// datastore that is down or a disk that is full.
+// tryBackUp only warns if the backup fails, because the operation may be the
+// fix for a datastore that is down or a full disk.
 func tryBackUp(ctx context.Context, r *Run) error {
 	if _, err := r.InCluster(true); err != nil {
 		return ctx.Err()
@@ -74,7 +74,7 @@ func beginEpoch(ctx context.Context, r *Run) error {
 	})
 }
 
-// removeFormerPeers uses only the node's own API server: theirs may still answer.
+// removeFormerPeers uses only the node's own API server, because the former peers' servers may still answer.
 func removeFormerPeers(ctx context.Context, r *Run) error {
 	return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
 		view, err := cluster.Look(ctx, api)

@@ -14,7 +14,7 @@ import (
 // The steps in this file take a node out of its cluster.
 
 // forced reports whether the node is to go even if its cluster cannot be told.
-// It reads the state each time, so that a second command can free a first.
+// It reads the state each time, so that a later 'leave --force' can unblock a leave that is stuck.
 func forced(r *Run) bool {
 	intent := r.Store.Get().Intent
 	return r.Resetting || intent.Force && intent.Token == ""
@@ -54,7 +54,7 @@ func leaveCluster(ctx context.Context, r *Run) error {
 	if forced(r) {
 		return leftBehind(ctx, r, err)
 	}
-	// Only a refusal proves that it still has its vote, and so can turn back.
+	// Undo only after a refusal, which alone proves that the node still has its vote.
 	if cluster.Refusal(err) {
 		return err
 	}
@@ -65,7 +65,7 @@ func deleteNode(ctx context.Context, r *Run) error {
 	if r.Member.Servers() == nil {
 		return nil
 	}
-	// Its own API server has lost its datastore.
+	// The node's own API server has lost its datastore.
 	r.Member.PeersOnly = true
 	stall := r.Member.StallTimeout
 	if _, err := r.Member.AnyAPI(ctx); err != nil || forced(r) {
@@ -96,5 +96,5 @@ func leftBehind(ctx context.Context, r *Run, err error) error {
 	return ctx.Err()
 }
 
-// hadCompany reports whether the cluster that the operation began in has other nodes to tell.
-func hadCompany(r *Run) bool { return r.Entry.From.Cluster.Others && r.Entry.From.Cluster.Belongs() }
+// hadPeers reports whether the node was a member of a cluster with other nodes when the operation began.
+func hadPeers(r *Run) bool { return r.Entry.From.Cluster.Others && r.Entry.From.Cluster.Belongs() }

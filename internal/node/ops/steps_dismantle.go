@@ -15,8 +15,8 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// The steps in this file take a node apart. Each goes by the node's stage, so
-// that nothing is removed from a host on which kubetend did not get that far.
+// The steps in this file remove a node's parts. Each checks the node's stage,
+// so that it removes only what kubetend has set up.
 
 func dismantle() steps {
 	return steps{{Name: "set-aside-data", Do: setAsideData}, {Name: "remove-files", Do: removeFiles}}
@@ -40,7 +40,7 @@ func removePodsAnd(ctx context.Context, r *Run, images bool) error {
 		return err
 	}
 	if err := client.Healthy(ctx); err != nil {
-		// What is left of a runtime of ours is ended when it is removed.
+		// Removing kubetend's own runtime later ends any remaining pods.
 		if !node.Runtime.Managed {
 			r.Status.Warn("pods and images are left in the host's runtime, which does not answer: " + err.Error())
 		}
@@ -72,7 +72,7 @@ func stopChildren(ctx context.Context, r *Run) error {
 	if err := endChildren(ctx, r); err != nil {
 		return err
 	}
-	// This ends any container that is left, so that none writes to what is set aside next.
+	// This kills any remaining container, so that none writes to the data that is set aside next.
 	return r.Runtimes.Remove(cri.Runtime(r.Store.Get().Node.Runtime))
 }
 
@@ -80,16 +80,17 @@ func setAsideData(_ context.Context, r *Run) error {
 	if !r.Node.Founded {
 		return nil
 	}
-	// The last good config may be from before such a folder was refused.
+	// Move backups out of a folder that is about to be deleted. The last good
+	// config may be older than the rule that refuses such folders.
 	if dir := backups.DirOn(r.Disk, r.Node.Config); config.Perishes(dir.Name) != "" {
-		backups, _ := dir.List() // One that cannot be read has none to save.
+		backups, _ := dir.List() // An unreadable folder has no backups to save.
 		for _, e := range backups {
 			if err := r.Storage.Move(dir.Path(e.Name), filepath.Join(layout.BackupDir, e.Name)); err != nil {
 				return err
 			}
 		}
 	}
-	// An operation that was cut may have left a copy, of either kind.
+	// An interrupted operation may have left a rebuilt copy of either kind of datastore.
 	other := *r.Node
 	other.Cluster.Replicated = true
 	if err := errors.Join(r.Driver.Store(*r.Node).DropRebuilt(), r.Driver.Store(other).DropRebuilt()); err != nil {
@@ -113,8 +114,8 @@ func removeNetworkAndTools(_ context.Context, r *Run) error {
 	return errors.Join(r.PodNetwork.Remove(), r.Programs.Unlink(r.Driver.Tools(*r.Node)))
 }
 
-// removeOwnFiles leaves the state file, which goes with the journal in it, and
-// the service until last: it is what finishes a reset or a release that was cut.
+// removeOwnFiles keeps the state file, which is deleted when the journal is cleared. It removes
+// the service last, because the service is what resumes an interrupted reset or release.
 func removeOwnFiles(ctx context.Context, r *Run) error {
 	entries, err := r.Disk.ReadDir(layout.StateDir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

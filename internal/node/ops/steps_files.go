@@ -22,7 +22,7 @@ func render(ctx context.Context, r *Run) error {
 	return do(ctx, r, validate, renderFiles)
 }
 
-// validate holds all by which a first rendering can be refused, so that a refusal leaves nothing to undo.
+// validate runs every check that can refuse a first rendering, so that a refusal leaves nothing to undo.
 func validate(ctx context.Context, r *Run) error {
 	if err := r.Clock.Check(); err != nil {
 		return operation.Later(err)
@@ -45,7 +45,7 @@ func installFiles(ctx context.Context, r *Run) error {
 		return err
 	}
 	if r.Node.Renew {
-		r.Status.NoteMended()
+		r.Status.NoteFilesReplaced()
 	}
 	if err := errors.Join(r.Clock.Note(), r.Member.Files.Install(*r.Node)); err != nil {
 		return err
@@ -70,7 +70,8 @@ func enterCluster(ctx context.Context, r *Run) error {
 	return enterClusterAnd(ctx, r, func(*state.State) {})
 }
 
-// enterClusterAnd clears the ground. From here on, what is found there is this cluster's.
+// enterClusterAnd sets aside any leftovers and records the node's new cluster.
+// From then on, all data in the node's folders belongs to that cluster.
 func enterClusterAnd(_ context.Context, r *Run, also func(*state.State)) error {
 	if !r.Node.Founded {
 		if err := r.Storage.SetAsidePods(asideDir(r)); err != nil {
@@ -109,7 +110,7 @@ func commitAnd(ctx context.Context, r *Run, also func(*state.State)) error {
 	was := r.Store.Get().Node
 	err := r.Store.Update(func(s *state.State) {
 		if to := r.Entry.Target.Asked.Version; s.Node.Stage == state.Member && to != "" && to != s.Node.Asked.Version {
-			// The config has been judged, and only one with a route gets here.
+			// The config has already been checked, so a route exists.
 			if route, err := r.FindRoute(s.Node.Parts(), to); err == nil {
 				route[len(route)-1].Bundle = r.Entry.Bundle
 				desired.Aim(s, route, true)
@@ -133,7 +134,7 @@ func commitAnd(ctx context.Context, r *Run, also func(*state.State)) error {
 func tellChanges(ctx context.Context, r *Run, was state.Settings) {
 	now := r.Entry.Target
 	var keys []string
-	// The version in force moves only in an upgrade.
+	// Compare the requested versions, because the version in force changes only in an upgrade.
 	was.Config.Version, now.Config.Version = was.Asked.Version, now.Asked.Version
 	for _, change := range config.Diff(was.Config, now.Config) {
 		keys = append(keys, change.Path)

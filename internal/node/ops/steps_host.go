@@ -35,7 +35,7 @@ func preflight(ctx context.Context, r *Run) error { return checkHost(ctx, r, mem
 
 func checkHost(ctx context.Context, r *Run, allow member.Preflight) error {
 	m := r.Member
-	// The checks name an address that cannot be chosen.
+	// Preflight reports an address that cannot be chosen.
 	if m.ChooseAddresses() == nil {
 		if err := m.ReachSelf(); err != nil {
 			return err
@@ -51,25 +51,26 @@ func checkHost(ctx context.Context, r *Run, allow member.Preflight) error {
 		return found
 	}
 	r.Status.Note(status.AboutHost, found)
-	// A waiver cannot stand in for an address or a runtime.
+	// Even if their checks are waived, the node needs an address and a runtime.
 	if r.Node.Addresses == nil {
 		return m.ChooseAddresses()
 	}
 	return m.ChooseRuntime(ctx)
 }
 
-// claimHost records the choices made, ahead of anything that reset must remove.
+// claimHost records the chosen settings and runtime before anything is created that a reset must remove.
 func claimHost(_ context.Context, r *Run) error {
 	return r.Store.Update(func(s *state.State) {
 		recordNode(r, s, cmp.Or(s.Node.Stage, state.Claimed))
-		// A first start is no restart.
+		// A first start is not a restart, so no hooks are owed.
 		s.HooksOwed = false
 	})
 }
 
 func recordNode(r *Run, s *state.State, stage state.Stage) {
 	s.Node = state.Node{Stage: stage, Settings: r.Entry.Target, Addresses: r.Node.Addresses, Runtime: state.Runtime(r.Member.Runtime), Since: cmp.Or(s.Node.Since, r.Entry.Started)}
-	// If they were lost, the host's older containerd must not get the data.
+	// Remember that kubetend's programs were used: if they are lost, the host's
+	// older containerd must not take over the data.
 	s.Node.Runtime.OwnPrograms = r.Member.Runtime.OwnPrograms || r.Node.Programs.ContainerdDir != ""
 }
 

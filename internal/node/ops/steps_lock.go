@@ -12,9 +12,9 @@ import (
 	"github.com/kubetend/kubetend/internal/node/member"
 )
 
-// The steps in this file take the cluster's disruption lock. Those of settle give it back.
+// The steps in this file take the cluster's disruption lock. The steps of settle release it.
 
-// lockForRestart waits until this control plane may go down. What is down already needs no lock.
+// lockForRestart waits until this control plane may go down. A control plane that is already down needs no lock.
 func lockForRestart(ctx context.Context, r *Run) error {
 	if r.Member.Servers() == nil || !r.Children.Status(r.Driver.Main()).Running {
 		return nil
@@ -37,14 +37,15 @@ func lockForRestart(ctx context.Context, r *Run) error {
 			return &problem.Problem{
 				Code: cluster.CodeVoterDown, Severity: problem.Error,
 				Message: "restarting this control plane would break the quorum: " + s.Quorum().String(),
-				Remedy:  "bring back those that are down, or take them out with 'kubetend member remove'",
+				Remedy:  "bring back the voters that are down, or remove them with 'kubetend member remove'",
 			}
 		}
 		return askForLock(ctx, r, api)
 	})
 }
 
-// tryLock puts the operation off if it cannot ask. The caller has to look whether it has got the lock.
+// tryLock requests the lock without waiting for its holder, and postpones the
+// operation if the request fails. The caller must check whether it got the lock.
 func tryLock(ctx context.Context, r *Run) error {
 	err := r.Current().WithAnyAPI(ctx, member.Briefly, func(api *kube.Connection) error {
 		if err := askForLock(ctx, r, api); !problem.Has(err, cluster.CodeLockHeld) {
@@ -58,7 +59,7 @@ func tryLock(ctx context.Context, r *Run) error {
 	return nil
 }
 
-// askForLock fails until the node has the lock, for which the operation's name is the purpose.
+// askForLock fails until the node holds the lock. The operation's name is recorded as the lock's purpose.
 func askForLock(ctx context.Context, r *Run, api *kube.Connection) error {
 	lock := cluster.Lock{Holder: r.Node.Config.Name, For: r.Entry.Name}
 	if r.Node.Config.Role.Votes() {
@@ -79,14 +80,14 @@ func unanswered() error {
 	return health.Failing("no control plane has answered this node's request", "", "see 'kubetend status' on the control planes")
 }
 
-// codePutOff ends a stage that may not begin after all. A controller brings it back.
+// codePutOff ends a stage that turns out not to be allowed yet. A controller requests it again later.
 const codePutOff problem.Code = "upgrade-put-off"
 
 func putOff(reason error) error {
 	return &problem.Problem{Code: codePutOff, Severity: problem.Error, Message: "put off: " + reason.Error()}
 }
 
-// unlessPutOff is the AfterUndo of an operation that comes back by itself when it has been put off.
+// unlessPutOff is an AfterUndo that reports every failure except a postponement, which is retried automatically.
 func unlessPutOff(ctx context.Context, r *Run, u Undone) (problem.List, error) {
 	if u.Cause[0].Code == codePutOff {
 		return nil, nil

@@ -25,10 +25,10 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// The steps in this file give the node its place among the others.
+// The steps in this file register and configure the node in its cluster.
 
-// checkMembership asks the peers that can be reached whether the node still
-// belongs, before it serves anything. A controller goes on asking.
+// checkMembership asks the reachable peers whether the node is still a member,
+// before it serves anything. It then starts the controllers, which keep checking.
 func checkMembership(ctx context.Context, r *Run) error {
 	if r.Store.Get().Node.Stage == state.Member && r.Member.Servers() != nil && !r.Children.Status(r.Driver.Main()).Running {
 		if err := r.Member.NoteRemoval(r.Member.AskPeers(ctx)); err != nil {
@@ -40,12 +40,13 @@ func checkMembership(ctx context.Context, r *Run) error {
 	return nil
 }
 
-// registerAgain is for a worker whose Node has been deleted, where its certificate counts only with that.
+// registerAgain recreates a worker's deleted Node, on a distribution that
+// accepts the worker's certificate only while the Node exists.
 func registerAgain(ctx context.Context, r *Run) {
 	if _, keeps := r.Driver.(distro.NameKeeper); !keeps || r.Node.Config.Role.Votes() {
 		return
 	}
-	// A cluster that does not answer is for the wait to name.
+	// A later wait reports an unreachable cluster.
 	if api, err := r.Member.AnyAPI(ctx); err == nil {
 		if _, found, err := cluster.GetNode(ctx, api, r.Node.Config.Name); err == nil && !found {
 			r.Status.NoteError(status.AboutMetadata, claimNode(ctx, r, api))
@@ -89,7 +90,7 @@ func configureNode(ctx context.Context, r *Run) error {
 	}
 	name := r.Node.Config.Name
 	return r.Member.WithAPI(ctx, func(api *kube.Connection) error {
-		// An upgrade, or a leave that was undone, has left a request and a cordon.
+		// An upgrade, or an undone leave, may have left a drain request and a cordon.
 		cordon := cluster.Uncordon
 		if r.Node.Config.Role == config.TieBreaker {
 			cordon = cluster.Cordon
@@ -112,7 +113,7 @@ func podNetwork(ctx context.Context, r *Run) error {
 		return r.Member.Absorb(view)
 	})
 	cfg := r.Node.Config
-	// Its check tells of a failure.
+	// The forward-rules check reports a failure.
 	if r.Repairs.Allow(repair.ForwardRules) == nil {
 		_ = r.PodNetwork.Admit(ctx, member.ForwardedPods(cfg))
 	}
@@ -141,8 +142,8 @@ func podNetwork(ctx context.Context, r *Run) error {
 	return r.PodNetwork.Ensure(network)
 }
 
-// setAsideReplicas finds the volumes' data that a cluster from an earlier time
-// does not know of. Longhorn would count it as used space for ever.
+// setAsideReplicas moves aside the volume data that a restored cluster does
+// not know about. Longhorn would count it as used space forever.
 func setAsideReplicas(ctx context.Context, r *Run) error {
 	if !r.Store.Get().Rewound {
 		return nil
@@ -155,7 +156,7 @@ func setAsideReplicas(ctx context.Context, r *Run) error {
 		return err
 	})
 	if err != nil {
-		// It is tried again at the next start, and is no reason to keep the node down.
+		// The next start retries, so this is no reason to keep the node down.
 		r.Status.Warn("Longhorn's replicas have not been compared with the cluster: " + err.Error())
 		return ctx.Err()
 	}

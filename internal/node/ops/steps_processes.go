@@ -50,7 +50,8 @@ func removeFuturePods(ctx context.Context, r *Run) {
 	}
 }
 
-// loadIntoEmbedded has to wait for the main process, and is done before that has pods to run.
+// loadIntoEmbedded waits for the main process, which contains the runtime, and
+// loads the images before any pods need them.
 func loadIntoEmbedded(ctx context.Context, r *Run) error {
 	main := health.Probe{Name: r.Driver.Main(), Check: func(context.Context) error { return distro.ChildUp(r.Children.Status(r.Driver.Main())) }}
 	if err := r.Member.Wait(ctx, []health.Probe{main, r.Member.RuntimeProbe()}); err != nil {
@@ -80,7 +81,8 @@ func superviseRuntime(ctx context.Context, r *Run) error {
 	if err != nil {
 		return err
 	}
-	// Stopping comes before writing: if that is cut, the files still differ.
+	// Stop before writing the files: if this is interrupted, they still differ,
+	// and the next run restarts the runtime.
 	if r.Restarts && !setup.Installed {
 		if err := r.Children.Stop(ctx, setup.Spec.Name); err != nil {
 			return err
@@ -91,7 +93,7 @@ func superviseRuntime(ctx context.Context, r *Run) error {
 	return r.Children.Start(ctx, setup.Spec)
 }
 
-// How long each rank waits for a control plane that stays down, and after one has come up.
+// How long a control plane waits for each one ranked before it: while none is up, and once one has come up.
 const (
 	staggerLimit = 25 * time.Second
 	staggerGap   = 5 * time.Second
@@ -125,7 +127,8 @@ func startMain(ctx context.Context, r *Run) error {
 	if err != nil {
 		return err
 	}
-	// A kubelet that starts would run the new pods beside the old, which hold their ports.
+	// Stop outdated pods first: a starting kubelet would run the new pods next to
+	// the old ones, which hold their ports.
 	if !r.Children.Status(main.Name).Running {
 		outdated, err := r.Driver.OutdatedPods(ctx, *r.Node, r.Member.Running())
 		if outdated != nil {
@@ -143,7 +146,7 @@ func startHelpers(ctx context.Context, r *Run) (main supervisor.Spec, err error)
 		return main, err
 	}
 	main, helpers, err := r.Driver.Processes(*r.Node)
-	// It may be left from another role.
+	// The proxy may be left from an earlier role.
 	if !slices.ContainsFunc(helpers, func(s supervisor.Spec) bool { return s.Name == distro.ProxyName }) {
 		err = errors.Join(err, r.Children.Stop(ctx, distro.ProxyName))
 	}
@@ -166,7 +169,7 @@ func stopControlPlane(ctx context.Context, r *Run) error {
 	return nil
 }
 
-// keepRuntime keeps up what pods and hooks depend on while the main process is stopped.
+// keepRuntime keeps the runtime and the helpers running for pods and hooks while the main process is stopped.
 func keepRuntime(ctx context.Context, r *Run) error {
 	if !r.Store.Get().Node.HasCluster() {
 		return nil
@@ -181,7 +184,8 @@ func keepRuntime(ctx context.Context, r *Run) error {
 	return errors.Join(err, startRuntime(ctx, kept))
 }
 
-// keepRuntimeForHooks is for an operation that replaces the files next. The old settings then no longer hold.
+// keepRuntimeForHooks is keepRuntime until the hooks have run. After that the
+// operation replaces the files, and the old settings no longer apply.
 func keepRuntimeForHooks(ctx context.Context, r *Run) error {
 	if r.Entry.Did(state.StepEndHooks) {
 		return nil
@@ -189,8 +193,8 @@ func keepRuntimeForHooks(ctx context.Context, r *Run) error {
 	return keepRuntime(ctx, r)
 }
 
-// bringUp starts as much of the node as will start, and after the named step only its runtime.
-// It is for nodes in trouble, so it has to do without preflight.
+// bringUp starts as much of the node as it can. Once the step named until is done, it
+// starts only the runtime. It skips preflight, because it is meant for broken nodes.
 func bringUp(ctx context.Context, r *Run, until string) error {
 	if err := errors.Join(inspect(ctx, r), ctx.Err()); err != nil {
 		return operation.Later(err)
@@ -206,11 +210,11 @@ func bringUp(ctx context.Context, r *Run, until string) error {
 		r.Status.Warn(unfit.Error())
 		return nil
 	}
-	return startMended(ctx, r, damaged)
+	return startRepaired(ctx, r, damaged)
 }
 
-// startMended first replaces what a power cut has left of the files, if it can.
-func startMended(ctx context.Context, r *Run, damaged []string) error {
+// startRepaired starts the main process, after trying to replace any files that a power cut has damaged.
+func startRepaired(ctx context.Context, r *Run, damaged []string) error {
 	if damaged != nil {
 		now, err := lastGood(ctx, r, Options{OnlyWaits: true})
 		if err == nil {

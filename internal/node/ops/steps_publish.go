@@ -29,7 +29,7 @@ func share(r *Run, stored config.Shared) config.Shared {
 // shareAll gives the cluster this node's settings.
 func shareAll(r *Run, _ config.Shared) config.Shared { return r.Node.Config.Shared() }
 
-// shareChanges gives it those that this node's files have changed.
+// shareChanges gives the cluster only the settings that this node's files have changed.
 func shareChanges(r *Run, stored config.Shared) config.Shared {
 	return desired.SharedAfter(stored, r.Entry.Target.Asked, r.Store.Get())
 }
@@ -69,8 +69,8 @@ func publishConfig(ctx context.Context, r *Run) error {
 	})
 }
 
-// publishAddons leaves them to another node if that holds the disruption lock, and may be
-// upgrading them, or if this one has never had their release.
+// publishAddons does nothing if another node holds the disruption lock for an upgrade,
+// which may include the add-ons, or if this node has never had the add-ons' release.
 func publishAddons(ctx context.Context, r *Run, api *kube.Connection, record cluster.Record) error {
 	node := r.Node.As(record.Addons)
 	node.Programs = r.Artifacts.Lookup(record.Addons)
@@ -80,8 +80,8 @@ func publishAddons(ctx context.Context, r *Run, api *kube.Connection, record clu
 	return r.Driver.PublishAddons(ctx, node, api)
 }
 
-// updateRecord tells the cluster where this control plane is and what its config
-// has changed, now that it has worked here, and gives back the lock.
+// updateRecord writes this control plane's address and config changes to the
+// cluster's record, now that they have worked here, and releases the disruption lock.
 func updateRecord(ctx context.Context, r *Run) error {
 	d := r.Member.Datastore()
 	defer d.Close()
@@ -113,7 +113,8 @@ func updateRecord(ctx context.Context, r *Run) error {
 	})
 }
 
-// recordEncryption notes when this API server has begun to encrypt, and any reason for which no upgrade may have it do so.
+// recordEncryption records when this API server began to encrypt Secrets, and
+// whether an upgrade must leave encryption off.
 func recordEncryption(r *Run, record *cluster.Record) {
 	st, cfg, asked := r.Store.Get(), r.Node.Config, r.Entry.Target.Asked
 	if cfg.Secrets.EncryptAtRest && !st.Node.Config.Secrets.EncryptAtRest || r.Entry.Cluster.ClearUntil.After(record.ClearUntil) {

@@ -22,8 +22,8 @@ import (
 
 // The steps in this file replace files that are gone or cannot be trusted.
 
-// verifyFiles replaces what the node needs to start. While it runs, that is left
-// to the check, which has a budget and can be switched off.
+// verifyFiles replaces damaged files that the node needs to start. On a running
+// node it leaves that to the files check, which has a budget and can be disabled.
 func verifyFiles(ctx context.Context, r *Run) error {
 	damaged, err := r.Driver.Damaged(*r.Node, r.Store.Get().Node.Stage == state.Member)
 	if err != nil || damaged == nil || r.OnlyWaits && r.MainRuns() && !r.LockedOut(r.Store.Get()) {
@@ -43,7 +43,7 @@ func verifyFiles(ctx context.Context, r *Run) error {
 }
 
 func replaceDamaged(ctx context.Context, r *Run) error {
-	// A datastore that is gone has its own check.
+	// The datastore check handles a missing datastore.
 	damaged, _ := r.Driver.Damaged(*r.Node, true)
 	if damaged == nil {
 		return nil
@@ -81,11 +81,11 @@ func replaceFiles(ctx context.Context, r *Run, damaged []string) error {
 			return err
 		}
 	}
-	r.Status.NoteMended()
+	r.Status.NoteFilesReplaced()
 	return r.Member.Files.Install(*r.Node)
 }
 
-// keysFromBackup returns those at the paths, from the newest backup that can be read.
+// keysFromBackup returns the keys at the given paths from the newest readable backup.
 func keysFromBackup(r *Run, paths []string) distro.Keys {
 	own, _ := r.Backups.Own(r.Store.Get())
 	for _, e := range slices.Backward(own) {
@@ -125,8 +125,8 @@ func enrollAgain(ctx context.Context, r *Run) (distro.Keys, error) {
 	return r.Driver.Enroll(ctx, *r.Node, t, api)
 }
 
-// clearKubeletState has each start of the main process first move aside the
-// checkpoints on which the last one has died, as after a change of policy or of CPUs.
+// clearKubeletState makes each start of the main process first move aside kubelet's checkpoints,
+// if they made the previous run fail. That happens after a change of policy or of CPUs.
 func clearKubeletState(r *Run, main supervisor.Spec) supervisor.Spec {
 	next := main.Clear
 	main.Clear = func() (err error) {

@@ -17,14 +17,14 @@ import (
 func addLearner(ctx context.Context, r *Run) error {
 	d := r.Member.Datastore()
 	defer d.Close()
-	// Its own member is not running, and would only cost each survey a timeout.
+	// The node's own member is not running, and would only add a timeout to each survey.
 	d.URLs = d.URLs[1:]
 	err := r.Member.Until(ctx, r.Member.StallTimeout, func(ctx context.Context) error {
 		s, err := d.Agreed(ctx)
 		if err != nil {
 			return err
 		}
-		// One that has never started can only be from an earlier try of this node.
+		// An unstarted learner at this address can only be from this node's earlier attempt.
 		if own, ok := s.Find(func(m etcd.Member) bool { return m.PeerURL == d.PeerURL && m.Learner && m.Name == "" }); ok {
 			return takePlace(r, s, own)
 		}
@@ -36,7 +36,8 @@ func addLearner(ctx context.Context, r *Run) error {
 	return r.Member.Files.Install(*r.Node)
 }
 
-// makePlace takes one step towards a place as a learner, and says what is next.
+// makePlace takes one step towards adding the node as a learner. It always
+// returns an error that describes the step, so that the caller retries.
 func makePlace(ctx context.Context, r *Run, d member.Datastore, s etcd.Survey) error {
 	name := r.Node.Config.Name
 	waiting := func(message string, cause error) error {
@@ -54,13 +55,13 @@ func makePlace(ctx context.Context, r *Run, d member.Datastore, s etcd.Survey) e
 	case hasOld && old.Up:
 		return cluster.NameTaken(name, "Its member of the datastore answers at "+old.URL+".")
 	case hasOld:
-		return waiting("removing the member that this node was", d.Remove(ctx, s, old))
+		return waiting("removing this node's previous member", d.Remove(ctx, s, old))
 	case hasLearner:
 		return waiting(fmt.Sprintf("%s is joining, and the datastore takes one at a time", other), nil)
 	case len(s.Quorum().Down) > 0:
 		return waiting("the datastore takes no member while a voter is down: "+s.Quorum().String(), nil)
 	default:
-		return waiting("asking the datastore for a place", d.AddLearner(ctx, s))
+		return waiting("asking the datastore to add a learner", d.AddLearner(ctx, s))
 	}
 }
 
@@ -97,7 +98,7 @@ func promote(ctx context.Context, r *Run) error {
 			return nil
 		default:
 			if err := d.Promote(ctx, s, own.ID); err != nil {
-				// A large datastore shows progress only by what has arrived of it.
+				// Include the size, which is the only sign of progress while a large datastore is copied.
 				return health.Failing(fmt.Sprintf("the learner has not caught up (%d MB here)", d.Size()>>20), err.Error(), remedy)
 			}
 			return nil
@@ -120,7 +121,8 @@ func moveMember(ctx context.Context, r *Run) error {
 	if known := m.Servers[r.Node.Config.Name].Datastore; m.Member == 0 || m.Learner || !m.Moving && (known == "" || known == d.URL) {
 		return nil
 	}
-	// If the move is undone, the record still has the old address, and the member the new.
+	// Record the move first: if it is undone, the cluster's record has the old
+	// address but the member has the new one.
 	if err := r.Member.Remember(func(m *state.Membership) { m.Moving = true }); err != nil {
 		return err
 	}

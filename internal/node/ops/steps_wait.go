@@ -17,14 +17,14 @@ func waitAPI(ctx context.Context, r *Run) error {
 	if err := r.Member.Wait(ctx, r.Member.Serving()); err != nil {
 		return err
 	}
-	// A full disk must not keep the node from being ready, and its check names it.
+	// Only warn: a full disk must not keep the node from being ready, and the disk check reports it.
 	if err := r.Clock.Note(); err != nil {
 		r.Status.Warn(err.Error())
 	}
 	return r.Driver.Flush(*r.Node)
 }
 
-// freeLeases only saves time, as a Lease ends by itself.
+// freeLeases only saves time, because a Lease expires by itself.
 func freeLeases(ctx context.Context, r *Run) error {
 	elector, elects := r.Driver.(distro.Elector)
 	api, err := r.Member.API()
@@ -54,7 +54,8 @@ func waitReady(ctx context.Context, r *Run) error {
 	return r.Member.Wait(ctx, append(r.Member.Readiness(), networkAddonProbe(r)))
 }
 
-// networkAddonProbe tells of the add-ons while the host has no pod network, which one of them may bring.
+// networkAddonProbe reports the add-ons' progress while the host has no pod
+// network, because an add-on may provide it.
 func networkAddonProbe(r *Run) health.Probe {
 	return health.Probe{Name: "pod-network", After: distro.API, Check: func(context.Context) error {
 		switch waiting, failures := r.Addons.Statuses().Gate(); {

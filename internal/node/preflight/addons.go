@@ -42,12 +42,12 @@ func (n node) checkNeeds(a config.Addon, needs catalog.Host) (findings problem.L
 		}
 	}
 	for _, need := range needs.Modules {
-		// One that is installed is loaded on its first use.
+		// An installed module is loaded on first use.
 		if n.module(need.Name) == host.ModuleAbsent {
 			lacks(need, "the kernel module "+need.Name, "It is neither built in nor installed.", "Install the running kernel's modules.")
 		}
 	}
-	// The kernel keeps a part of what the machine has.
+	// Allow 10% less, because the kernel reserves part of the memory.
 	if n.Facts.Memory < needs.MemoryGiB<<30*9/10 {
 		findings = append(findings, warning(fmt.Sprintf("the add-on %s should have %d GiB of memory", a.Name, needs.MemoryGiB),
 			fmt.Sprintf("The host has %d MiB.", n.Facts.Memory/mebibyte), "Give the host more memory.")...)
@@ -57,7 +57,7 @@ func (n node) checkNeeds(a config.Addon, needs catalog.Host) (findings problem.L
 
 func (n node) checkConflicts(a config.Addon, conflicts []catalog.Conflict) (findings problem.List) {
 	for _, c := range conflicts {
-		running, _ := n.processes() // Other checks tell of a failure to list them.
+		running, _ := n.processes() // Other checks report a failure to list processes.
 		exempt := slices.ContainsFunc(c.Config, func(pattern string) bool { return strings.Contains(n.texts(pattern[1:]), c.Exemption) })
 		if !exempt && slices.ContainsFunc(running, func(p process) bool { return p.name == c.Process }) {
 			findings = append(findings, warning(fmt.Sprintf("%s runs beside the add-on %s, and %s", c.Process, a.Name, c.Harm), "Its config has no "+c.Exemption+".", c.Remedy)...)

@@ -9,7 +9,8 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
-// The checks in this file find a host's own guards. kubetend never turns one off.
+// The checks in this file detect SELinux and NetworkManager, which can
+// interfere with a node. kubetend never disables them.
 
 func (n node) checkSELinux(context.Context) (problem.List, error) {
 	const programs = layout.ArtifactDir + "/.*/bin(/.*)?"

@@ -54,7 +54,7 @@ func (m machine) text(path string) string {
 
 // texts is text for all files that match a pattern.
 func (m machine) texts(pattern string) string {
-	paths, _ := fs.Glob(m.files, pattern) // The patterns are sound.
+	paths, _ := fs.Glob(m.files, pattern) // The patterns are valid.
 	var all strings.Builder
 	for _, path := range paths {
 		all.WriteString(m.text(path) + "\n")

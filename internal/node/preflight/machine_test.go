@@ -36,7 +36,7 @@ func TestRealHost(t *testing.T) {
 	in := healthy().Input
 	want := func(expected string) []problem.Problem {
 		t.Helper()
-		// The others depend on the machine that runs the test.
+		// The other checks depend on the machine that runs the test.
 		private := []problem.Code{"disk", "forwarding", "packet-filter", "firewall", "network-overlap", "service-route", "resolver", "ports", "other-kubelet"}
 		findings := slices.DeleteFunc(Run(t.Context(), in), func(p problem.Problem) bool { return !slices.Contains(private, p.Code) })
 		if summary(findings) != expected {

@@ -47,7 +47,7 @@ func (n node) checkBridgeNetfilter(context.Context) (problem.List, error) {
 	return findings, nil
 }
 
-// needSysctl wants a switch on that [host.Prepare] turns on.
+// needSysctl checks a sysctl that [host.Prepare] sets to 1.
 func (n node) needSysctl(name, message string) problem.List {
 	if !n.Prepared {
 		return nil
@@ -137,7 +137,7 @@ func (n node) checkServiceRoute(context.Context) (problem.List, error) {
 		return nil, err
 	}
 	holder, ok := network.Holder(n.Address)
-	if !ok { // the check address says more
+	if !ok { // checkAddress reports this
 		return nil, nil
 	}
 	var findings problem.List

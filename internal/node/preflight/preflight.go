@@ -1,5 +1,5 @@
-// Package preflight checks that a host can be a node. The same checks serve up,
-// every boot and doctor. They change nothing.
+// Package preflight checks that a host can be a node. The same checks run for
+// 'up', at every boot and for 'doctor'. They change nothing.
 package preflight
 
 import (
@@ -37,12 +37,12 @@ type Input struct {
 	Folders []string
 	// StaticPods are the manifests found on a host that is about to join.
 	StaticPods distro.StaticPods
-	// Prepared says that [host.Prepare] has run. Until then, what it would fix is no finding.
+	// Prepared says that [host.Prepare] has run. Until then, the checks do not report what it would fix.
 	Prepared bool
-	// Founded says that the node has data. What only makes a host a poor choice
-	// is then a warning, so that it never keeps a working node from booting.
+	// Founded says that the node has data. A host that is merely unsuitable then
+	// gets a warning, so that a working node can always boot.
 	Founded bool
-	// Adopting says that the kubelet which runs is about to be taken over.
+	// Adopting says that the running kubelet is about to be taken over.
 	Adopting bool
 	// Runtime and Images are the checks of those names. Nil skips one.
 	Runtime, Images func(context.Context) error
@@ -52,7 +52,7 @@ type Input struct {
 type check struct {
 	name    problem.Code
 	timeout time.Duration
-	// run returns an error when it could not look.
+	// run returns an error if it could not perform the check.
 	run func(node, context.Context) (problem.List, error)
 }
 
@@ -100,7 +100,7 @@ func Names() []string {
 	return names
 }
 
-// Run runs the checks for the node's role side by side, and returns all their findings.
+// Run runs the checks for the node's role in parallel, and returns all their findings.
 func Run(ctx context.Context, in Input) problem.List {
 	return node{in, thisMachine()}.run(ctx, checks())
 }
@@ -121,8 +121,8 @@ func (n node) run(ctx context.Context, all []check) problem.List {
 	return slices.Concat(findings...)
 }
 
-// runOne abandons a check that ignores its deadline, as one blocked on a dead
-// disk does. Not being able to look is no proof of a fault, so it only warns.
+// runOne abandons a check that ignores its deadline, such as one blocked on a dead
+// disk. A check that cannot finish proves no fault, so it yields only a warning.
 func (n node) runOne(ctx context.Context, c check) problem.List {
 	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, fmt.Errorf("no answer within %s", c.timeout))
 	defer cancel()
@@ -137,7 +137,7 @@ func (n node) runOne(ctx context.Context, c check) problem.List {
 		}
 		done <- findings
 	}()
-	// The grace lets a check that heeds the deadline say what it was waiting for.
+	// The extra second lets a check that honours the deadline say what it was waiting for.
 	select {
 	case findings := <-done:
 		return findings
@@ -170,7 +170,7 @@ func (n node) checkRuntime(ctx context.Context) (problem.List, error) {
 }
 
 func (n node) checkImages(ctx context.Context) (problem.List, error) {
-	return delegate(ctx, n.Images, "Give the node a way to the registry, or a bundle: kubetend up --bundle FILE"), nil
+	return delegate(ctx, n.Images, "Give the node access to the registry, or a bundle: kubetend up --bundle FILE"), nil
 }
 
 func delegate(ctx context.Context, run func(context.Context) error, remedy string) problem.List {

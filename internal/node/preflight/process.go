@@ -76,12 +76,13 @@ func (n node) enabledBy(unit string) string {
 type process struct {
 	pid              int
 	name, executable string
-	// ours says that it runs a program from kubetend's state folder, or stems from one of its children.
+	// ours means that the process runs a program from kubetend's state folder, or
+	// descends from one of kubetend's children.
 	ours bool
 }
 
-// processes lists those that share this one's network. The others are in
-// containers, where a kubelet competes for nothing.
+// processes lists the processes in kubetend's network namespace. The others
+// are in containers, where a kubelet causes no conflict.
 func processes() ([]process, error) {
 	all, err := procfs.AllProcs()
 	if err != nil {

@@ -25,7 +25,7 @@ const (
 	workerMemory       = 400 * mebibyte
 	minFreeSpace       = 1024 * mebibyte
 
-	// earliestYear is a year that had begun when this code was written.
+	// earliestYear is the earliest year that a correct clock can show.
 	earliestYear = 2026
 )
 
@@ -146,7 +146,8 @@ func (n node) checkPrograms(context.Context) (problem.List, error) {
 	return findings, nil
 }
 
-// checkLibc explains what would else show as a kubelet that is not found although it is there.
+// checkLibc finds a missing dynamic loader, which would otherwise show up as
+// "not found" for a kubelet that exists.
 func (n node) checkLibc(context.Context) (problem.List, error) {
 	loader := map[string]string{"amd64": "lib64/ld-linux-x86-64.so.2", "arm64": "lib/ld-linux-aarch64.so.1"}[runtime.GOARCH]
 	if _, err := fs.Stat(n.files, loader); err == nil || loader == "" || n.Founded || n.Config.Distribution == config.K3s {

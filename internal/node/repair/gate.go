@@ -1,4 +1,5 @@
-// Package repair keeps repairs within what the operator allows, and keeps them and the operations out of each other's way.
+// Package repair keeps repairs within what the operator allows, and keeps
+// repairs and operations from running at the same time.
 package repair
 
 import (
@@ -31,19 +32,19 @@ const (
 // CodeMaintenance reminds the operator that nothing is being repaired.
 const CodeMaintenance problem.Code = "maintenance"
 
-// allRepairs is more than can be under way at once.
+// allRepairs is the semaphore's full weight: more repairs than can ever run at once.
 const allRepairs = 1 << 16
 
 // ErrBusy holds a repair back until an operation has ended.
 const ErrBusy upkeep.HeldError = "an operation is under way"
 
-// Gate may be used by several goroutines at once.
+// Gate decides when repairs may run. It is safe for concurrent use.
 type Gate struct {
 	*member.Deps
 	keeper    *upkeep.Keeper
 	history   *history
 	request   atomic.Pointer[Request] // until a job takes it
-	operating *semaphore.Weighted     // held whole by a journalled operation, and in part by each repair
+	operating *semaphore.Weighted     // a journalled operation acquires allRepairs, and each repair acquires 1
 }
 
 // New returns the gate of a node.
@@ -56,7 +57,7 @@ func New(deps *member.Deps) *Gate {
 // Keep runs checks until ctx is done.
 func (g *Gate) Keep(ctx context.Context, checks ...upkeep.Check) { g.keeper.Keep(ctx, checks...) }
 
-// Problems lists what those have found and not yet cured.
+// Problems lists what the checks have found and not yet fixed.
 func (g *Gate) Problems() problem.List { return g.keeper.Problems() }
 
 // Refill gives each repair its whole budget again.
@@ -64,7 +65,7 @@ func (g *Gate) Refill() error { return g.history.refill() }
 
 // Exclude waits for the repairs that are under way, and holds off others until release is called.
 func (g *Gate) Exclude(ctx context.Context) (release func(), err error) {
-	// A check holds its permit while it waits for its operation.
+	// Refuse any pending request first: its check holds a permit while it waits, so Acquire would block.
 	if request := g.Take(); request != nil {
 		request.Answer(ErrBusy)
 	}
@@ -74,7 +75,7 @@ func (g *Gate) Exclude(ctx context.Context) (release func(), err error) {
 	return func() { g.operating.Release(allRepairs) }, nil
 }
 
-// Maintenance reminds the operator of a node in that state.
+// Maintenance returns a reminder if maintenance mode is on.
 func Maintenance(st state.State) problem.List {
 	if !st.Maintenance {
 		return nil
@@ -82,7 +83,7 @@ func Maintenance(st state.State) problem.List {
 	return problem.List{{Code: CodeMaintenance, Message: "maintenance is on, so nothing is repaired or renewed", Remedy: "run 'kubetend maintenance off'"}}
 }
 
-// Allow says why the operator does not want one made.
+// Allow fails if the operator has disabled the named repair, or turned on maintenance mode.
 func (g *Gate) Allow(name string) error {
 	st := g.Store.Get()
 	switch {
@@ -105,17 +106,17 @@ func (g *Gate) permit(name string) (release func(), err error) {
 	return func() { g.operating.Release(1) }, nil
 }
 
-// Charge reports whether the budget allows a repair that a start makes by itself.
+// Charge counts a repair that a start makes by itself, and reports whether the budget allows it.
 func (g *Gate) Charge(name string) bool {
 	allowed, err := g.keeper.Charge(name)
-	// It counts all the same, and a full disk must not keep the node down.
+	// The repair counts even if it could not be stored, and a full disk must not keep the node down.
 	if err != nil {
 		g.Status.Warn(err.Error())
 	}
 	return allowed
 }
 
-// Tell tells of a repair that a start has made by itself.
+// Tell publishes the event for a repair that was made outside any check.
 func (g *Gate) Tell(name, found, done string) {
 	g.Status.Publish(event.Event{Type: event.Repaired, Repair: name, Message: "found: " + found + "; done: " + done})
 }

@@ -7,20 +7,20 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
 )
 
-// This file has the repairs that need an operation ask for one.
+// This file lets a check request a repair operation from the job loop.
 
-// pickUp is how long a request waits for a job to take it.
-const pickUp = 20 * time.Second
+// pickUpTimeout is how long a request waits for a job to take it.
+const pickUpTimeout = 20 * time.Second
 
-// comeUp is how long a node has to make its own files after a repair, before they are missed again.
-const comeUp = 2 * time.Minute
+// startupGrace is how long a node has to create its own files after a repair, before they can be repaired again.
+const startupGrace = 2 * time.Minute
 
 // Request is a check's request for an operation.
 type Request struct {
 	Name string
-	// Locks means that the cluster has something to lose by a restart.
+	// Locks means that a restart would disrupt the cluster, so the operation needs the disruption lock.
 	Locks bool
-	// outcome has room for one.
+	// outcome has a buffer of one.
 	outcome chan error
 }
 
@@ -30,13 +30,13 @@ func (r *Request) Answer(err error) { r.outcome <- err }
 // Pending returns the request that waits for a job, or nil.
 func (g *Gate) Pending() *Request { return g.request.Load() }
 
-// Take is Pending for the job that will answer it.
+// Take removes and returns the pending request. The caller must answer it.
 func (g *Gate) Take() *Request { return g.request.Swap(nil) }
 
 // Ask waits until a job has made the named repair.
 func (g *Gate) Ask(ctx context.Context, name string) error {
-	if (name == Files || name == Certificates) && time.Since(g.Status.Mended()) < comeUp {
-		return upkeep.HeldError("the node is coming up from the last one")
+	if (name == Files || name == Certificates) && time.Since(g.Status.FilesReplaced()) < startupGrace {
+		return upkeep.HeldError("the node is still starting after the last repair")
 	}
 	request := &Request{name, name != Address && name != BackOff && g.NeedsLock(ctx), make(chan error, 1)}
 	if err := g.checkLock(); request.Locks && err != nil {
@@ -46,7 +46,7 @@ func (g *Gate) Ask(ctx context.Context, name string) error {
 		return ErrBusy
 	}
 	g.Status.RequestJob()
-	for taken := time.After(pickUp); ; {
+	for taken := time.After(pickUpTimeout); ; {
 		select {
 		case err := <-request.outcome:
 			return err
@@ -71,7 +71,8 @@ func (g *Gate) NeedsLock(ctx context.Context) bool {
 	return err == nil && m.InQuorum(ctx)
 }
 
-// checkLock spares the node an operation that could not get the disruption lock.
+// checkLock fails early if the last known member status shows that the
+// operation could not get the disruption lock.
 func (g *Gate) checkLock() error {
 	cfg := g.Store.Get().Node.Config
 	switch r := g.Status.Members(g.Store.Get()); {

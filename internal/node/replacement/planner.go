@@ -1,4 +1,5 @@
-// Package replacement gets the releases that are to replace kubetend's own runtime, and decides when they do.
+// Package replacement downloads newer releases of the container runtime that
+// kubetend installed, and decides when to switch to them.
 package replacement
 
 import (
@@ -21,7 +22,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// Planner may be used by several goroutines at once.
+// Planner plans the replacement of the runtime. It is safe for concurrent use.
 type Planner struct {
 	*member.Deps
 	downloading sync.Mutex
@@ -42,7 +43,7 @@ const (
 	CodeRuntimeFailed   problem.Code = "runtime-replacement-failed"
 )
 
-// Plan is what the store held when it was last looked at.
+// Plan is the runtime releases in the artifact store, as of the last Review.
 type Plan struct {
 	inUse, missing []state.Release
 	next           state.Replacement
@@ -50,7 +51,7 @@ type Plan struct {
 	unfetched error
 }
 
-// Review looks at the store again.
+// Review updates the plan from the artifact store.
 func (p *Planner) Review() {
 	digests := p.Store.Get().Node.Config.Artifacts.Digests
 	inUse, missing, next := p.Artifacts.Runtime(), p.Artifacts.MissingRuntime(digests), p.Artifacts.NextRuntime(digests)
@@ -71,7 +72,7 @@ func (o Plan) failure(st state.State) problem.List {
 	return nil
 }
 
-// Pending reports whether a replacement will come by itself.
+// Pending reports whether a replacement will happen automatically.
 func (o Plan) Pending(st state.State) bool {
 	upgrading := st.Upgrade.Phase == state.Upgrading && st.Upgrade.Ready()
 	return o.next.To != nil && o.failure(st) == nil && (upgrading || st.Node.Config.Upgrade.Runtime == config.RuntimeAuto)
@@ -79,7 +80,7 @@ func (o Plan) Pending(st state.State) bool {
 
 // runtimeHold says what a pending replacement waits for, other than the disruption lock, or "".
 func runtimeHold(st state.State) string {
-	// An upgrade that does not wait for the window brings its runtime along.
+	// An upgrade that ignores the maintenance window replaces the runtime at once too.
 	urgent := st.Upgrade.Phase == state.Upgrading && st.Upgrade.Ready() && !st.Upgrade.Windowed
 	switch opens := st.Node.Config.Upgrade.Window.Opens(time.Now()); {
 	case urgent:
@@ -92,7 +93,7 @@ func runtimeHold(st state.State) string {
 	return ""
 }
 
-// Due reports whether the next replacement may begin. The cluster is looked at only if that is all that is left to know.
+// Due reports whether the next replacement may begin. It calls look only if all local conditions are met.
 func (o Plan) Due(st state.State, look func() cluster.View) bool {
 	if !st.Idle() || !o.Pending(st) || runtimeHold(st) != "" {
 		return false
@@ -107,7 +108,7 @@ func (o Plan) Next() state.Replacement { return o.next }
 // KeepFetching downloads the missing releases, and tries again every hour.
 func (p *Planner) KeepFetching(ctx context.Context, cfg config.Config) {
 	for cfg.Upgrade.Runtime == config.RuntimeAuto && p.Artifacts.MissingRuntime(cfg.Artifacts.Digests) != nil {
-		// Some may have come although others have not.
+		// Some downloads may succeed even if others fail.
 		before := p.Artifacts.NextRuntime(cfg.Artifacts.Digests).Digest()
 		err := p.Download(ctx, cfg)
 		if p.Review(); p.Plan().next.Digest() != before {

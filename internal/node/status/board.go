@@ -1,4 +1,4 @@
-// Package status is where the parts of a node post what they find, and where status reads it.
+// Package status collects what the parts of a node report, for the status command to read.
 package status
 
 import (
@@ -38,11 +38,12 @@ const (
 // longWait is how long a step waits before status shows the reason as a problem.
 const longWait = 10 * time.Second
 
-// Board may be used by several goroutines at once.
+// Board holds the node's reported status. It is safe for concurrent use.
 type Board struct {
 	// Publish records an event.
 	Publish func(event.Event)
-	// RequestJob says that what is wanted of the node has changed, although the config has not. It does not wait.
+	// RequestJob signals that the node's desired state has changed for a reason
+	// other than its config. It does not block.
 	RequestJob func()
 
 	health healthRecord
@@ -50,7 +51,7 @@ type Board struct {
 	mu           sync.Mutex
 	notes        [topics]problem.List
 	members      *cluster.MemberStatus
-	membersOf    string // the instance whose cluster they are in
+	membersOf    string // the node instance that members applies to
 	waiting      problem.List
 	waitingSince time.Time
 	obstacle     *problem.Problem // what an upgrade waits for
@@ -130,7 +131,7 @@ func (b *Board) SetMembers(instance string, members cluster.MemberStatus) {
 	b.locked(func() { b.members, b.membersOf, b.notes[AboutQuorum] = &members, instance, members.Problems() })
 }
 
-// Members returns the cluster of a node in that state as it was last seen, or nil.
+// Members returns the last known member status of the node's cluster, or nil.
 func (b *Board) Members(st state.State) *cluster.MemberStatus {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -15,11 +15,11 @@ type healthRecord struct {
 	probing *semaphore.Weighted // probes keep state between runs
 	probes  []health.Probe      // nil unless this daemon has brought the node up
 
-	mu          sync.Mutex
-	broughtUp   bool
-	unwellSince time.Time
-	lastWell    time.Time
-	mended      time.Time
+	mu            sync.Mutex
+	broughtUp     bool
+	unwellSince   time.Time
+	lastWell      time.Time
+	filesReplaced time.Time
 }
 
 // Probe checks every component now. It returns nil unless this daemon has brought the node up.
@@ -40,7 +40,7 @@ func (b *Board) Probe(ctx context.Context) health.Report {
 	return report
 }
 
-// SetProbes is given those of a node that has just become ready, or nil when an operation begins.
+// SetProbes sets the probes of a node that has just become ready. An operation passes nil when it begins.
 func (b *Board) SetProbes(probes []health.Probe) {
 	h := &b.health
 	_ = h.probing.Acquire(context.Background(), 1) // It fails only with its context, and each probe has a timeout.
@@ -49,12 +49,12 @@ func (b *Board) SetProbes(probes []health.Probe) {
 	h.note(probes != nil, time.Now())
 }
 
-// note needs the lock of the probes.
+// note records a probe result. The caller holds h.probing.
 func (h *healthRecord) note(well bool, at time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.broughtUp = h.probes != nil; well {
-		h.unwellSince, h.mended, h.lastWell = time.Time{}, time.Time{}, at
+		h.unwellSince, h.filesReplaced, h.lastWell = time.Time{}, time.Time{}, at
 	} else if h.unwellSince.IsZero() {
 		h.unwellSince = time.Now()
 	}
@@ -80,23 +80,24 @@ func (b *Board) UnwellFor() time.Duration {
 // Unwell reports whether the node is not known to be ready.
 func (b *Board) Unwell() bool { return b.UnwellFor() > 0 }
 
-// LastWell returns when the last probes began that all passed.
+// LastWell returns the start time of the last run of the probes in which all passed.
 func (b *Board) LastWell() time.Time {
 	b.health.mu.Lock()
 	defer b.health.mu.Unlock()
 	return b.health.lastWell
 }
 
-// NoteMended records that the node's files have just been replaced.
-func (b *Board) NoteMended() {
+// NoteFilesReplaced records that the node's files have just been replaced.
+func (b *Board) NoteFilesReplaced() {
 	b.health.mu.Lock()
 	defer b.health.mu.Unlock()
-	b.health.mended = time.Now()
+	b.health.filesReplaced = time.Now()
 }
 
-// Mended returns when that was, unless the node has been ready since.
-func (b *Board) Mended() time.Time {
+// FilesReplaced returns when the node's files were last replaced, or the zero
+// time if the node has been ready since.
+func (b *Board) FilesReplaced() time.Time {
 	b.health.mu.Lock()
 	defer b.health.mu.Unlock()
-	return b.health.mended
+	return b.health.filesReplaced
 }

@@ -13,7 +13,7 @@ import (
 // SetObstacle says what the node's upgrade waits for. Nil means nothing.
 func (b *Board) SetObstacle(obstacle *problem.Problem) { b.locked(func() { b.obstacle = obstacle }) }
 
-// Progress says how far the last upgrade of a node in that state is.
+// Progress returns the progress of the node's last upgrade.
 func (b *Board) Progress(st state.State) cluster.Progress {
 	p := ProgressOf(st)
 	if obstacle := b.upgradeObstacle(st); obstacle != nil {
@@ -29,7 +29,7 @@ func ProgressOf(st state.State) cluster.Progress {
 	j := st.Upgrade
 	p := upgrade.Progress(j)
 	p.Detail, p.Followed = string(st.Operation.Stage), st.Cluster.Followed
-	// The others do not wait for this node's window.
+	// Other nodes must not wait for a backup while this node's maintenance window is closed.
 	shut := j.Windowed && !st.Node.Config.Upgrade.Window.Opens(time.Now()).IsZero()
 	p.BackupDue = st.Node.Config.Role.Votes() && j.LacksBackup() && !shut && st.Node.Config.Version != j.To
 	if j.Cause != nil {
