@@ -23,7 +23,7 @@ const (
 
 // Dialer reaches the servers that a token names.
 type Dialer interface {
-	// ShakeHands fails unless the server proves that it is of the token's cluster. It sends no secret.
+	// ShakeHands fails unless the server proves that it belongs to the token's cluster. It sends no secret.
 	ShakeHands(ctx context.Context, t token.Token, endpoint string) error
 	// Dial returns a connection with the token's rights.
 	Dial(t token.Token, endpoint string) (*kube.Connection, error)
@@ -62,8 +62,8 @@ func Contact(ctx context.Context, d Dialer, t token.Token) (*kube.Connection, Re
 	return nil, Record{}, refusal
 }
 
-// readWithRetry believes a rejection only once it has lasted. An API server
-// that has just started serves before its cache of tokens is filled.
+// readWithRetry retries a rejected token for a while, because an API server that has just started
+// serves before its token cache is filled.
 func readWithRetry(ctx context.Context, d Dialer, t token.Token, endpoint string) (*kube.Connection, Record, error) {
 	settled := time.After(rejectionLasts)
 	for {
@@ -96,8 +96,8 @@ func read(ctx context.Context, d Dialer, t token.Token, endpoint string) (*kube.
 	return api, record, nil
 }
 
-// Recognise returns those endpoints at which the token's cluster answers, or
-// else why there are none. It only shakes hands.
+// Recognise returns the endpoints at which the token's cluster answers, or an error if there are
+// none. It only makes TLS handshakes.
 func Recognise(ctx context.Context, d Dialer, t token.Token, endpoints []string) ([]string, error) {
 	errs := make([]error, len(endpoints))
 	var wg sync.WaitGroup
@@ -115,7 +115,8 @@ func Recognise(ctx context.Context, d Dialer, t token.Token, endpoints []string)
 	if proven != nil {
 		return proven, nil
 	}
-	// A control plane that has left may run a cluster of its own, while the rest are down.
+	// Fail for good only if every endpoint refuses: a control plane that has left may run its own
+	// cluster while the rest are down.
 	if len(errs) > 0 && !slices.ContainsFunc(errs, func(err error) bool { return !Refusal(err) }) {
 		return nil, errs[0]
 	}

@@ -39,7 +39,7 @@ func Uncordon(ctx context.Context, api kube.API, name string) error {
 	})
 }
 
-// evict asks for a pod's end, which the server refuses if a disruption budget forbids it.
+// evict requests a pod's eviction, which the server refuses if a disruption budget forbids it.
 func evict(ctx context.Context, api kube.API, pod *corev1.Pod) error {
 	return api.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}})
 }
@@ -52,7 +52,7 @@ func podsOn(ctx context.Context, api kube.API, name string) ([]corev1.Pod, error
 	return pods.Items, nil
 }
 
-// staysOn reports whether a pod would only come back: a static one, or a DaemonSet's.
+// staysOn reports whether a pod would return to the node if evicted: a static pod, or a DaemonSet's.
 func staysOn(ctx context.Context, api kube.API, pod *corev1.Pod) (bool, error) {
 	if _, static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static {
 		return true, nil
@@ -68,11 +68,11 @@ func staysOn(ctx context.Context, api kube.API, pod *corev1.Pod) (bool, error) {
 	return err == nil, nil
 }
 
-// Drain evicts the pods that a cordoned Node has when it begins, within their
-// disruption budgets. Those that come after them have got around the cordon.
+// Drain evicts the pods that are on a cordoned Node when the drain begins, within their disruption
+// budgets. It ignores pods that arrive later, as they have bypassed the cordon.
 type Drain struct {
-	// Returning means that the node only restarts. It then keeps running the pods
-	// that would not run elsewhere, or would lose data on their way.
+	// Returning means that the node is only restarting. Pods that could not run elsewhere, or would lose
+	// data by moving, are then left running.
 	Returning bool
 	Notice    func(message string)
 
@@ -80,7 +80,8 @@ type Drain struct {
 	described bool
 }
 
-// Step does not wait: it returns nil once the pods are gone, and until then what is left.
+// Step tries the evictions without waiting. It returns nil once the pods are gone, and until then an
+// error that lists the remaining pods.
 func (d *Drain) Step(ctx context.Context, api kube.API, n Node) error {
 	pods, err := podsOn(ctx, api, n.Name)
 	if err == nil && d.chosen == nil {
@@ -141,7 +142,7 @@ func (d *Drain) choose(ctx context.Context, api kube.API, node string, pods []co
 			d.tell(&pod, why)
 		}
 	}
-	// A volume that stays attached here cannot go with another pod.
+	// A pod that shares a claim with a pod that stays must stay too, as the volume remains attached here.
 	for i := 0; d.Returning && i < len(staying); i++ {
 		leaving = slices.DeleteFunc(leaving, func(pod *corev1.Pod) bool {
 			shares := sharesClaim(pod, staying[i])
@@ -159,7 +160,7 @@ func (d *Drain) choose(ctx context.Context, api kube.API, node string, pods []co
 	return chosen, nil
 }
 
-// tell names a pod that stays, or that loses something as it leaves.
+// tell sends a notice about a pod that stays, or that loses something by being evicted.
 func (d *Drain) tell(pod *corev1.Pod, why string) {
 	switch {
 	case why == "" || ended(pod):
@@ -170,8 +171,8 @@ func (d *Drain) tell(pod *corev1.Pod, why string) {
 	}
 }
 
-// Describe is for a worker, which a control plane drains. Once, it names the pods that a
-// leave is about to take something from, or those that a restart has left running.
+// Describe sends the drain's notices on a worker, whose pods a control plane evicts. It reports,
+// once, the pods that will lose something when the node leaves, or that a restart has left running.
 func (d *Drain) Describe(ctx context.Context, api kube.API, node string) error {
 	if d.described {
 		return nil

@@ -12,7 +12,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// This file keeps two recoveries of one cluster from both going on.
+// This file keeps a cluster from running as two halves after two separate recoveries.
 
 // CodeRecovering refuses work that another recovery or restore would undo.
 const CodeRecovering problem.Code = "recovery-under-way"
@@ -22,7 +22,7 @@ func NewEpochID(began time.Time, instance string) string {
 	return began.UTC().Format("20060102T150405.000Z") + "-" + instance
 }
 
-// keptFormer bounds the addresses that are asked for a rival.
+// keptFormer limits how many former voters are remembered and checked for a split.
 const keptFormer = 16
 
 // FormerVoters lists the datastore URLs of all voters that the memberships know of, the present ones first.
@@ -42,14 +42,15 @@ func FormerVoters(memberships ...state.Membership) (urls []string) {
 	return urls[:min(len(urls), keptFormer)]
 }
 
-// SharesEpoch reports whether the members are in this node's epoch. It passes over an ID that an earlier release has not noted.
+// SharesEpoch reports whether the members are in this node's epoch. It ignores the epoch's ID if the
+// node has none, as earlier releases did not store it.
 func SharesEpoch(m state.Membership, s etcd.Survey) bool {
 	return s.Epoch == m.Epoch && (s.EpochID == m.EpochID || m.EpochID == "")
 }
 
-// JudgeSplit names another side of the cluster that takes writes, and reports
-// whether it is this node that has to stop. Both sides come to the same verdict:
-// that with the higher epoch goes on, then that with more voters, then the one that began first.
+// JudgeSplit returns a problem if another side of a split cluster accepts writes, and reports
+// whether this node has to stop. Both sides reach the same verdict: the higher epoch wins, then the
+// side with more voters, then the side that began first.
 func JudgeSplit(m state.Membership, own, rival etcd.Survey) (_ *problem.Problem, stop bool) {
 	if !rival.Agreed || SharesEpoch(m, rival) {
 		return nil, false
@@ -58,17 +59,17 @@ func JudgeSplit(m state.Membership, own, rival etcd.Survey) (_ *problem.Problem,
 	for _, member := range rival.Members {
 		names = append(names, member.String())
 	}
-	message := fmt.Sprintf("the cluster is split: %s went on apart from this node, in epoch %d (%s), and this node is in epoch %d (%s)",
+	message := fmt.Sprintf("the cluster is split: %s went on without this node, in epoch %d (%s), and this node is in epoch %d (%s)",
 		strings.Join(names, ", "), rival.Epoch, cmp.Or(rival.EpochID, "the first"), m.Epoch, m.EpochID)
 	lead := cmp.Or(rival.Epoch-m.Epoch, rival.Quorum().Voters-own.Quorum().Voters, strings.Compare(m.EpochID, rival.EpochID))
 	if own.Agreed && lead > 0 {
 		return removed(CodeSplit, message), true
 	}
-	return failure(CodeSplit, message, "Both take writes.", "unless the other side stops by itself, run 'kubetend up --join TOKEN' there with a token from here"), false
+	return failure(CodeSplit, message, "Both sides take writes.", "unless the other side stops by itself, run 'kubetend up --join TOKEN' there with a token from here"), false
 }
 
-// JudgeToken compares a voter's epoch with that of the cluster to which a token leads. It
-// returns why the voter has to stop and join that, or why it must not.
+// JudgeToken compares a voter's epoch with the epoch of the token's cluster. If they differ, it
+// returns either why the voter has to stop and join that cluster, or why it must not join.
 func JudgeToken(m state.Membership, rival state.Epoch) (verdict, refusal *problem.Problem) {
 	switch {
 	// A record from an earlier release has no epoch.
@@ -90,10 +91,10 @@ func Recovering(r etcd.Recovery) *problem.Problem {
 // Recovered refuses a second recovery.
 func Recovered(s etcd.Survey) *problem.Problem {
 	return failure(CodeRecovering, fmt.Sprintf("the cluster has been restored or recovered already, and goes on in epoch %d with %s", s.Epoch, s.Members[0]), "",
-		"join this node again with 'kubetend up --join TOKEN'; to go to other data, restore it on that node")
+		"join this node again with 'kubetend up --join TOKEN'; to use another backup, restore it on that node")
 }
 
-// Enter notes the epoch that a voter has begun, and that the voter at that URL is no stranger.
+// Enter records the epoch that a voter has begun, and removes the voter's datastore URL from Former.
 func (r *Record) Enter(m state.Membership, url string) {
 	if m.EpochID != "" && m.EpochID != r.Epoch.ID {
 		r.Epoch, r.Former = state.Epoch{Number: m.Epoch, ID: m.EpochID}, m.Former

@@ -22,15 +22,16 @@ import (
 
 const campaignPause = 4 * time.Second
 
-// Lead stands for leader until ctx is done, and calls lead for each term, with a context that
-// ends with the Lease. The leader is the one control plane that acts for nodes which may not.
+// Lead takes part in leader election until ctx is done. It calls lead for each term, with a context
+// that ends with the Lease. The leader is the control plane that acts for nodes which lack the
+// rights.
 func Lead(ctx context.Context, connect kube.Connect, name string, lead func(term context.Context)) {
 	terms := make(chan context.Context)
 	var campaign sync.WaitGroup
 	defer campaign.Wait()
 	campaign.Go(func() {
 		wait.UntilWithContext(ctx, func(ctx context.Context) {
-			// The node's probes name credentials that cannot be used.
+			// The error can be ignored, as the node's probes report unusable credentials.
 			if api, err := connect(); err == nil {
 				leaderelection.RunOrDie(ctx, election(api, name, terms))
 			}
@@ -71,7 +72,7 @@ func (v View) HasRequests() bool {
 	return slices.ContainsFunc(v.Nodes, func(n Node) bool { return n.Request != NoRequest && n.Answer != Drained })
 }
 
-// Requests is the leader's side of what workers ask for.
+// Requests serves the workers' requests on the leader.
 type Requests struct {
 	Notice func(message string)
 	drains map[string]*Drain
@@ -86,10 +87,10 @@ func (w *Requests) Serve(ctx context.Context, api kube.API, v View) error {
 	for _, n := range v.Nodes {
 		_, votes := v.Servers[n.Name]
 		switch {
-		case !votes && v.struck(n.Name, n.Instance):
+		case !votes && v.isRemoved(n.Name, n.Instance):
 			errs = append(errs, Expel(ctx, api, n.Name, n.Instance))
 		case votes || n.Role.Votes():
-			// A control plane sees to its own affairs.
+			// A control plane does this work itself.
 		case n.Request == RequestLock && v.Lock.Holder == "", n.Request == NoRequest && v.Lock.Holder == n.Name:
 			errs = append(errs, passLock(ctx, api, n.Name))
 		case n.Request == RequestLeave:
@@ -124,7 +125,7 @@ func passLock(ctx context.Context, api kube.API, name string) error {
 	return err
 }
 
-// Hosts names the nodes that take pods.
+// Hosts returns the names of the nodes that accept pods.
 func (v View) Hosts() []string {
 	var names []string
 	for _, n := range v.Nodes {
@@ -135,9 +136,8 @@ func (v View) Hosts() []string {
 	return names
 }
 
-// SpreadDNS evicts one CoreDNS pod if all are ready on one node. They start on
-// the first node, and would otherwise go down with it. It reports false if it
-// is too early to tell.
+// SpreadDNS evicts one CoreDNS pod if all are ready on the same node. They all start on the first
+// node, and would otherwise fail with it. It reports false if it is too early to tell.
 func SpreadDNS(ctx context.Context, api kube.API) (settled bool, err error) {
 	pods, err := api.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=kube-dns"})
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 )
 
-// MemberStatus is who is in a cluster, and how safe that makes it.
+// MemberStatus lists a cluster's members, and how many failures the cluster tolerates.
 type MemberStatus struct {
 	ID string `json:"id"`
 	// Epoch counts how often quorum has been recovered. Workers do not know it.
@@ -25,7 +25,7 @@ type MemberStatus struct {
 	quorum etcd.Quorum
 }
 
-// Member is one node of a roster.
+// Member is one node in a [MemberStatus].
 type Member struct {
 	Name    string      `json:"name"`
 	Role    config.Role `json:"role"`
@@ -39,8 +39,8 @@ type Member struct {
 	Upgrade     Progress `json:"upgrade,omitzero"`
 }
 
-// NewMemberStatus joins what the API says with what the datastore does. A worker
-// cannot ask the datastore, so it passes nil, and Nodes stand in for voters.
+// NewMemberStatus combines the API's view with the datastore's survey. A worker cannot ask the
+// datastore, so it passes nil, and a voter counts as up if its Node is Ready.
 func NewMemberStatus(v View, s *etcd.Survey) MemberStatus {
 	members := map[string]Member{}
 	for _, n := range v.Nodes {
@@ -51,7 +51,7 @@ func NewMemberStatus(v View, s *etcd.Survey) MemberStatus {
 		members[n.Name] = m
 	}
 	if s == nil || s.Members == nil {
-		s = presume(v, s)
+		s = surveyFromRecord(v, s)
 	}
 	for _, e := range s.Members {
 		name := e.String()
@@ -72,8 +72,8 @@ func NewMemberStatus(v View, s *etcd.Survey) MemberStatus {
 	return r
 }
 
-// presume makes a survey of the servers in the record.
-func presume(v View, silent *etcd.Survey) *etcd.Survey {
+// surveyFromRecord builds a survey from the servers in the record, for use when there is no member list.
+func surveyFromRecord(v View, silent *etcd.Survey) *etcd.Survey {
 	s := &etcd.Survey{}
 	if silent != nil {
 		s.Epoch = silent.Epoch
@@ -92,7 +92,7 @@ func hostOf(address string) string {
 	return ""
 }
 
-// Problems says where the cluster is less safe than it looks.
+// Problems reports a lost quorum, a voter that is down, or a cluster of only two voters.
 func (r MemberStatus) Problems() problem.List {
 	switch q := r.quorum; {
 	case q.Voters < 2:

@@ -16,8 +16,8 @@ const (
 	CodeSplit      problem.Code = "cluster-split"
 )
 
-// Learn takes in a copy of the record, and reports false if a newer one has been seen.
-// The revisions of two epochs say nothing about each other.
+// Learn updates the membership from a copy of the record, and reports false if a newer copy has been
+// seen. Revisions from different epochs cannot be compared.
 func Learn(m *state.Membership, r Record) bool {
 	switch {
 	case r.ID != m.ID, r.Epoch.Number < m.Seen.Number:
@@ -36,11 +36,11 @@ func Learn(m *state.Membership, r Record) bool {
 	return true
 }
 
-// JudgeByAPI says why the named node no longer belongs, if the view shows that.
-// A label is too easily changed to stop a voter, which the datastore judges.
+// JudgeByAPI returns a problem if the view shows that the named node is no longer a member. The
+// instance label is ignored for a voter, as a label is too easily changed; see JudgeByDatastore.
 func JudgeByAPI(m state.Membership, name string, votes bool, v View) *problem.Problem {
 	switch n, _ := v.Node(name); {
-	case v.struck(name, m.Instance):
+	case v.isRemoved(name, m.Instance):
 		return removed(CodeRemoved, "this node has been removed from its cluster")
 	case !votes && n.Instance != "" && n.Instance != m.Instance:
 		return removed(CodeRemoved, "another host has taken this node's place in its cluster")
@@ -60,13 +60,13 @@ func JudgeByDatastore(m state.Membership, s etcd.Survey) *problem.Problem {
 	return nil
 }
 
-// Expelled is the verdict on a node whose member the datastore no longer has.
+// Expelled is the problem of a node whose member has been removed from the datastore.
 func Expelled() *problem.Problem {
 	return removed(CodeRemoved, "this node has been removed from its cluster's datastore")
 }
 
-// Outvoted is the verdict on a node that has given up its copy of the data to go
-// on alone, and finds that the others have a quorum after all.
+// Outvoted is the problem of a node that has given up its copy of the data to recover alone, and
+// then finds that the others have a quorum after all.
 func Outvoted() *problem.Problem {
 	return removed(CodeSuperseded, "the other voters came back before this node's recovery was done, and have gone on without it")
 }

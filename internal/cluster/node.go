@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// InstanceLabel tells one life of a node from an earlier one of the same name.
-	// kubelet sets it too, so a Node that registers itself again has it.
+	// InstanceLabel distinguishes a node from an earlier node of the same name. kubelet sets it too, so
+	// a Node that registers itself again keeps it.
 	InstanceLabel = "kubetend.io/instance"
 	// RolePrefix and a role make a label. A kubelet cannot set one.
 	RolePrefix = "node-role.kubernetes.io/"
@@ -29,7 +29,7 @@ const (
 	answerAnnotation   = "kubetend.io/answer"
 )
 
-// Node is the little of a Node that its fellows keep in memory.
+// Node is the part of a Kubernetes Node that other nodes keep in memory.
 type Node struct {
 	Name, Instance, Version string
 	Role                    config.Role
@@ -38,10 +38,10 @@ type Node struct {
 	JoinedFrom      string
 	PodCIDRs        []netip.Prefix
 	Ready, Cordoned bool
-	// Lost means that its kubelet has fallen silent.
+	// Lost means that the node's kubelet has stopped reporting.
 	Lost    bool
 	Request Request
-	// Purpose is what it wants the disruption lock for.
+	// Purpose is why the node asks for the disruption lock.
 	Purpose string
 	Answer  string
 	Upgrade Progress
@@ -96,9 +96,8 @@ func GetNode(ctx context.Context, api kube.API, name string) (Node, bool, error)
 // heartbeatGap is how long Kubernetes itself waits for a kubelet's Lease.
 const heartbeatGap = 40 * time.Second
 
-// Alive reports whether a kubelet on another host still keeps the Node. It
-// watches the heartbeat itself, so it needs no clock but its own, and calls
-// waiting if that takes a while.
+// Alive reports whether a kubelet on another host still runs the Node. It watches for a change of
+// the heartbeat, so the hosts' clocks need not agree. It calls waiting before it starts to wait.
 func Alive(ctx context.Context, api kube.API, name string, own []netip.Addr, waiting func(string)) (bool, error) {
 	var first string
 	for start := time.Now(); time.Since(start) < heartbeatGap; {
@@ -131,7 +130,7 @@ func Alive(ctx context.Context, api kube.API, name string, own []netip.Addr, wai
 	return false, nil
 }
 
-// NameTaken refuses a joiner that has a living node's name.
+// NameTaken refuses a joining node whose name a live node has.
 func NameTaken(name, evidence string) error {
 	return failure(CodeNameTaken, "the cluster has a node named "+name+" already", evidence,
 		"set another name in the config, or take that node out of the cluster first")
@@ -152,13 +151,13 @@ type Claimant struct {
 	Addresses      []netip.Addr
 	Metadata       kube.Metadata
 	Cordoned       bool
-	// Capacity stands in until kubelet reports: on a Node without any, it turns
-	// its own static pods away for good.
+	// Capacity is used until kubelet reports its own. On a Node without capacity, kubelet permanently
+	// rejects its static pods.
 	Capacity corev1.ResourceList
 }
 
-// Claim makes the Node, or takes that of a dead node of the same name. Of two
-// that claim a name at once, one succeeds.
+// Claim creates the Node, or takes over the Node of a dead node with the same name. If two nodes
+// claim a name at once, only one succeeds.
 func Claim(ctx context.Context, api kube.API, c Claimant, waiting func(string)) error {
 	nodes := api.CoreV1().Nodes()
 	before, found, err := GetNode(ctx, api, c.Name)
@@ -197,7 +196,7 @@ func Claim(ctx context.Context, api kube.API, c Claimant, waiting func(string)) 
 	})
 }
 
-// CreatedBy reports whether there is a Node that the instance has made, rather than taken over.
+// CreatedBy reports whether the Node exists and the instance created it, rather than took it over.
 func CreatedBy(ctx context.Context, api kube.API, name, instance string) (bool, error) {
 	node, err := api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
@@ -206,8 +205,8 @@ func CreatedBy(ctx context.Context, api kube.API, name, instance string) (bool, 
 	return node.Labels[InstanceLabel] == instance && node.Annotations[createdAnnotation] == instance, nil
 }
 
-// Expel strikes a node from the record and deletes its Node, unless a later
-// life of it has taken that over. Its datastore member must be gone.
+// Expel removes a node from the record and deletes its Node, unless a newer instance has taken the
+// Node over. The node's datastore member must be gone already.
 func Expel(ctx context.Context, api kube.API, name, instance string) error {
 	node, err := api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	found := err == nil

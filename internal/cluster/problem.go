@@ -11,7 +11,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/etcd"
 )
 
-// Why a cluster will not have a node. Trying again does not help.
+// Reasons why a cluster refuses a node. Retrying does not help.
 const (
 	CodeWrongCA       problem.Code = "wrong-ca"
 	CodeWrongCluster  problem.Code = "wrong-cluster"
@@ -22,7 +22,7 @@ const (
 	CodeBreaksQuorum  problem.Code = "would-break-quorum"
 )
 
-// What may pass.
+// Problems that may be temporary.
 const (
 	CodeUnreachable problem.Code = "cluster-unreachable"
 	CodeLockHeld    problem.Code = "turn-held"
@@ -32,7 +32,7 @@ const (
 	CodeTwoVoters   problem.Code = "two-voters"
 )
 
-// Refusal reports whether err is one that trying again does not help.
+// Refusal reports whether err is permanent, so that retrying does not help.
 func Refusal(err error) bool {
 	p, ok := errors.AsType[*problem.Problem](err)
 	return ok && slices.Contains([]problem.Code{
@@ -77,7 +77,7 @@ func CheckRemoval(q etcd.Quorum, m etcd.Member) error {
 	after := q.Without(m)
 	switch {
 	case after.Voters == 0:
-		return failure(CodeBreaksQuorum, m.String()+" is the cluster's only voter: 1 - 1 leaves none for its other nodes", "",
+		return failure(CodeBreaksQuorum, m.String()+" is the cluster's only voter: its other nodes would be left with none", "",
 			"join another control plane first, or take the other nodes out")
 	case !after.Holds():
 		return failure(CodeBreaksQuorum, fmt.Sprintf("without %s the cluster would have no quorum: %s", m, after), "Now: "+q.String(),

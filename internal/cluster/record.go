@@ -1,5 +1,5 @@
-// Package cluster is how nodes work together through the Kubernetes API: the
-// record that they share, their tokens, and the care of each other's Nodes.
+// Package cluster coordinates nodes through the Kubernetes API: their shared record, their tokens,
+// and the work that they do on each other's Nodes.
 package cluster
 
 import (
@@ -49,25 +49,25 @@ type Record struct {
 	Shared   config.Shared       `json:"shared"`
 	Servers  state.Servers       `json:"servers"`
 	Lock     Lock                `json:"turn"`
-	// Grow names the last token that has asked a store which takes no voters to move to etcd.
+	// Grow is the ID of the last token that asked for a single-node datastore to be converted to etcd.
 	Grow string `json:"grow,omitempty"`
 	// Epoch is the last recovery, and Former has the datastore URLs of the voters from before it.
 	Epoch  state.Epoch `json:"epoch,omitzero"`
 	Former []string    `json:"former"`
 	// StaysClear keeps an upgrade from turning on the encryption of Secrets.
 	StaysClear bool `json:"staysClear,omitempty"`
-	// ClearUntil is when an API server has last gone over to encrypting them.
+	// ClearUntil is when an API server last switched to encrypting Secrets.
 	ClearUntil time.Time `json:"clearUntil,omitzero"`
-	// Removed lists the nodes that have been taken out, as NAME/INSTANCE. The name
-	// counts because a kubelet can give its own Node any instance.
+	// Removed lists the removed nodes as NAME/INSTANCE. The name is included because a kubelet can label
+	// its own Node with any instance.
 	Removed []string `json:"removed"`
 
 	// Revision orders the copies of the record.
 	Revision uint64 `json:"-"`
 }
 
-// Lock is the right to disrupt the cluster. It never expires: a holder that has
-// died may have left its work half done.
+// Lock is the disruption lock. It never expires, because a holder that has died may have left its
+// work half done.
 type Lock struct {
 	Holder string `json:"holder,omitempty"`
 	For    string `json:"for,omitempty"`
@@ -93,14 +93,14 @@ func (r *Record) ReleaseLock(name string) {
 	}
 }
 
-// Strike takes a node out of the record, and keeps that life of it from coming back.
+// Strike removes a node from the record, and lists its instance as removed so that it cannot return.
 func (r *Record) Strike(name, instance string) {
 	delete(r.Servers, name)
 	delete(r.Releases, name)
 	r.settleVersions()
 	r.ReleaseLock(name)
-	// No Node has this for its instance.
-	if instance = cmp.Or(instance, "?"); !r.struck(name, instance) {
+	// "?" stands for an unknown instance, and matches no Node.
+	if instance = cmp.Or(instance, "?"); !r.isRemoved(name, instance) {
 		r.Removed = append(r.Removed[max(0, len(r.Removed)+1-keptRemovals):], name+"/"+instance)
 	}
 }
@@ -110,7 +110,7 @@ func (r Record) HasRemoved(name string) bool {
 	return slices.ContainsFunc(r.Removed, func(entry string) bool { return strings.HasPrefix(entry, name+"/") })
 }
 
-func (r Record) struck(name, instance string) bool {
+func (r Record) isRemoved(name, instance string) bool {
 	return slices.Contains(r.Removed, name+"/"+instance)
 }
 

@@ -16,22 +16,21 @@ type Request string
 // The requests.
 const (
 	NoRequest Request = ""
-	// RequestLock asks for the disruption lock, which the worker keeps while it asks for anything.
+	// RequestLock asks for the disruption lock. The worker keeps the lock until it has no request.
 	RequestLock  Request = "turn"
 	RequestDrain Request = "drain"
 	RequestLeave Request = "leave"
 )
 
-// Drained is the answer to RequestDrain once it is done. Until then the answer
-// says what holds it up.
+// Drained is the answer to RequestDrain once the drain is done. Until then, the answer says what blocks it.
 const Drained = "drained"
 
-// Ask puts a request on a Node, and takes any answer off.
+// Ask sets a Node's request. If the request is new, it also clears the answer.
 func Ask(ctx context.Context, api kube.API, name string, request Request) error {
 	return ask(ctx, api, name, request, "")
 }
 
-// AskForLock is Ask for the disruption lock, and says what that is for.
+// AskForLock requests the disruption lock, and records the purpose.
 func AskForLock(ctx context.Context, api kube.API, lock Lock) error {
 	return ask(ctx, api, lock.Holder, RequestLock, lock.For)
 }

@@ -22,13 +22,13 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
-// This file tells whether the scheduler would find a pod another node. Where it
-// cannot tell, it says no: a pod that stays only misses a move.
+// This file predicts whether the scheduler could place a pod on another node. When in doubt it says
+// no, which is safe: the pod only stays where it is.
 
 // room is the nodes that take pods, other than the one that is drained.
 type room struct{ hosts []*candidate }
 
-// candidate is a node with what its pods have taken.
+// candidate is a node, with the resources and ports that its pods use.
 type candidate struct {
 	corev1.Node
 	free    corev1.ResourceList
@@ -36,17 +36,17 @@ type candidate struct {
 	tenants []tenant
 }
 
-// tenant is as much of a pod as other pods' placement depends on.
+// tenant is the part of a pod that affects the placement of other pods.
 type tenant struct {
-	namespace string
-	labels    labels.Set
-	shuns     []corev1.PodAffinityTerm
+	namespace    string
+	labels       labels.Set
+	antiAffinity []corev1.PodAffinityTerm
 }
 
 func tenantOf(pod *corev1.Pod) tenant {
 	t := tenant{namespace: pod.Namespace, labels: pod.Labels}
 	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
-		t.shuns = a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+		t.antiAffinity = a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 	}
 	return t
 }
@@ -132,7 +132,7 @@ func (r *room) place(ctx context.Context, api kube.API, pod *corev1.Pod) (why st
 }
 
 func (r *room) placeWith(pod *corev1.Pod, volumes []*corev1.PersistentVolume) (why string) {
-	// The scheduler's binding leaves no manager on the field.
+	// The field has a manager only if the pod's author set it; the scheduler's binding leaves none.
 	named := slices.ContainsFunc(pod.ManagedFields, func(m metav1.ManagedFieldsEntry) bool {
 		return m.Subresource == "" && m.FieldsV1 != nil && strings.Contains(m.FieldsV1.String(), `"f:nodeName"`)
 	})
@@ -144,7 +144,7 @@ func (r *room) placeWith(pod *corev1.Pod, volumes []*corev1.PersistentVolume) (w
 		return "its volume lies on this node"
 	case len(pod.Spec.ResourceClaims) > 0, a != nil && a.PodAffinity != nil && len(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0,
 		slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }):
-		return "its rules of placement may allow no other node"
+		return "its placement rules may allow no other node"
 	}
 	for _, c := range r.hosts {
 		if c.admits(pod, volumes) && !slices.ContainsFunc(r.hosts, func(other *candidate) bool { return other.repels(tenantOf(pod), c) }) {
@@ -170,14 +170,14 @@ func (c *candidate) admits(pod *corev1.Pod, volumes []*corev1.PersistentVolume) 
 		!slices.ContainsFunc(volumes, func(v *corev1.PersistentVolume) bool { return volume.CheckNodeAffinity(v, c.Labels) != nil })
 }
 
-// repels reports whether one of c's pods keeps another off the target by an anti-affinity of either.
+// repels reports whether an anti-affinity between pod and one of c's pods keeps pod off the target.
 func (c *candidate) repels(pod tenant, target *candidate) bool {
-	shuns := func(one, other tenant) bool {
-		return slices.ContainsFunc(one.shuns, func(term corev1.PodAffinityTerm) bool {
+	avoids := func(one, other tenant) bool {
+		return slices.ContainsFunc(one.antiAffinity, func(term corev1.PodAffinityTerm) bool {
 			selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
 			inScope := one.namespace == other.namespace || term.Namespaces != nil || term.NamespaceSelector != nil
 			return c.Labels[term.TopologyKey] == target.Labels[term.TopologyKey] && inScope && (err != nil || selector.Matches(other.labels))
 		})
 	}
-	return slices.ContainsFunc(c.tenants, func(t tenant) bool { return shuns(pod, t) || shuns(t, pod) })
+	return slices.ContainsFunc(c.tenants, func(t tenant) bool { return avoids(pod, t) || avoids(t, pod) })
 }

@@ -47,7 +47,7 @@ func (TLS) ShakeHands(ctx context.Context, t token.Token, endpoint string) error
 	if !ok {
 		return err
 	}
-	// The name is checked first, so that error does not tell whether the CA is right.
+	// TLS checks the name first, so its error does not show whether the CA is right. Verify the CA alone.
 	const remedy = "use a token of the cluster that is there; this one's secret was not sent"
 	switch _, err := unverified.UnverifiedCertificates[0].Verify(x509.VerifyOptions{Roots: config.RootCAs}); {
 	case err == nil:

@@ -25,9 +25,8 @@ const (
 	roleLabel   = "kubetend.io/token-role"
 )
 
-// Issue makes the cluster honour a grant. For a control plane it also stores the
-// cluster's keys, sealed, where only that grant can read them and for as long
-// as it lasts.
+// Issue stores a grant as a bootstrap token. For a control plane it also stores the cluster's keys,
+// encrypted, in a Secret that only this token may read and that is deleted with it.
 func Issue(ctx context.Context, api kube.API, g token.Grant, keys map[string][]byte) error {
 	secrets := api.CoreV1().Secrets(metav1.NamespaceSystem)
 	stored, err := secrets.Apply(ctx, applycore.Secret(tokenPrefix+g.ID, metav1.NamespaceSystem).
@@ -80,7 +79,7 @@ type Issued struct {
 	Expires time.Time  `json:"expires"`
 }
 
-// Tokens lists the tokens that still hold, the first to expire first.
+// Tokens lists the tokens that have not expired, in order of expiry.
 func Tokens(ctx context.Context, api kube.API) ([]Issued, error) {
 	secrets, err := api.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: roleLabel})
 	if err != nil {
@@ -88,7 +87,7 @@ func Tokens(ctx context.Context, api kube.API) ([]Issued, error) {
 	}
 	list := []Issued{}
 	for _, s := range secrets.Items {
-		// The API server takes a token with a mangled date for expired, too.
+		// The API server also treats a token with a malformed date as expired.
 		if expires, err := time.Parse(time.RFC3339, string(s.Data["expiration"])); err == nil && time.Now().Before(expires) {
 			list = append(list, Issued{string(s.Data["token-id"]), token.Kind(s.Labels[roleLabel]), expires})
 		}
@@ -97,9 +96,9 @@ func Tokens(ctx context.Context, api kube.API) ([]Issued, error) {
 	return list, nil
 }
 
-// Revoke ends a token, and reports whether there was one.
+// Revoke deletes a token, and reports whether it existed.
 func Revoke(ctx context.Context, api kube.API, id string) (found bool, err error) {
-	// The keys would follow by themselves, but only while a controller manager runs.
+	// Garbage collection would delete the keys, but only while a controller manager runs.
 	for _, name := range []string{keysPrefix + id, tokenPrefix + id} {
 		err := api.CoreV1().Secrets(metav1.NamespaceSystem).Delete(ctx, name, metav1.DeleteOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {

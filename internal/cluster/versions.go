@@ -22,13 +22,13 @@ type Releases struct {
 // Target is the version for every node whose config has none.
 type Target struct {
 	Version string `json:"version,omitempty"`
-	// Via has the releases on the way to it, with spaces between, so that all nodes take the same.
+	// Via lists the intermediate releases, separated by spaces, so that all nodes take the same route.
 	Via string `json:"via,omitempty"`
-	// Serial tells it from an earlier request for the same version.
+	// Serial distinguishes this request from an earlier one for the same version.
 	Serial string `json:"serial,omitempty"`
 }
 
-// ReleasesOf returns what a server runs. One that has not said runs the cluster's version.
+// ReleasesOf returns the releases that a server runs, or the cluster's version if it has reported none.
 func (r Record) ReleasesOf(name string) Releases {
 	return cmp.Or(r.Releases[name], Releases{r.Version, r.Version})
 }
@@ -65,11 +65,11 @@ type Progress struct {
 	To    string      `json:"to,omitempty"`
 	Goal  string      `json:"goal,omitempty"`
 	State state.Phase `json:"state,omitempty"`
-	// Preparing means that it is still fetching and checking what it needs.
+	// Preparing means that the node is still fetching and checking what it needs.
 	Preparing bool `json:"preparing,omitempty"`
-	// BackupDue means that it is a control plane that has yet to back up, ahead of the first that moves.
+	// BackupDue means that the node is a control plane that must still back up before any control plane upgrades.
 	BackupDue bool `json:"backupDue,omitempty"`
-	// Detail is the stage, what it waits for, or why it has failed.
+	// Detail is the current stage, what the upgrade waits for, or why it failed.
 	Detail string `json:"detail,omitempty"`
 	// Followed is the serial of the last target that the node has answered.
 	Followed string `json:"followed,omitempty"`
@@ -93,7 +93,7 @@ func Tell(ctx context.Context, api kube.API, name string, p Progress) error {
 }
 
 func progressOf(node *corev1.Node) (p Progress) {
-	// Its node writes one that was mangled again.
+	// A malformed annotation can be ignored, as its node rewrites it.
 	_ = json.Unmarshal([]byte(node.Annotations[progressAnnotation]), &p)
 	return p
 }

@@ -34,7 +34,7 @@ func (v View) Node(name string) (Node, bool) {
 	return Node{}, false
 }
 
-// HasOthers reports whether the named node is not the whole cluster.
+// HasOthers reports whether the cluster has any node besides the named one.
 func (v View) HasOthers(name string) bool {
 	return v.Servers.Except(name) != nil || slices.ContainsFunc(v.Nodes, func(n Node) bool { return n.Name != name })
 }

@@ -34,15 +34,15 @@ type Status struct {
 	Role         string `json:"role,omitempty"`
 	Distribution string `json:"distribution,omitempty"`
 	Address      string `json:"address,omitempty"`
-	// ControlPlane is the version of that, while it is another.
+	// ControlPlane is the control plane's version, if it differs from Version.
 	ControlPlane string `json:"controlPlane,omitempty"`
-	// Upgrade is the node's last, if it has had one.
+	// Upgrade is the node's last upgrade, if any.
 	Upgrade cluster.Progress `json:"upgrade,omitzero"`
 	// Cluster is absent until the daemon has seen it.
 	Cluster *cluster.MemberStatus `json:"cluster,omitempty"`
 	// Intent is the command that overrides the config's join: "join" or "leave".
 	Intent string `json:"intent,omitempty"`
-	// Saved is when the cluster was saved that a leave would bring back.
+	// Saved is when the node saved the cluster that a leave would restore.
 	Saved time.Time `json:"saved,omitzero"`
 	// Aside is how much data has been set aside on this host.
 	Aside aside.Total `json:"aside,omitzero"`
@@ -62,7 +62,7 @@ type Operation struct {
 	Step string `json:"step,omitempty"`
 	// Detail is what the step does or waits for.
 	Detail string `json:"detail,omitempty"`
-	// Held is the breakpoint that holds it.
+	// Held is the breakpoint at which the operation is paused.
 	Held string `json:"held,omitempty"`
 }
 
@@ -83,18 +83,19 @@ type Request struct {
 	Verb lifecycle.Verb `json:"verb"`
 	// Bundle is the absolute path of a bundle for a reconcile, an upgrade, a restore or an adoption to use.
 	Bundle string `json:"bundle,omitempty"`
-	// Bundles are more of them, for an upgrade through several minor versions.
+	// Bundles are further bundles, for an upgrade through several minor versions.
 	Bundles []string `json:"bundles,omitempty"`
 	// Token makes a reconcile join a cluster.
 	Token config.Secret `json:"token,omitempty"`
 	// ChangeRole lets that token change the node's role in its cluster.
 	ChangeRole bool `json:"changeRole,omitempty"`
-	// Reapply makes a reconcile give the cluster each cluster-wide value of the config, also one that another node has changed since.
+	// Reapply makes a reconcile write every cluster-wide value of the config to the cluster, even values
+	// that another node has changed since.
 	Reapply bool `json:"reapply,omitempty"`
 	// Fresh and Force are the flags of a leave.
 	Fresh bool `json:"fresh,omitempty"`
 	Force bool `json:"force,omitempty"`
-	// Version is an upgrade's. With Stage, it is only fetched and checked.
+	// Version is the target of an upgrade. With Stage, the version is only fetched and checked.
 	Version string `json:"version,omitempty"`
 	Stage   bool   `json:"stage,omitempty"`
 	// Unpacked names the backup that 'backup restore' has checked and unpacked.

@@ -17,10 +17,10 @@ import (
 	"github.com/kubetend/kubetend/internal/base/event"
 )
 
-// What can stand between a client and the daemon.
+// The errors of a client that cannot reach the daemon.
 var (
 	ErrNoDaemon = errors.New("the kubetend daemon is not running")
-	ErrLost     = errors.New("the daemon went away; it takes up unfinished work when it is back")
+	ErrLost     = errors.New("the daemon went away; it resumes unfinished work when it is back")
 )
 
 // Client talks to the daemon.
@@ -36,10 +36,10 @@ func NewClient(path string) *Client {
 	}}}
 }
 
-// dial waits for room in the socket's queue, which holds only 128 connections
-// before Linux 5.4. A full one means a busy daemon, not a lost one.
+// dial retries while the socket's backlog is full, which means that the daemon is busy and not gone.
+// Before Linux 5.4, the backlog holds only 128 connections.
 func dial(ctx context.Context, path string) (net.Conn, error) {
-	// net/http does not end a dial with its request.
+	// net/http does not cancel a dial when its request ends.
 	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
 	defer cancel()
 	for {
@@ -64,8 +64,7 @@ func (c *Client) Status(ctx context.Context, fresh bool) (status Status, err err
 	return status, err
 }
 
-// Events hands over past events, and with follow later ones too, for as long as
-// each returns true.
+// Events calls each with past events, and with follow also with new ones, until each returns false.
 func (c *Client) Events(ctx context.Context, follow bool, each func(event.Event) bool) error {
 	return stream(ctx, c, http.MethodGet, fmt.Sprint(eventsPath, "?follow=", follow), nil, each)
 }

@@ -17,8 +17,8 @@ type round struct {
 	status Status
 }
 
-// join returns a round that has not begun. The one that runs would not do: it
-// may have probed before what the client has just changed.
+// join returns a round that has not begun. The running round may have probed before the client's
+// latest change.
 func (r *rounds) join() *round {
 	r.mu.Lock()
 	defer r.mu.Unlock()

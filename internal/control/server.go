@@ -32,7 +32,7 @@ type Backend interface {
 	// call at a time, and may give its result to many clients.
 	Status(ctx context.Context, fresh bool) Status
 	Events() *event.Log
-	// Submit queues a request. Its events are those after the returned number.
+	// Submit queues a request. The request's events have numbers greater than after.
 	Submit(context.Context, Request) (after uint64, result <-chan Result, err error)
 }
 
@@ -107,7 +107,7 @@ func (h handler) events(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// report takes the event of a command that has deleted an object by itself.
+// report accepts an event from a command that has deleted an object without the daemon.
 func (h handler) report(w http.ResponseWriter, r *http.Request) {
 	var e event.Event
 	if err := json.NewDecoder(r.Body).Decode(&e); err != nil || e.Type != event.Deleted {
@@ -129,7 +129,7 @@ func (h handler) request(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	// A client that goes away ends the following, not the work.
+	// If the client disconnects, the stream ends but the work continues.
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	ended := make(chan *Result, 1)

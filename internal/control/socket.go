@@ -27,7 +27,7 @@ func Listen(ctx context.Context, path string) (net.Listener, error) {
 	return socket{listener, ioTimeout}, nil
 }
 
-// socket hangs up on other users, whatever its mode has become.
+// socket closes connections from other users, even if the file's mode has been changed.
 type socket struct {
 	net.Listener
 	writeTimeout time.Duration
@@ -46,8 +46,8 @@ func (s socket) Accept() (net.Conn, error) {
 	}
 }
 
-// timedConn gives each write its own deadline. One for the whole reply would
-// end a stream, and one set by a handler would miss what net/http writes itself.
+// timedConn gives each write its own deadline. A deadline for the whole reply would end a stream,
+// and a deadline set by a handler would miss net/http's own writes.
 type timedConn struct {
 	*net.UnixConn
 	timeout time.Duration

@@ -31,8 +31,8 @@ type Node struct {
 	Facts host.Facts
 	// Programs is empty until they have been fetched.
 	Programs artifact.Set
-	// ComponentVersions has the parts that come from another release than the config's, and
-	// Others the programs of those releases.
+	// ComponentVersions has the components that come from a release other than the config's. Others has
+	// the programs of those releases.
 	ComponentVersions state.Parts
 	Others            map[string]artifact.Set
 	RuntimeEndpoint   string
@@ -42,14 +42,14 @@ type Node struct {
 	Cluster state.Membership
 	// Keys are what Enroll returned. They are set until the node has its own files.
 	Keys Keys
-	// Renew has the certificates made anew even if they are sound.
+	// Renew forces new certificates, even if the current ones are valid.
 	Renew bool
 }
 
 // Parts returns the releases of all parts.
 func (s Node) Parts() state.Parts { return s.ComponentVersions.With(s.Config.Version) }
 
-// As returns the node as it would be with one of its releases throughout.
+// As returns the node as it would be if all components came from the given release.
 func (s Node) As(version string) Node {
 	if version != s.Config.Version {
 		s.Config.Version, s.Programs = version, s.Others[version]
@@ -61,18 +61,17 @@ func (s Node) As(version string) Node {
 // Keys are credentials, under names that only the driver knows.
 type Keys map[string][]byte
 
-// Driver drives one distribution. Each method that changes something can be cut
-// and called again.
+// Driver drives one distribution. Each method that changes something can be interrupted and called again.
 type Driver interface {
 	Adopter
 
-	// Folders says where the parts that it brings itself keep their files.
+	// Folders says where the distribution's own runtime and pod network keep their files.
 	Folders() Folders
-	// UpgradeStages lists those that a node of the role goes through.
+	// UpgradeStages lists the upgrade stages for a node of the role.
 	UpgradeStages(config.Role) []state.UpgradeStage
-	// UsesProxy reports whether clients on all nodes reach the API by a child of kubetend's.
+	// UsesProxy reports whether clients on all nodes reach the API through kubetend's API proxy.
 	UsesProxy(config.Config) bool
-	// ControlPlaneLabel returns the value that it gives the label of that role.
+	// ControlPlaneLabel returns the value that the distribution gives the control-plane role label.
 	ControlPlaneLabel() string
 	// Traces lists the files that show a cluster to be on this host.
 	Traces(config.Config) Traces
@@ -86,17 +85,18 @@ type Driver interface {
 	// Tools lists the programs that are expected on PATH, by their names there.
 	Tools(Node) map[string]string
 
-	// Keys returns what another control plane needs to be one of this cluster.
+	// Keys returns the keys that another control plane needs to join this cluster.
 	Keys() (Keys, error)
-	// Enroll gets a new node's credentials with its token. A founder has no API.
+	// Enroll gets a new node's credentials with its token. The connection is unused for a cluster's first node.
 	Enroll(context.Context, Node, token.Token, *kube.Connection) (Keys, error)
 	// Datastore describes the member of a node that votes, if its data is in etcd.
 	Datastore(Node) etcd.Access
-	// MayVote reports whether the member of a join that has come so far may have been given its vote.
+	// MayVote reports whether a join has progressed so far that the node's member may have been promoted
+	// to a voter.
 	MayVote(state.Operation) bool
 	// LearnerGone is the failure of a joining member that the datastore no longer lists.
 	LearnerGone(remedy string) error
-	// Store is that node's copy of the cluster's data, whatever it is in.
+	// Store returns a voter's copy of the cluster's data, whichever datastore holds it.
 	Store(Node) Store
 
 	// Validate fails if the distribution would not take the settings.
@@ -109,7 +109,7 @@ type Driver interface {
 	// CheckData is the cheap part of Damaged that fails if a member's data is gone.
 	CheckData(node Node, member bool) error
 
-	// Certificates lists all that the node uses.
+	// Certificates lists all certificates that the node uses.
 	Certificates(Node) []pki.Use
 
 	// Main names the process that restart and stop act on.
@@ -120,9 +120,9 @@ type Driver interface {
 	Reach(Node) error
 	// ControlPlanePods names the pods in kube-system that use the datastore.
 	ControlPlanePods(Node) []string
-	// OutdatedPods names those of them that have to end before the main process starts.
+	// OutdatedPods names the control plane's pods that have to stop before the main process starts.
 	OutdatedPods(context.Context, Node, Running) ([]string, error)
-	// Deaths has the last words of the control plane's components that have failed and are not back.
+	// Deaths returns the last output of each control plane component that has failed and not recovered.
 	Deaths(context.Context, Node, Running) (map[string]string, error)
 	// Access says how to reach the API: as its administrator on a node that votes,
 	// and as the kubelet on a worker.
@@ -132,8 +132,8 @@ type Driver interface {
 	Probes(Node, Running) (serving, rest []health.Probe)
 	// Flush makes durable what the main process has written by itself. It is called once the API serves.
 	Flush(Node) error
-	// Publish brings what the cluster stores about itself in line with the
-	// config. It needs the API, and does nothing if that is so already.
+	// Publish updates the settings stored in the cluster to match the config. It needs the API, and does
+	// nothing if they match already.
 	Publish(context.Context, Node, *kube.Connection) error
 	// PublishAddons is Publish for kube-proxy and CoreDNS.
 	PublishAddons(context.Context, Node, *kube.Connection) error
@@ -147,7 +147,7 @@ type Driver interface {
 	Remove(context.Context, Node) error
 }
 
-// Drivers has one for each distribution.
+// Drivers has a driver for each distribution.
 type Drivers map[config.Distribution]Driver
 
 // Of returns the driver that a config names.
@@ -161,25 +161,25 @@ type Folders struct {
 	Network cri.Network
 }
 
-// Store can be copied, and replaced by a copy.
+// Store is a datastore that can be copied, and replaced by a copy.
 type Store interface {
 	// Folder holds its files.
 	Folder() string
 	// Snapshot writes a consistent copy while the store is in use, and returns its revision.
 	Snapshot(ctx context.Context, path string) (revision int64, err error)
-	// Rebuild prepares a lone node's store from a snapshot, or without one from the
-	// stopped store. The seed sets it apart from former peers, and lift raises its revision.
+	// Rebuild prepares a single-node store from a snapshot, or else from the stopped store. The seed
+	// keeps former peers from connecting, and lift raises the revision.
 	Rebuild(ctx context.Context, snapshot, name, seed string, lift uint64) (revision int64, err error)
 	DropRebuilt() error
 	// Damage says what is wrong with its files, or "". It fails if it cannot tell.
 	Damage(context.Context) (string, error)
-	// UseRebuilt puts that in place, and the old data below aside.
+	// UseRebuilt installs what Rebuild prepared, and moves the old data into the folder aside.
 	UseRebuilt(aside string) error
 }
 
-// The problems of a driver that something can be done about.
+// The driver problems that can be repaired.
 const (
-	// CodeAuthority and CodeEncryptionKey call for Keys from a backup, and CodeCredentials for those of Enroll.
+	// CodeAuthority and CodeEncryptionKey need Keys from a backup. CodeCredentials needs Keys from Enroll.
 	CodeAuthority     problem.Code = "ca-damaged"
 	CodeEncryptionKey problem.Code = "encryption-key-damaged"
 	CodeCredentials   problem.Code = "credentials-lost"
@@ -187,7 +187,7 @@ const (
 	CodeDatastoreMissing problem.Code = "datastore-missing"
 )
 
-// CredentialsLost is the problem of a worker that can no longer show who it is.
+// CredentialsLost is the problem of a worker that can no longer authenticate.
 func CredentialsLost(path string, cause error) error {
 	return &problem.Problem{
 		Code: CodeCredentials, Severity: problem.Error, Evidence: cause.Error(),
@@ -196,7 +196,7 @@ func CredentialsLost(path string, cause error) error {
 	}
 }
 
-// The probes of the local API server, and of the datastore, which follows those that it needs.
+// The names of two probes. In a list of probes, Datastore comes after the probes that it depends on.
 const (
 	API       = "kube-apiserver"
 	Datastore = "etcd"
@@ -224,15 +224,15 @@ type Images struct {
 	Sandbox  string
 	// DNS is the image that an upgrade gives CoreDNS, if kubetend does that.
 	DNS string
-	// Datastore is among the required ones on a node that votes. Where etcd has no
-	// image, it is only a tag that names its version.
+	// Datastore is etcd's image, which a voter also has in Required. If etcd does not run from an image,
+	// it is only a tag that gives the version.
 	Datastore string
 }
 
 // Files are rendered files that are not yet in use.
 type Files interface {
-	// Install puts them in place durably, and keeps those that need no change.
-	// The node may have gained its place in the datastore since the rendering.
+	// Install puts the files in place durably, and keeps those that need no change. The node may have
+	// joined the datastore since they were rendered.
 	Install(Node) error
 }
 
@@ -250,7 +250,7 @@ type Containers interface {
 	Death(ctx context.Context, id string) (cri.Death, error)
 }
 
-// Environment is that of a main process.
+// Environment returns the environment of a main process.
 func Environment() []string {
 	return []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root"}
 }

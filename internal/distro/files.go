@@ -14,7 +14,7 @@ import (
 
 const kubeletDir = "/var/lib/kubelet"
 
-// KubeletState lists what ties kubelet's folder to one node.
+// KubeletState lists the files that tie kubelet's folder to one node.
 func KubeletState() []string {
 	return []string{kubeletDir + "/cpu_manager_state", kubeletDir + "/memory_manager_state"}
 }
@@ -29,12 +29,12 @@ func SetAsidePods(dir string) error {
 		}
 	}
 	return SetAside(slices.DeleteFunc(paths, func(path string) bool {
-		entries, _ := os.ReadDir(path) // One that is not there has none.
+		entries, _ := os.ReadDir(path) // A missing folder counts as empty.
 		return len(entries) == 0
 	}), dir)
 }
 
-// SetAside moves files into dir. Each keeps its path below that.
+// SetAside moves files into dir, under their full paths.
 func SetAside(paths []string, dir string) error {
 	for _, path := range paths {
 		if err := host.MoveAside(path, filepath.Join(dir, path)); err != nil {
@@ -57,12 +57,13 @@ func PutBack(paths []string, dir string) error {
 	return nil
 }
 
-// ForgetPulls deletes kubelet's records of who has pulled which image, for a kubelet that
-// does not verify that. A power cut empties fresh ones, and it then insists on a new pull.
+// ForgetPulls deletes kubelet's records of who pulled which image, for a kubelet that does not
+// verify pulls. A power cut can leave recent records empty, and kubelet then insists on pulling
+// again.
 func ForgetPulls() error { return os.RemoveAll(filepath.Join(kubeletDir, "image_manager")) }
 
-// RemoveKubelet deletes what kubelet and kube-proxy have made. It goes by name,
-// because operators keep files of their own in the same folders.
+// RemoveKubelet deletes what kubelet and kube-proxy have made. It deletes only known names, because
+// operators keep their own files in the same folders.
 func RemoveKubelet(ctx context.Context) error {
 	paths := []string{"/var/log/pods", "/var/log/containers"}
 	for _, name := range []string{
@@ -72,7 +73,7 @@ func RemoveKubelet(ctx context.Context) error {
 	} {
 		paths = append(paths, filepath.Join(kubeletDir, name))
 	}
-	// kubelet leaves the name out of the drafts of its checkpoints.
+	// kubelet's temporary checkpoint files do not include the checkpoint's name.
 	errs := []error{podnet.RemoveProxyRules(ctx), RemoveTrees(paths...), durable.RemoveDrafts(kubeletDir, "")}
 	const volumePlugins = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 	for _, dir := range []string{kubeletDir, volumePlugins, filepath.Dir(volumePlugins), "/usr/libexec/kubernetes/kubelet-plugins", "/usr/libexec/kubernetes"} {
@@ -81,7 +82,8 @@ func RemoveKubelet(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// RemoveTrees detaches the mounts below the paths, and stops at any that would not go.
+// RemoveTrees unmounts everything below the paths and deletes them. It does not delete through a
+// mount that remains.
 func RemoveTrees(paths ...string) (err error) {
 	for _, path := range paths {
 		err = errors.Join(err, host.Unmount(path), host.RemoveTree(path))

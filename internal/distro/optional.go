@@ -9,19 +9,19 @@ import (
 
 // This file has what only some drivers do.
 
-// Converter is a driver whose first node keeps its data in a store that takes no
-// other voter. The node's Cluster.Replicated says that it has moved to etcd.
+// Converter is a driver whose first node uses a single-node datastore. The node's Cluster.Replicated
+// says whether the data has moved to etcd.
 type Converter interface {
 	// Convert fills etcd from the stopped store, which it leaves as it is.
 	Convert(ctx context.Context, node Node, aside string) error
-	// UndoConversion moves etcd's data below aside, and FinishConversion the old store.
+	// UndoConversion moves etcd's data into the folder aside. FinishConversion moves the old store there.
 	UndoConversion(aside string) error
 	FinishConversion(aside string) error
 }
 
 // Rotator is a driver with a secret that the running node has to change by itself.
 type Rotator interface {
-	// Rotates reports whether going from one config to the other calls for that.
+	// Rotates reports whether the change of config requires a rotation.
 	Rotates(from, to config.Config) bool
 	// Rotate needs the node's API to serve. A restart has to follow.
 	Rotate(ctx context.Context, node Node, to config.Config) (changed bool, err error)
@@ -29,19 +29,21 @@ type Rotator interface {
 
 // NameKeeper is a driver whose clusters tie each node's name to its host.
 type NameKeeper interface {
-	// FreeName lets another host have the name, and reports whether one had it. That one can take it again.
+	// FreeName lets another host use the name, and reports whether a host had it. The former host can
+	// claim it again.
 	FreeName(ctx context.Context, api *kube.Connection, name string) (bool, error)
 }
 
 // Seeder is a driver whose datastore has to be there before its first start.
 type Seeder interface {
-	// Seed does nothing if it is.
+	// Seed creates the datastore unless it exists.
 	Seed(context.Context, Node) error
 }
 
 // Elector is a driver whose components elect their leaders by Leases, even on a lone node.
 type Elector interface {
-	// FreeLeases ends those that an earlier run on this node holds, if it is the only control plane.
+	// FreeLeases releases the Leases that an earlier run on this node holds, if the node is the only
+	// control plane.
 	FreeLeases(context.Context, Node, Running, *kube.Connection) (freed []string, err error)
 }
 
@@ -60,12 +62,12 @@ type Swapper interface {
 
 // Encrypter is a driver that can begin to encrypt the Secrets of a cluster that has some.
 type Encrypter interface {
-	// MayEncrypt reports false if another tool or the operator has made the cluster's choice.
+	// MayEncrypt reports false if another tool or the operator has decided how the cluster encrypts Secrets.
 	MayEncrypt(Node) bool
 }
 
-// Staggerer is a driver whose control planes are not to start all at once.
+// Staggerer is a driver whose control planes must not all start at once.
 type Staggerer interface {
-	// StartsAfter says how many of them go before this one.
+	// StartsAfter returns how many control planes start before this node.
 	StartsAfter(Node) int
 }

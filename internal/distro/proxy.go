@@ -17,12 +17,12 @@ import (
 	"github.com/kubetend/kubetend/internal/host/supervisor"
 )
 
-// ProxyName is that of the child which leads from the loopback to an API server.
+// ProxyName names the child process that forwards from the loopback address to an API server.
 const ProxyName = "api-proxy"
 
 const backendsFile = layout.StateDir + "/api-backends.json"
 
-// Proxy is the port of that child.
+// Proxy is the API proxy's port.
 type Proxy int
 
 func (p Proxy) address() string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(int(p))) }
@@ -30,7 +30,7 @@ func (p Proxy) address() string { return net.JoinHostPort("127.0.0.1", strconv.I
 // Endpoint is where the cluster's own clients find an API server.
 func (p Proxy) Endpoint(cfg config.Config) string { return cmp.Or(cfg.API.Endpoint, p.address()) }
 
-// Spec says how to run it.
+// Spec says how to run the proxy.
 func (p Proxy) Spec() ([]supervisor.Spec, error) {
 	self, err := os.Executable()
 	return []supervisor.Spec{{
@@ -39,7 +39,7 @@ func (p Proxy) Spec() ([]supervisor.Spec, error) {
 	}}, err
 }
 
-// Reach tells it where the API servers are.
+// Reach tells the proxy where the API servers are.
 func (Proxy) Reach(node Node) error {
 	backends := apiproxy.Backends{Peers: node.PeerAPIs()}
 	if node.Config.Role.Votes() {

@@ -22,9 +22,9 @@ import (
 type Adopter interface {
 	// Examine reads the node, which has to be working. It changes nothing.
 	Examine(context.Context, kube.Connections) (Finding, error)
-	// Adopt adds what the driver needs, and keeps below aside all that it may replace.
+	// Adopt adds what the driver needs, and saves any file that it may replace in the folder aside.
 	Adopt(ctx context.Context, node Node, api *kube.Connection, aside string) error
-	// Disown undoes as much of that as the distribution's tools need.
+	// Disown undoes as much of Adopt as the distribution's tools need.
 	Disown(aside string) error
 	// Release writes what the main process needs to run without kubetend. It returns
 	// how to run it, and the files of settings that may name kubetend's folder.
@@ -33,7 +33,7 @@ type Adopter interface {
 
 // Finding is a node that kubetend did not make.
 type Finding struct {
-	// Config keeps it as it is.
+	// Config is the config that leaves the node unchanged.
 	Config    config.Config
 	Addresses []netip.Addr
 	Access    kube.Access
@@ -42,10 +42,10 @@ type Finding struct {
 	Replicated bool
 	// OwnAddressing means that Kubernetes has not been told the pods' networks.
 	OwnAddressing bool
-	// Programs are the host's own that have the node's version, by name.
+	// Programs has the paths of the host's programs that match the node's version, by name.
 	Programs map[string]string
 	Service  service.Stock
-	// Losses are what no config can say, and so goes when the files are next written.
+	// Losses are customisations that no config can express. They are lost when the files are next written.
 	Losses []string
 	Notes  []string
 }
@@ -53,12 +53,12 @@ type Finding struct {
 // CodeUnadoptable is the problem of a node that kubetend could not keep as it is.
 const CodeUnadoptable problem.Code = "cannot-adopt"
 
-// Unadoptable makes that problem.
+// Unadoptable returns a problem with CodeUnadoptable.
 func Unadoptable(why, remedy string) *problem.Problem {
 	return &problem.Problem{Code: CodeUnadoptable, Severity: problem.Error, Message: "the node cannot be adopted: " + why, Remedy: remedy}
 }
 
-// NodeAddresses returns those by which other nodes reach one.
+// NodeAddresses returns a Node's internal IP addresses.
 func NodeAddresses(node *corev1.Node) (addresses []netip.Addr) {
 	for _, a := range node.Status.Addresses {
 		if address, err := netip.ParseAddr(a.Address); err == nil && a.Type == corev1.NodeInternalIP {
@@ -68,7 +68,7 @@ func NodeAddresses(node *corev1.Node) (addresses []netip.Addr) {
 	return addresses
 }
 
-// AskProgram finds a program of the host, and returns the words that it prints. It has none if it fails.
+// AskProgram finds and runs a program of the host. It returns the words of the output, or none on failure.
 func AskProgram(ctx context.Context, name string, args ...string) (path string, words []string) {
 	path, found := host.Program(name)
 	if !found {
@@ -91,7 +91,7 @@ func HostProgram(ctx context.Context, name, version string, args ...string) stri
 	return ""
 }
 
-// Flags reads a command line into each flag's values. One without a value is true.
+// Flags parses a command line into each flag's values. A flag without a value gets "true".
 func Flags(words []string) map[string][]string {
 	flags := map[string][]string{}
 	for i := 0; i < len(words); i++ {

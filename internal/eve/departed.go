@@ -12,8 +12,8 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// departedCheck finishes a removal that another of EVE's agents has begun by
-// deleting the Node. Until then, that node's list of add-ons would still count.
+// departedCheck finishes a removal that another EVE agent began by deleting the Node. Until the
+// removal is finished, the departed node's list of add-ons still counts.
 func departedCheck(n *node.Node) upkeep.Check {
 	return upkeep.Check{
 		Name: duty.Departed, Every: tick, Grace: grace,
@@ -26,7 +26,7 @@ func departedCheck(n *node.Node) upkeep.Check {
 		Repair: func(ctx context.Context) (string, error) {
 			name := departed(n.Store.Get().Cluster.Servers, n.Status.Members(n.Store.Get()))
 			if name == "" {
-				return "", upkeep.HeldError("another node has seen to it")
+				return "", upkeep.HeldError("another node has removed it")
 			}
 			_, err := n.Admin().RemoveMember(ctx, name)
 			return "removed it", err
@@ -34,10 +34,10 @@ func departedCheck(n *node.Node) upkeep.Check {
 	}
 }
 
-// departed returns a server that is not on the roster, or "".
-func departed(servers state.Servers, roster *cluster.MemberStatus) string {
+// departed returns a server that is in the record but not among the members, or "".
+func departed(servers state.Servers, status *cluster.MemberStatus) string {
 	for _, name := range slices.Sorted(maps.Keys(servers)) {
-		if roster != nil && !slices.ContainsFunc(roster.Members, func(m cluster.Member) bool { return m.Name == name }) {
+		if status != nil && !slices.ContainsFunc(status.Members, func(m cluster.Member) bool { return m.Name == name }) {
 			return name
 		}
 	}

@@ -1,6 +1,6 @@
-// Package eve takes the place of kube-init on the EVE operating system. It keeps
-// the record from which the config's overlay is made, does the host's duties,
-// and tells EVE's other agents how the node stands.
+// Package eve replaces kube-init on the EVE operating system. It keeps the record from which the
+// config's overlay is made, does the host's duties, and reports the node's status to EVE's other
+// agents.
 package eve
 
 import (
@@ -30,7 +30,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// tick is the pause between two looks at files and at the node.
+// tick is the interval for polling files and the node's status.
 const tick = time.Second
 
 // Source is EVE's part of a daemon. Serve runs from the daemon's start, Prepare
@@ -46,7 +46,7 @@ type Source struct {
 	holds    holds
 	failures failures
 
-	// mu also keeps a change of the record and its writing together.
+	// mu is held from a change of the record until it is written.
 	mu     sync.Mutex
 	record overlay.Record
 	loaded bool
@@ -59,7 +59,7 @@ func New(daemon control.Backend, reload func()) (*Source, error) {
 		return nil, fmt.Errorf("read the boot's ID: %w", err)
 	}
 	s := &Source{daemon: daemon, reload: reload, boot: strings.TrimSpace(string(boot))}
-	s.feeds.unheard.Add(feedCount)
+	s.feeds.unread.Add(feedCount)
 	return s, nil
 }
 
@@ -74,8 +74,8 @@ func (s *Source) Serve(ctx context.Context) {
 	wg.Go(func() { s.keepStatus(ctx, status) })
 }
 
-// Prepare mounts the state volume, and brings the record up to date. It waits
-// only for a first look at the topics, and else says what it would wait for.
+// Prepare mounts the state volume, and updates the record. It waits only for the first read of the
+// topics; anything else that is missing is returned as an error.
 func (s *Source) Prepare() error {
 	if err := duty.MountVolume(); err != nil {
 		return err
@@ -88,14 +88,14 @@ func (s *Source) Prepare() error {
 	if err != nil {
 		return err
 	}
-	s.feeds.unheard.Wait()
+	s.feeds.unread.Wait()
 	topics := s.feeds.read()
 	r := stored.Follow(topics, store.Get(), s.boot)
 	if r.Name == "" {
 		return awaitedTopics(topics)
 	}
 	if r.Files, err = readFiles(r, topics); err != nil {
-		// A node that has booted before has its last good files to go by.
+		// A node that has booted before can use its last good files.
 		if r.Files = stored.Files; stored.Name == "" {
 			return err
 		}
@@ -150,7 +150,8 @@ func (s *Source) Keep(ctx context.Context, n *node.Node) {
 	}
 }
 
-// repeat does a chore once a tick until ctx is done. Status shows its failure while that lasts.
+// repeat runs a chore once a tick until ctx is done. The node's status shows the chore's error until
+// it succeeds.
 func (s *Source) repeat(ctx context.Context, chore string, do func(context.Context) error) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) { s.failures.set(chore, do(ctx)) }, tick)
 }
@@ -166,7 +167,7 @@ func (s *Source) notice(message string) {
 // submit queues a request without following it.
 func (s *Source) submit(ctx context.Context, request control.Request) error {
 	if _, _, err := s.daemon.Submit(ctx, request); err != nil {
-		return fmt.Errorf("the daemon takes no %s: %w", request.Verb, err)
+		return fmt.Errorf("the daemon refused the %s: %w", request.Verb, err)
 	}
 	return nil
 }
@@ -184,7 +185,7 @@ func (s *Source) change(edit func(*overlay.Record)) error {
 	defer s.mu.Unlock()
 	next := s.record
 	edit(&next)
-	// This writes nothing while the file is right, and puts back one that has gone.
+	// Write does nothing if the file is up to date, and recreates it if it is missing.
 	if err := next.Write(overlay.RecordFile); err != nil || next == s.record {
 		return err
 	}

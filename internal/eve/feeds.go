@@ -22,8 +22,8 @@ const (
 type feeds struct {
 	mu     sync.Mutex
 	topics topic.Set
-	// unheard counts the topics that have yet to be looked at. No publisher can hold that up for long.
-	unheard sync.WaitGroup
+	// unread counts the topics that have not been read yet. No publisher can delay the first read for long.
+	unread sync.WaitGroup
 }
 
 const feedCount = 4
@@ -39,13 +39,13 @@ func (f *feeds) follow(ctx context.Context) {
 
 func feed[R topic.Record](ctx context.Context, f *feeds, into *topic.Value[R]) {
 	var record R
-	hear := sync.OnceFunc(f.unheard.Done)
-	defer hear()
+	markRead := sync.OnceFunc(f.unread.Done)
+	defer markRead()
 	record.Topic().Follow(ctx, tick, func(reading pubsub.Reading) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		*into = topic.Decode[R](reading)
-		hear()
+		markRead()
 	})
 }
 

@@ -18,13 +18,13 @@ import (
 
 const overrideFile = "/persist/vault/k3s-user-override.yaml"
 
-// The markers of base mode lie on the state volume. Before that is mounted, they would seem absent.
+// The marker files of base mode are on the state volume, so they seem absent until it is mounted.
 const (
 	baseMarker   = overlay.StateMount + "/native-kubernetes-mode"
 	legacyMarker = overlay.StateMount + "/base-k3s-mode"
 )
 
-// readFiles also tidies them, so that it can be cut and run again.
+// readFiles reads EVE's files, and renames or removes outdated ones. It can be interrupted and run again.
 func readFiles(r overlay.Record, topics topic.Set) (overlay.Files, error) {
 	f := r.Files
 	var err error
@@ -40,7 +40,7 @@ func readFiles(r overlay.Record, topics topic.Set) (overlay.Files, error) {
 	return f, errors.Join(err, errMarker, errOverride, errRegistration)
 }
 
-// readOverride admits no keys for which the whole config would be refused.
+// readOverride rejects an override that would make the whole config invalid.
 func readOverride(f *overlay.Files, path string) error {
 	text, err := config.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -54,8 +54,9 @@ func readOverride(f *overlay.Files, path string) error {
 	return nil
 }
 
-// readRegistration takes away the manifest of a cluster that is being left, which
-// would register the next as that one. The next one's may be there already.
+// readRegistration withdraws the manifest of a cluster that the node is leaving, which would
+// register the next cluster as the old one. It compares digests, as the next cluster's manifest may
+// be there already.
 func readRegistration(f *overlay.Files, path string, ours, leaving bool) error {
 	data, err := os.ReadFile(path)
 	if f.Registration = err == nil; errors.Is(err, fs.ErrNotExist) {

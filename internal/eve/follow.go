@@ -18,8 +18,8 @@ import (
 const (
 	// withdrawalDelay lets a publisher replace a record by deleting it first.
 	withdrawalDelay = 5 * time.Second
-	// leavePatience is how long a withdrawn node tries to leave in good order.
-	leavePatience = 2 * time.Minute
+	// leaveTimeout is how long a withdrawn node tries to leave cleanly before it leaves by force.
+	leaveTimeout = 2 * time.Minute
 )
 
 // follower folds the topics into the record. It runs beside the jobs, so that a
@@ -34,7 +34,7 @@ type follower struct {
 	over bool
 }
 
-// timer tells for how long something has been so.
+// timer measures how long a condition has held.
 type timer struct{ since time.Time }
 
 func (t *timer) lasted(holds bool, span time.Duration) bool {
@@ -73,10 +73,10 @@ func (f *follower) step(ctx context.Context) error {
 	if withdraws && err == nil {
 		f.notice("EVE has withdrawn the node from cluster " + before.Cluster.ID)
 	}
-	return errors.Join(err, errMarker, errFiles, f.pressLeave(ctx, st), f.endStop(ctx, st))
+	return errors.Join(err, errMarker, errFiles, f.requestLeave(ctx, st), f.endStop(ctx, st))
 }
 
-func (f *follower) pressLeave(ctx context.Context, st state.State) error {
+func (f *follower) requestLeave(ctx context.Context, st state.State) error {
 	r, _ := f.current()
 	stuck := r.Leaving && overlay.InCompany(st)
 	// EVE takes the cluster's address off the interface as it withdraws the node.
@@ -86,24 +86,24 @@ func (f *follower) pressLeave(ctx context.Context, st state.State) error {
 	return nil
 }
 
-// departure decides on the command to leave where the overlay is not enough: the
-// node is stopped, its config is refused, or its cluster cannot be told.
+// departure decides when to submit a leave command, for the cases in which the overlay is not
+// enough: the node is stopped, its config is refused, or its cluster cannot be reached.
 type departure struct {
 	leaving timer
-	// given is when the last command was.
+	// given is when the last leave command was submitted.
 	given time.Time
 }
 
 func (d *departure) next(st state.State, stuck, cutOff bool) (force, due bool) {
-	force = d.leaving.lasted(stuck, leavePatience) || cutOff
+	force = d.leaving.lasted(stuck, leaveTimeout) || cutOff
 	switch pending := st.Intent.Serial != "" && st.Intent.Token == ""; {
 	case !stuck:
 		d.given = time.Time{}
 	case pending:
 		due = force && !st.Intent.Force
 	default:
-		// A command that has failed is taken back, and must not be given again at once.
-		due = (force || st.Stopped) && time.Since(d.given) >= leavePatience
+		// A failed command is withdrawn, and must not be retried at once.
+		due = (force || st.Stopped) && time.Since(d.given) >= leaveTimeout
 	}
 	if due {
 		d.given = time.Now()

@@ -21,8 +21,8 @@ import (
 // CodeNoInvitation is the problem of a node that has nothing to join with.
 const CodeNoInvitation problem.Code = "eve-invitation-awaited"
 
-// A join that has been given up rests for ever longer, as nobody is there to ask for
-// another try. The first is soon: an API server that has just started knows no tokens yet.
+// A failed join is retried with a growing delay, as no operator is there to retry it. The first
+// retry comes soon, because an API server that has just started knows no tokens yet.
 const (
 	firstJoinPause   = 5 * time.Second
 	longestJoinPause = 10 * time.Minute
@@ -41,7 +41,8 @@ type guest struct {
 func (g *guest) step(ctx context.Context) error {
 	r, _ := g.current()
 	c, st := r.Cluster, g.node.Store.Get()
-	// A new token would start a join afresh, and cut short the founding of the cluster to come back to.
+	// A new token would restart a join, or interrupt the creation of the cluster to which the node
+	// returns if it leaves.
 	wanted := c.ID != "" && !c.Bootstrap && !c.Joined && (c.Token == "" || !c.Holds(st)) &&
 		st.Node.Stage == state.Member && st.Operation.Name != string(lifecycle.DoJoin) && !resetting(st)
 	if c.Token == "" {

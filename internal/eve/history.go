@@ -21,7 +21,7 @@ var exitStatus = regexp.MustCompile(`failed: exit status (\d{1,3})`)
 type history struct {
 	mu    sync.Mutex
 	hooks []sctl.Hook
-	// running is the hook whose step has begun, and exit how it has failed.
+	// running is the hook whose step has begun, and exit is its exit status.
 	running string
 	exit    int
 }

@@ -21,7 +21,7 @@ import (
 // holdDuties is the breakpoint that holds the duties' repairs.
 const holdDuties = "wait"
 
-// pointsOf gives the places in a boot that kube-init's other fixed breakpoints stand for.
+// pointsOf maps kube-init's other fixed breakpoints to the matching points in kubetend's operations.
 func pointsOf() map[string][]operation.Point {
 	after := func(step string) []operation.Point {
 		return []operation.Point{
@@ -39,14 +39,14 @@ func addonOf(name string) string {
 	return name
 }
 
-// holds carries out the breakpoints of k3s-sctl.
+// holds applies the breakpoints of k3s-sctl.
 type holds struct {
 	mu sync.Mutex
-	// since has those that are set. It is nil until they have been carried out once.
+	// since has the time at which each breakpoint was first seen. It is nil until the first sync.
 	since map[string]time.Time
 }
 
-// sync reads the breakpoints, and mirrors them in the operations' own.
+// sync reads the breakpoints, and sets or clears the matching breakpoints of operations.
 func (h *holds) sync() error {
 	names, err := sctl.BreakpointDir.List()
 	h.mu.Lock()
@@ -85,7 +85,7 @@ func (h *holds) read() map[string]time.Time {
 	return h.since
 }
 
-// addons names those that are to be held, and some that are no add-ons.
+// addons returns the names of the add-ons to pause. The list may include names that are not add-ons.
 func (h *holds) addons() (names []string) {
 	for _, name := range slices.Sorted(maps.Keys(h.read())) {
 		names = append(names, addonOf(name))

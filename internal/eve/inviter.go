@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// invitationLife is that of the token. It is renewed halfway.
+	// invitationLife is the token's lifetime. The token is renewed halfway through.
 	invitationLife = 24 * time.Hour
 	// confirmEvery is how often the cluster is asked whether it still knows the token.
 	confirmEvery = time.Minute
@@ -49,7 +49,7 @@ func (i *inviter) detect(ctx context.Context) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	const remedy = "kubetend sees to it"
+	const remedy = "kubetend repairs this"
 	c, invites := i.cluster()
 	switch {
 	case !invites && err == nil:
@@ -80,13 +80,14 @@ func (i *inviter) serves(ctx context.Context, c overlay.Cluster, sealed []byte) 
 	return true, nil
 }
 
-// admits reports whether a joiner could get in with the token, and for a good while yet.
+// admits reports whether a node could join with the token, and at least half of its lifetime is left.
 func admits(t token.Token, m state.Membership, endpoint string) bool {
 	// Only a new token makes the node try again to move its data to etcd.
 	return t.Cluster == m.ID && t.ID != m.Declined && slices.Contains(t.Endpoints, endpoint) && time.Until(t.Expires) > invitationLife/2
 }
 
-// repair lets an earlier token run out, as a joiner may be using it.
+// repair writes or removes the invitation. It does not revoke an earlier token, which a joining node
+// may be using.
 func (i *inviter) repair(ctx context.Context) (string, error) {
 	c, invites := i.cluster()
 	if !invites {

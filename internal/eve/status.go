@@ -21,7 +21,7 @@ import (
 // maxError bounds the text of an error in a record, in characters.
 const maxError = 1000
 
-// keepStatus publishes the status at each event that changes it, and looks once a tick besides.
+// keepStatus publishes the status whenever it changes. It checks after each event, and once a tick.
 func (s *Source) keepStatus(ctx context.Context, p *pubsub.Publisher) {
 	happened := make(chan struct{}, 1)
 	go func() {

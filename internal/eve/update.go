@@ -13,7 +13,7 @@ import (
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// kubeVersion is the number that EVE gives to the set of components which kube-init last brought.
+// kubeVersion is EVE's number for the last set of components that kube-init shipped.
 const kubeVersion = 3
 
 func (s *Source) reportUpdate(p *pubsub.Publisher, n *node.Node) error {
@@ -24,10 +24,10 @@ func (s *Source) reportUpdate(p *pubsub.Publisher, n *node.Node) error {
 	return nil
 }
 
-// publishUpdate leaves a record that says the same as it is, whoever has published it.
+// publishUpdate publishes the status, unless the current record says the same, whoever published it.
 func publishUpdate(p *pubsub.Publisher, name string, next topic.UpdateStatus) error {
 	record := p.Record()
-	// A device that has never been updated has none.
+	// A device that has never been updated has no record.
 	if record == nil && next.Status == topic.Completed {
 		return nil
 	}
@@ -65,7 +65,7 @@ func updateOf(v overlay.Version, st state.State, addons addon.Statuses) (_ topic
 
 	components := map[string]topic.Component{overlay.Multus: topic.Multus, overlay.KubeVirt: topic.KubeVirt, overlay.CDI: topic.CDI, overlay.Longhorn: topic.Longhorn}
 	addons = slices.DeleteFunc(slices.Clone(addons), func(s addon.Status) bool { return components[s.Name] == 0 || s.State == addon.Absent })
-	// One upgrade that runs or has failed is why the others wait.
+	// A running or failed upgrade is reported first, as it is why the others wait.
 	for _, stage := range []addon.UpgradeState{addon.UpgradeRunning, addon.UpgradeFailed, addon.UpgradeRefused, addon.UpgradeWaiting} {
 		switch i := slices.IndexFunc(addons, func(s addon.Status) bool { return s.Upgrade.State == stage }); {
 		case i < 0:
@@ -76,6 +76,6 @@ func updateOf(v overlay.Version, st state.State, addons addon.Statuses) (_ topic
 		}
 	}
 	unread := slices.ContainsFunc(addons, func(s addon.Status) bool { return s.State == addon.Pending && s.Revision == "" })
-	// EVE takes any record but this one for an update that is under way.
+	// EVE treats any other record as an update in progress.
 	return topic.UpdateStatus{Component: topic.Longhorn, Status: topic.Completed}, st.Node.Stage == state.Member && !unread
 }

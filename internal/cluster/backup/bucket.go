@@ -56,7 +56,7 @@ func OpenBucket(cfg config.Config) (*Bucket, error) {
 func credentialsOf(s3 config.S3) *credentials.Credentials {
 	switch {
 	case s3.InstanceRole:
-		// The instance's own service is not behind the node's proxy.
+		// The instance metadata service must not be reached through the node's proxy.
 		return credentials.New(&credentials.IAM{Client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 10 * time.Second}})
 	case s3.CredentialsFile != "":
 		return credentials.NewFileAWSCredentials(s3.CredentialsFile, "default")
@@ -106,8 +106,8 @@ func (b *Bucket) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 // uploadTimeout ends an upload that hangs, and is ample for a slow line.
 const uploadTimeout = 2 * time.Hour
 
-// Sync copies those of a node's backups that the bucket lacks, the newest first,
-// and then deletes its copies that have expired.
+// Sync uploads the node's backups that the bucket lacks, newest first, and then deletes the node's
+// expired backups from the bucket.
 func (b *Bucket) Sync(ctx context.Context, dir Dir, node, cluster string) error {
 	local, errLocal := dir.List()
 	remote, errRemote := b.List(ctx)

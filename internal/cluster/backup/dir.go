@@ -30,7 +30,7 @@ func (d Dir) List() (Entries, error) {
 	}
 	var list Entries
 	for _, file := range files {
-		// One that has just expired has no info.
+		// Info fails for a backup that has just expired and been deleted.
 		info, err := file.Info()
 		if e, ok := ParseName(file.Name()); ok && err == nil {
 			e.Size = info.Size()
@@ -40,7 +40,7 @@ func (d Dir) List() (Entries, error) {
 	return list.Merge(nil), nil
 }
 
-// Add makes a backup. It gets its name only once it has been read back whole.
+// Add makes a backup. The file gets its final name only after it has been read back and verified.
 // Calls must not overlap.
 func (d Dir) Add(c Contents, datastore io.ReadSeeker, publicKeys []string) (Entry, error) {
 	recipients, checker, err := recipientsOf(publicKeys)
@@ -77,7 +77,7 @@ func (d Dir) Add(c Contents, datastore io.ReadSeeker, publicKeys []string) (Entr
 	return e, d.Disk.Move(unfinished, d.Path(e.Name))
 }
 
-// recipientsOf adds a key that lives just long enough to read the backup back:
+// recipientsOf parses the public keys, and adds a temporary key for verifying the backup, because
 // the host has none of the operator's private keys.
 func recipientsOf(publicKeys []string) (recipients []age.Recipient, checker []age.Identity, err error) {
 	if len(publicKeys) == 0 {

@@ -71,7 +71,7 @@ func write(w io.Writer, c Contents, datastore io.ReadSeeker, recipients []age.Re
 		defer func() { err = errors.Join(err, sealed.Close()) }()
 		w = sealed
 	}
-	// One thread, so that the cluster keeps the others.
+	// Compress on one thread, to leave the other CPUs to the cluster.
 	packed, err := zstd.NewWriter(w, zstd.WithEncoderConcurrency(1))
 	if err != nil {
 		return err

@@ -58,13 +58,13 @@ func ParseName(name string) (Entry, bool) {
 // Entries are backups, the oldest first.
 type Entries []Entry
 
-// Of returns those that one node has made of one cluster. A host that was wiped
-// and has founded another cluster must not push out the backups of the first.
+// Of returns the backups that one node made of one cluster. If a host is wiped and creates a new
+// cluster, the new backups must not make those of the old cluster expire.
 func (list Entries) Of(node, cluster string) Entries {
 	return slices.DeleteFunc(slices.Clone(list), func(e Entry) bool { return e.Node != node || !strings.HasPrefix(cluster, e.Cluster) })
 }
 
-// Has reports whether there is one of the name.
+// Has reports whether the list has a backup with this name.
 func (list Entries) Has(name string) bool {
 	return slices.ContainsFunc(list, func(e Entry) bool { return e.Name == name })
 }
@@ -76,8 +76,8 @@ func (list Entries) Merge(other Entries) Entries {
 	return slices.CompactFunc(all, func(a, b Entry) bool { return a.Name == b.Name })
 }
 
-// Expired returns those beyond the newest few of each automatic kind. Ones from
-// the future are not counted, or a clock that was set back would cost each new backup.
+// Expired returns the automatic backups beyond the newest keep for each reason. Backups dated in the
+// future do not count; otherwise each new backup would expire at once after the clock was set back.
 func (list Entries) Expired(keep int, now time.Time) (expired Entries) {
 	seen := map[Reason]int{}
 	for _, e := range slices.Backward(list) {

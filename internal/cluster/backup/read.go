@@ -28,8 +28,8 @@ const (
 
 const ageMagic = "age-encryption.org/"
 
-// Read checks all of a backup, and copies its datastore to a writer. What that
-// has received can be trusted only if there is no error.
+// Read verifies a whole backup, and copies its datastore to a writer. The copy can be trusted only
+// if Read returns no error.
 func Read(r io.Reader, identities []age.Identity, datastore io.Writer) (Contents, error) {
 	source, sink := &watchedReader{Reader: r}, &watchedWriter{Writer: datastore}
 	c, err := read(bufio.NewReader(source), identities, sink)
@@ -41,7 +41,7 @@ func Read(r io.Reader, identities []age.Identity, datastore io.Writer) (Contents
 	}
 	return Contents{}, &problem.Problem{
 		Code: CodeDamaged, Severity: problem.Error, Evidence: err.Error(),
-		Message: "the file is cut short, altered, or not a kubetend backup", Remedy: "use another; 'kubetend backup list' shows them",
+		Message: "the file is cut short, altered, or not a kubetend backup", Remedy: "use another backup; 'kubetend backup list' shows them",
 	}
 }
 
@@ -128,7 +128,7 @@ func readManifest(archive *tar.Reader) (m Manifest, err error) {
 	if header.Name != manifestName {
 		return m, errors.New("it does not begin with " + manifestName)
 	}
-	// A field of the wrong type does not keep the format from being read.
+	// Decode sets Format even if another field has the wrong type.
 	err = json.NewDecoder(io.LimitReader(archive, 1<<20)).Decode(&m)
 	switch {
 	case m.Format > Format:
@@ -151,7 +151,7 @@ func readManifest(archive *tar.Reader) (m Manifest, err error) {
 			return m, fmt.Errorf("%s declares %.80q with %d bytes, which is past the limits", manifestName, f.Name, f.Size)
 		}
 		if f.Name == "." || slices.ContainsFunc(m.Files[:i], func(g File) bool { return g.Name == f.Name }) {
-			return m, fmt.Errorf("%s declares %.80q, which is not a file of its own", manifestName, f.Name)
+			return m, fmt.Errorf("%s declares %.80q, which is not a unique file name", manifestName, f.Name)
 		}
 		room -= f.Size
 	}
@@ -171,7 +171,7 @@ func readFile(archive *tar.Reader, f File, into io.Writer) error {
 		return err
 	}
 	if hex.EncodeToString(sum.Sum(nil)) != f.SHA256 {
-		return errors.New("its digest is not the manifest's")
+		return errors.New("its digest does not match the manifest")
 	}
 	return nil
 }

@@ -33,31 +33,30 @@ func (c *Client) Promote(ctx context.Context, s Survey, id uint64) error {
 	})
 }
 
-// Remove takes a member out. One that leads hands over first, which spares the
-// others an election.
+// Remove removes a member. A leader first transfers its leadership, which avoids an election.
 func (c *Client) Remove(ctx context.Context, s Survey, leaving Member) error {
-	heir, ok := s.Find(func(m Member) bool { return m.ID != leaving.ID && m.Up && !m.Learner })
+	successor, ok := s.Find(func(m Member) bool { return m.ID != leaving.ID && m.Up && !m.Learner })
 	if !ok {
 		return errors.New("no other voter is up")
 	}
 	if s.leader == leaving.ID && leaving.Up {
 		err := c.call(ctx, leaving.URL, changeTimeout, func(ctx context.Context, member *clientv3.Client) error {
-			_, err := member.MoveLeader(ctx, heir.ID)
+			_, err := member.MoveLeader(ctx, successor.ID)
 			return err
 		})
 		if err != nil {
 			return err
 		}
 	}
-	s.source = heir.URL
+	s.source = successor.URL
 	return c.change(ctx, s, func(ctx context.Context, member *clientv3.Client) error {
 		_, err := member.MemberRemove(ctx, leaving.ID)
 		return err
 	})
 }
 
-// Introduce returns the ID of this node's own member, and makes the membership
-// name its peer URL: etcd reads that flag only when it first starts.
+// Introduce returns the ID of this node's member, and updates its peer URL in the member list,
+// because etcd reads that flag only at its first start.
 func (c *Client) Introduce(ctx context.Context) (id uint64, err error) {
 	err = c.call(ctx, c.access.Local, changeTimeout, func(ctx context.Context, member *clientv3.Client) error {
 		list, err := member.MemberList(ctx)
@@ -75,7 +74,7 @@ func (c *Client) Introduce(ctx context.Context) (id uint64, err error) {
 	return id, err
 }
 
-// Move makes the membership name this node's peer URL for a member.
+// Move sets a member's peer URL to this node's.
 func (c *Client) Move(ctx context.Context, s Survey, id uint64) error {
 	return c.change(ctx, s, func(ctx context.Context, member *clientv3.Client) error {
 		_, err := member.MemberUpdate(ctx, id, []string{c.access.PeerURL})

@@ -43,7 +43,7 @@ type Access struct {
 	Network Network
 }
 
-// Network reaches members. Its round trips go to their metrics.
+// Network connects to members. Its RoundTripper serves requests to their metrics URLs.
 type Network interface {
 	Dial(url string) (*clientv3.Client, error)
 	http.RoundTripper
@@ -142,8 +142,8 @@ func (a Access) dial(url string) (*clientv3.Client, error) {
 	return member, nil
 }
 
-// directStatus asks over the connection that is open, and fails at once if that is
-// refused. The client's own Status would open a second one each time, and wait for it.
+// directStatus gets the status over the open connection, and fails at once if the member refuses it.
+// The etcd client's Status would open a second connection each time, and wait for it.
 type directStatus struct {
 	clientv3.Maintenance
 	remote etcdserverpb.MaintenanceClient

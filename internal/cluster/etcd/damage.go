@@ -23,14 +23,14 @@ import (
 	"github.com/kubetend/kubetend/internal/base/logfile"
 )
 
-// CheckCommand is the hidden one of this program that calls [CheckFiles].
+// CheckCommand is the hidden kubetend command that calls [CheckFiles].
 const CheckCommand = "check-etcd"
 
-// ErrInUse means that a member has its files open, so they cannot be judged.
+// ErrInUse means that a member has its files open, so they cannot be checked.
 var ErrInUse = errors.New("etcd's files are in use")
 
-// Damage says what is wrong with the files of a member that is not running, or "".
-// Another process reads them, as a bad page ends the one that does.
+// Damage says what is wrong with the files of a stopped member, or returns "". The check runs in a
+// child process, because reading a corrupt page crashes the reader.
 func (a Access) Damage(ctx context.Context) (string, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -41,7 +41,7 @@ func (a Access) Damage(ctx context.Context) (string, error) {
 	switch {
 	case bytes.Contains(output, []byte(ErrInUse.Error())):
 		return "", ErrInUse
-	// One that was killed, as for lack of memory, has shown nothing.
+	// A check that was killed, for example for lack of memory, is no evidence of damage.
 	case failed && exit.Exited():
 		return logfile.Excerpt(string(output)), nil
 	}
@@ -73,7 +73,7 @@ func CheckFiles(memberDir string) error {
 	return nil
 }
 
-// Strays reports whether a member's keys differ from those on which a majority agrees.
+// Strays reports whether a member's keys differ from the keys on which a majority agrees.
 func (c *Client) Strays(ctx context.Context, s Survey, own Member) (bool, error) {
 	peers := slices.DeleteFunc(s.votersBeside(own), func(m Member) bool { return m.Version != own.Version })
 	hashes, err := c.hashes(ctx, append([]Member{own}, peers...))
@@ -89,7 +89,7 @@ func (c *Client) Strays(ctx context.Context, s Survey, own Member) (bool, error)
 	return false, nil
 }
 
-// OthersAgree reports whether all voters but one hold the same keys, and are a majority.
+// OthersAgree reports whether the other voters that are up form a majority and hold the same keys.
 func (c *Client) OthersAgree(ctx context.Context, s Survey, own Member) (bool, error) {
 	hashes, err := c.hashes(ctx, s.votersBeside(own))
 	return len(hashes) >= s.Quorum().Needed() && len(slices.Compact(hashes)) == 1, err
@@ -99,19 +99,19 @@ func (s Survey) votersBeside(own Member) []Member {
 	return slices.DeleteFunc(slices.Clone(s.Members), func(m Member) bool { return m.ID == own.ID || !m.Up || m.Learner })
 }
 
-// keyHash sums up a member's keys since its last compaction.
+// keyHash is a hash of a member's keys since its last compaction.
 type keyHash struct {
 	sum       uint32
 	compacted int64
 }
 
-// hashes takes one of each member, all at the same revision.
+// hashes gets a hash from each member, all at the same revision.
 func (c *Client) hashes(ctx context.Context, members []Member) (hashes []keyHash, err error) {
 	const hashTimeout = 5 * time.Minute
 	var revision int64
 	for _, m := range members {
 		err := c.call(ctx, m.URL, hashTimeout, func(ctx context.Context, member *clientv3.Client) error {
-			// A read that a quorum confirms lets the member catch up.
+			// A linearizable read makes the member catch up.
 			now, err := member.Get(ctx, epochKey)
 			if err != nil {
 				return err

@@ -23,7 +23,7 @@ func checkDatabase(path string) (revision int64, err error) {
 	}
 	defer db.Close()
 	err = db.View(func(tx *bbolt.Tx) (err error) {
-		// The check ends only once all that it has found is read.
+		// Drain the channel: Check finishes only when all of its errors have been received.
 		for fault := range tx.Check() {
 			if err == nil {
 				err = fmt.Errorf("its pages are damaged: %w", fault)
@@ -34,7 +34,7 @@ func checkDatabase(path string) (revision int64, err error) {
 		}
 		return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) (err error) {
 			if bucket == nil {
-				return fmt.Errorf("%q is no bucket", name)
+				return fmt.Errorf("%q is not a bucket", name)
 			}
 			if bytes.Equal(name, schema.Key.Name()) {
 				revision, err = checkKeys(bucket)

@@ -9,23 +9,24 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// Recovery announces that a node is about to begin a new epoch, so that no other does at the same time.
+// Recovery announces that a node is about to begin a new epoch, so that no other node does so at the
+// same time.
 type Recovery struct {
 	Node string `json:"node"`
-	// Until ends the announcement of a node that never gets there.
+	// Until is when the announcement expires, in case the node never finishes.
 	Until time.Time `json:"until"`
 }
 
-// parseRecovery takes one that is mangled for none.
+// parseRecovery treats malformed data as no recovery.
 func parseRecovery(data []byte) (r Recovery) {
 	_ = json.Unmarshal(data, &r)
 	return r
 }
 
-// Blocks reports whether the named node has to leave the recovery to another.
+// Blocks reports whether another node's recovery, which has not expired, keeps the named node from recovering.
 func (r Recovery) Blocks(name string) bool { return r.Node != name && time.Now().Before(r.Until) }
 
-// Announce stores a recovery unless another blocks it, and returns the one that stands.
+// Announce stores a recovery unless another node's blocks it, and returns the recovery now in force.
 func (c *Client) Announce(ctx context.Context, s Survey, own Recovery) (standing Recovery, err error) {
 	data, err := json.Marshal(own)
 	if err != nil {

@@ -17,19 +17,19 @@ import (
 // batchSize bounds the values that an import holds in memory.
 const batchSize = 2 << 20
 
-// Key is one that another store has. No two have the same Revision.
+// Key is a key to import from another store. No two keys have the same Revision.
 type Key struct {
 	Name              string
 	Value             []byte
 	Created, Revision int64
 }
 
-// Import writes a file that Rebuild takes for a snapshot. Each key keeps its revision.
+// Import writes a file that Rebuild accepts as a snapshot. Each key keeps its revision.
 func Import(path string, each func(add func(Key) error) error) (err error) {
 	if err := durable.Remove(path); err != nil {
 		return err
 	}
-	// It is scratch: a cut import is begun anew.
+	// No sync is needed, as an interrupted import starts over.
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true})
 	if err != nil {
 		return fmt.Errorf("create %s: %w", path, err)
@@ -75,7 +75,7 @@ func store(tx *bbolt.Tx, keys []Key) error {
 	return nil
 }
 
-// Seed gives a first member its files, so that etcd itself is never allowed to found a cluster.
+// Seed creates the first member's data, so that etcd never has to be allowed to create a cluster itself.
 func (a Access) Seed(ctx context.Context, name, seed string) (err error) {
 	empty := filepath.Join(a.DataDir, ".empty.db")
 	defer func() { err = errors.Join(err, durable.Remove(empty)) }()

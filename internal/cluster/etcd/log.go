@@ -9,12 +9,12 @@ import (
 	"path/filepath"
 )
 
-// clearSecret is how the API server begins a Secret that it does not encrypt.
+// clearSecret is the prefix of a Secret that the API server stores unencrypted.
 const clearSecret = "k8s\x00\n\x0c\n\x02v1\x12\x06Secret"
 
 // Logs lists the files of the member's write-ahead log.
 func (a Access) Logs() []string {
-	// The pattern is sound, and a folder that cannot be read is for etcd to report.
+	// The pattern is valid, and etcd itself reports a folder that cannot be read.
 	names, _ := fs.Glob(os.DirFS(a.MemberDir()), "wal/*.wal")
 	for i, name := range names {
 		names[i] = filepath.Join(a.MemberDir(), name)

@@ -20,11 +20,11 @@ import (
 	"github.com/kubetend/kubetend/internal/host"
 )
 
-// EpochLift takes the revision above any that a client may have seen in the last
-// epoch, so that its watch is refused and it reads everything again.
+// EpochLift raises the revision above any that a client may have seen in the previous epoch, so that
+// the client's watch is refused and it lists everything again.
 const EpochLift = 1_000_000_000
 
-// SmallLift begins no epoch, and stays well below what a later restore adds.
+// SmallLift raises the revision without beginning an epoch, and stays well below what a later restore adds.
 const SmallLift = EpochLift / 1000
 
 // Folder is DataDir.
@@ -35,10 +35,9 @@ func (a Access) MemberDir() string { return filepath.Join(a.DataDir, "member") }
 
 func (a Access) rebuiltDir() string { return filepath.Join(cmp.Or(a.Scratch, a.DataDir), ".rebuilt") }
 
-// Rebuild prepares a cluster of one from a snapshot, or else from the stopped member's
-// own database, beside the member's data, and returns its revision.
-// The seed gives the cluster an ID of
-// its own, so that former peers cannot mix with it. Lift is added to the revision.
+// Rebuild prepares a one-member cluster beside the member's data, and returns its revision. It reads
+// the given snapshot, or else the stopped member's database. The seed gives the cluster a new ID, so
+// that former peers cannot connect to it. lift is added to the revision.
 func (a Access) Rebuild(_ context.Context, database, name, seed string, lift uint64) (revision int64, err error) {
 	database = cmp.Or(database, filepath.Join(a.MemberDir(), "snap", "db"))
 	if revision, err = checkDatabase(database); err != nil {
@@ -61,7 +60,7 @@ func (a Access) Rebuild(_ context.Context, database, name, seed string, lift uin
 // DropRebuilt removes what Rebuild prepared.
 func (a Access) DropRebuilt() error { return os.RemoveAll(a.rebuiltDir()) }
 
-// UseRebuilt moves the member's data below aside, and puts what Rebuild prepared in its place.
+// UseRebuilt moves the member's data into the folder aside, and puts what Rebuild prepared in its place.
 func (a Access) UseRebuilt(aside string) error {
 	rebuilt := filepath.Join(a.rebuiltDir(), "member")
 	if _, err := os.Stat(rebuilt); errors.Is(err, fs.ErrNotExist) {

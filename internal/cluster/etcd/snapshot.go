@@ -13,13 +13,13 @@ import (
 
 const snapshotTimeout = 30 * time.Minute
 
-// Snapshot writes a consistent copy of the own member's keys to path while it
-// runs, checks the copy, and returns its revision.
+// Snapshot writes a consistent copy of the running local member's keys to path, verifies the copy,
+// and returns its revision.
 func (a Access) Snapshot(ctx context.Context, path string) (revision int64, err error) {
 	c := NewClient(a)
 	defer c.Close()
-	// With a quorum, this also makes the member catch up. Without one, a copy is
-	// wanted all the more.
+	// With a quorum, this request also makes the member catch up. Without a quorum the snapshot goes
+	// ahead, as that is when a copy matters most.
 	if own := c.ask(ctx, c.access.Local); own.err != nil {
 		return 0, own.err
 	}

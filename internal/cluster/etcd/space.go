@@ -16,7 +16,8 @@ import (
 
 const defragmentTimeout = 10 * time.Minute
 
-// Full reports whether the own member says that one has reached its quota, so that none takes writes.
+// Full reports whether, according to the local member, any member has reached its quota. The cluster
+// then accepts no writes.
 func (a Access) Full(ctx context.Context) bool {
 	client := a.metrics()
 	defer client.CloseIdleConnections()
@@ -30,8 +31,8 @@ func (a Access) Full(ctx context.Context) bool {
 // Leads reports whether a member is the leader.
 func (s Survey) Leads(id uint64) bool { return s.leader == id }
 
-// Reclaim drops the history, has one member after the other give back the space,
-// and lifts the alarms. It returns the size of the largest database afterwards.
+// Reclaim compacts the history, defragments the members one at a time, and clears the NOSPACE
+// alarms. It returns the size of the largest database afterwards.
 func (c *Client) Reclaim(ctx context.Context, s Survey) (size int64, err error) {
 	var revision int64
 	err = c.change(ctx, s, func(ctx context.Context, member *clientv3.Client) error {
@@ -46,14 +47,14 @@ func (c *Client) Reclaim(ctx context.Context, s Survey) (size int64, err error) 
 			continue
 		}
 		err = c.call(ctx, m.URL, defragmentTimeout, func(ctx context.Context, member *clientv3.Client) error {
-			// Only the member that is asked is waited for, even if another has been asked before.
+			// Compact waits only for the member that receives it, so send it to each member.
 			if _, err := member.Compact(ctx, revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 				return err
 			}
 			if _, err := member.Defragment(ctx, m.URL); err != nil {
 				return err
 			}
-			// It is back in the quorum before the next one pauses.
+			// Make sure that this member is back in the quorum before the next one pauses.
 			if _, err := member.Get(ctx, epochKey); err != nil {
 				return err
 			}

@@ -14,7 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// These keys lie beside Kubernetes's, so that a member can be asked for them while no API server runs.
+// These keys are stored directly in etcd, so that they can be read while no API server runs.
 const (
 	ownPrefix = "/kubetend/"
 	// epochKey counts how often quorum was forced or a backup restored.
@@ -33,8 +33,8 @@ type Member struct {
 	Learner   bool
 	// Up means that the member itself answered.
 	Up bool
-	// Version is that of its program, and Storage that of its data from 3.6 on.
-	// They are known if it is up.
+	// Version is the member's etcd version, and Storage the version of its data (from etcd 3.6 on). Both
+	// are set only if the member is up.
 	Version, Storage string
 }
 
@@ -42,11 +42,11 @@ func (m Member) String() string { return cmp.Or(m.Name, m.PeerURL) }
 
 // Survey is what the members that answered know.
 type Survey struct {
-	// Members is the list of the best informed one. It is empty if none answered.
+	// Members is the member list from the best answer. It is empty if no member answered.
 	Members []Member
 	Epoch   int
 	EpochID string
-	// Recovery is the last that has been announced.
+	// Recovery is the most recently announced recovery.
 	Recovery Recovery
 	// Agreed means that a quorum has confirmed the list.
 	Agreed bool
@@ -69,7 +69,7 @@ type answer struct {
 	agreed   bool
 }
 
-// Survey asks the members at the URLs, and any others that those name.
+// Survey asks the members at the URLs, and then any other members that they list.
 func (c *Client) Survey(ctx context.Context, urls []string) Survey {
 	answers := c.askAll(ctx, urls)
 	var more []string

@@ -8,18 +8,18 @@ import (
 	"github.com/kubetend/kubetend/internal/base/release"
 )
 
-// The functions in this file take versions and image tags. One that is neither
-// is an operator's own choice, of which nothing is assumed.
+// The functions in this file take versions and image tags. They assume nothing about a tag that is
+// not a version, which is the operator's own choice.
 
-// Crosses reports whether going from one to the other changes the format of the
-// data, so that the first can no longer open it.
+// Crosses reports whether the upgrade changes the data format, so that the old version can no longer
+// open the data.
 func Crosses(from, to string) bool {
 	a, errFrom := version.ParseGeneric(from)
 	b, errTo := version.ParseGeneric(to)
 	return errFrom == nil && errTo == nil && a.LessThan(version.MajorMinor(b.Major(), b.Minor()))
 }
 
-// Bridge returns the image tag that a member has to run on its way, or "".
+// Bridge returns the image tag that a member has to run between the two versions, or "".
 func Bridge(from, to string) string {
 	if !Crosses(from, to) {
 		return ""

@@ -7,9 +7,8 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/etcd"
 )
 
-// Export yields the newest value of each key. It leaves out kine's own rows, and
-// keys with a lease, which would lose it and never expire: Events, and the addresses
-// of API servers.
+// Export yields the newest value of each key. It omits kine's own rows, and keys with a lease
+// (Events and the addresses of API servers), which would lose the lease and never expire.
 func (d Database) Export(ctx context.Context, add func(etcd.Key) error) error {
 	return use(string(d), "ro", func(db *sql.DB) error {
 		rows, err := db.QueryContext(ctx, `SELECT name, value, CASE WHEN created THEN id ELSE create_revision END, id FROM kine
@@ -31,7 +30,7 @@ func (d Database) Export(ctx context.Context, add func(etcd.Key) error) error {
 	})
 }
 
-// Files lists the database and its sidecars, those first.
+// Files lists SQLite's auxiliary files, and then the database.
 func (d Database) Files() []string {
 	return []string{string(d) + "-journal", string(d) + "-wal", string(d) + "-shm", string(d)}
 }

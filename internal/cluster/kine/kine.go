@@ -20,13 +20,13 @@ import (
 	"github.com/kubetend/kubetend/internal/host"
 )
 
-// Database is the path of one. Its folder holds nothing that is of use without it.
+// Database is the path of a kine database. Nothing else in its folder is of use without it.
 type Database string
 
 // Folder holds the database.
 func (d Database) Folder() string { return filepath.Dir(string(d)) }
 
-// rebuilt lies beside the folder, which is moved aside whole.
+// rebuilt is outside the database's folder, because UseRebuilt moves that whole folder aside.
 func (d Database) rebuilt() string { return filepath.Join(filepath.Dir(d.Folder()), ".rebuilt.db") }
 
 // use opens a file that exists already.
@@ -44,7 +44,7 @@ func use(path, mode string, do func(*sql.DB) error) error {
 // Snapshot writes a consistent copy to path, whether or not kine runs, checks the
 // copy, and returns its revision.
 func (d Database) Snapshot(ctx context.Context, path string) (revision int64, err error) {
-	// SQLite would make the file readable by all. It takes one that is empty.
+	// SQLite would create the file world-readable, but it accepts an existing empty file.
 	if err := errors.Join(removeWithSidecars(path), os.WriteFile(path, nil, 0o600)); err != nil {
 		return 0, err
 	}
@@ -85,9 +85,9 @@ func (d Database) Damage(ctx context.Context) (string, error) {
 	return "", err
 }
 
-// Rebuild prepares a database from a snapshot, or else from this one, and returns
-// its revision. Lift is added to that, and all before counts as compacted, so that
-// clients read everything again.
+// Rebuild prepares a database from a snapshot, or else from d, and returns its revision. It adds
+// lift to the revision and marks all earlier ones as compacted, so that clients list everything
+// again.
 func (d Database) Rebuild(ctx context.Context, snapshot, _, _ string, lift uint64) (revision int64, err error) {
 	if err := durable.MkdirAll(filepath.Dir(d.rebuilt()), 0o700); err != nil {
 		return 0, err
@@ -97,7 +97,7 @@ func (d Database) Rebuild(ctx context.Context, snapshot, _, _ string, lift uint6
 	}
 	lifted := revision + int64(lift)
 	err = use(d.rebuilt(), "rw", func(db *sql.DB) error {
-		// This is the row with which kine itself fills a revision that has no change.
+		// kine writes the same row for a revision that has no change.
 		_, errGap := db.ExecContext(ctx, `INSERT INTO kine (id, name, created, deleted, create_revision, prev_revision, lease)
 			VALUES (?, ?, 0, 1, 0, 0, 0)`, lifted, fmt.Sprint("gap-", lifted))
 		_, errCompact := db.ExecContext(ctx, `UPDATE kine SET prev_revision = ? WHERE id = (SELECT MAX(id) FROM kine WHERE name = 'compact_rev_key')`, lifted)
@@ -112,8 +112,8 @@ func (d Database) Rebuild(ctx context.Context, snapshot, _, _ string, lift uint6
 // DropRebuilt removes what Rebuild prepared.
 func (d Database) DropRebuilt() error { return removeWithSidecars(d.rebuilt()) }
 
-// UseRebuilt moves the database's folder below aside, with its WAL and any etcd in
-// it, and puts what Rebuild prepared in its place.
+// UseRebuilt moves the database's folder, including its WAL and any etcd data, into the folder
+// aside. It then puts what Rebuild prepared in place.
 func (d Database) UseRebuilt(aside string) error {
 	if _, err := os.Stat(d.rebuilt()); errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -26,7 +26,7 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
-// StaleKubeconfig is the code of a kubeconfig that the current CA did not make.
+// StaleKubeconfig is the problem code for a kubeconfig that the current CA did not sign.
 const StaleKubeconfig problem.Code = "stale-kubeconfig"
 
 const (
@@ -35,11 +35,11 @@ const (
 	dialTimeout    = 5 * time.Second
 )
 
-// Access says how a distribution lets kubetend in.
+// Access has the address and credentials with which kubetend reaches a distribution's API.
 type Access struct {
 	Kubeconfig string // its path
 	CA         string // the path of the cluster's CA certificate
-	// ClientCA is the path of the one that signs clients, if that is another.
+	// ClientCA is the path of the CA that signs client certificates, if it differs from CA.
 	ClientCA string
 	Server   string // the URL at which this node reaches the API
 	// Pair is the file with the certificate and its key, unless the kubeconfig holds them.
@@ -71,13 +71,13 @@ type Connection struct {
 	URL string
 	// HTTP presents the same credentials to any path.
 	HTTP *http.Client
-	// Streams is for watches of core objects, which no timeout may cut.
+	// Streams is for watches of core objects, and has no timeout.
 	Streams rest.Interface
 	// Objects is for any kind, and ObjectStreams for watching them.
 	Objects, ObjectStreams dynamic.Interface
 }
 
-// Close lets go of the connections that are not in use.
+// Close closes the idle connections.
 func (c *Connection) Close() { c.HTTP.CloseIdleConnections() }
 
 // Get returns a connection, which is new if the files have changed. It refuses
@@ -146,8 +146,8 @@ func connect(access Access, secret, signer, ca []byte) (*Connection, error) {
 
 // Dial returns a connection that presents the bearer token, if there is one.
 func Dial(server string, tlsConfig *tls.Config, bearer string) (*Connection, error) {
-	// The transport names no proxy, and speaks HTTP/1.1 so that a connection to
-	// a dead server fails one request instead of all that follow.
+	// The transport uses no proxy. It speaks HTTP/1.1, so that a connection to a dead server fails one
+	// request instead of all that follow.
 	var transport http.RoundTripper = &http.Transport{
 		DialContext: (&net.Dialer{
 			Timeout:         dialTimeout,

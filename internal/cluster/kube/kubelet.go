@@ -30,8 +30,9 @@ func (m Metadata) ForKubelet() Metadata {
 	return m
 }
 
-// SetAsKubelet is SetMetadata with a kubelet's rights, which do not reach to the
-// taints of a Node that exists. It lists what an administrator would have to do.
+// SetAsKubelet is SetMetadata with a kubelet's rights, which do not allow changing the taints of an
+// existing Node. It returns the kubectl commands that an administrator would have to run for the
+// rest.
 func SetAsKubelet(ctx context.Context, client API, name string, want Metadata) (left []string, err error) {
 	err = ChangeNode(ctx, client, name, func(node *corev1.Node) error {
 		left = nil

@@ -32,9 +32,9 @@ type owned struct {
 	Taints      []string `json:"taints,omitempty"`
 }
 
-// SetMetadata gives the Node the wanted labels, annotations and taints, and
-// takes away those that an earlier call gave it. Others' are left alone. It
-// writes only if something differs.
+// SetMetadata gives the Node the wanted labels, annotations and taints, and removes those from an
+// earlier call that are no longer wanted. It leaves all others alone, and writes only if something
+// differs.
 func SetMetadata(ctx context.Context, client API, name string, want Metadata) error {
 	return ChangeNode(ctx, client, name, want.ApplyTo)
 }

@@ -13,9 +13,9 @@ import (
 // successorAnnotation names the static pod that has taken a mirror pod's place.
 const successorAnnotation = "kubetend.io/successor"
 
-// RefreshMirror has kubelet look at a mirror pod in kube-system if that is not of
-// the static pod with this UID. kubelet replaces it when it starts the new one, and
-// if the API is away at that moment, only a minute later.
+// RefreshMirror annotates a mirror pod in kube-system that does not belong to the static pod with
+// this UID, so that kubelet replaces it now. kubelet normally does so when it starts the new pod,
+// but if the API is down at that moment, it retries only a minute later.
 func RefreshMirror(ctx context.Context, client API, name, uid string) error {
 	pods := client.CoreV1().Pods(metav1.NamespaceSystem)
 	pod, err := pods.Get(ctx, name, metav1.GetOptions{ResourceVersion: cached})
@@ -23,7 +23,7 @@ func RefreshMirror(ctx context.Context, client API, name, uid string) error {
 		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, pod.UID, successorAnnotation, uid)
 		_, err = pods.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
 	}
-	// With another UID in the patch, it is invalid: kubelet has been quicker.
+	// Invalid means that the pod's UID has changed: kubelet has replaced the pod already.
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) && !apierrors.IsInvalid(err) {
 		return fmt.Errorf("refresh the mirror pod %s: %w", name, err)
 	}

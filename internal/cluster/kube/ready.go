@@ -22,7 +22,7 @@ const cached = "0"
 // GetNode returns the Node once kubelet has reported in during this boot. Until
 // then its status is that of the last boot, and usually says Ready.
 func GetNode(ctx context.Context, client API, name, bootID string) (*corev1.Node, error) {
-	const remedy = "see 'kubetend logs kubelet', or that of k3s"
+	const remedy = "see 'kubetend logs kubelet' or 'kubetend logs k3s'"
 	node, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{ResourceVersion: cached})
 	switch {
 	case apierrors.IsNotFound(err):
@@ -56,9 +56,9 @@ func NodeReady(node *corev1.Node) error {
 // AddonLabel names the add-on that an object belongs to.
 const AddonLabel = "kubetend.io/addon"
 
-// SystemPodsReady checks the node's own pods in kube-system, but for add-ons' and
-// those in except. A status may be left from before a power cut, so it counts only
-// if running holds for the IDs of its containers.
+// SystemPodsReady checks the node's pods in kube-system, other than those of add-ons and those in
+// except. A pod's status may date from before a power cut, so it is trusted only if running confirms
+// each of its containers.
 func SystemPodsReady(ctx context.Context, client API, node string, except []string, running func(id string) bool) error {
 	pods, err := client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
 		FieldSelector: onNode(node), LabelSelector: "!" + AddonLabel, ResourceVersion: cached,
@@ -82,8 +82,8 @@ func SystemPodsReady(ctx context.Context, client API, node string, except []stri
 		"see 'kubectl -n kube-system describe pod "+names[0]+"'")
 }
 
-// counts leaves out Jobs' pods, and those that are over. A failed one has been
-// replaced; one that is missing shows in ProxyReady or DNSReady.
+// counts reports whether a pod matters for readiness. Pods of Jobs and pods that have ended do not:
+// a failed pod has been replaced, and ProxyReady or DNSReady detects a missing one.
 func counts(pod *corev1.Pod) bool {
 	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "Job" {
 		return false
@@ -109,15 +109,15 @@ func whyUnready(pod *corev1.Pod, running func(id string) bool) string {
 	return ""
 }
 
-// ProxyReady checks that kube-proxy, if the cluster has it, has come to the node.
-// A pod that was not even made yet cannot be found unready.
+// ProxyReady checks that kube-proxy, if the cluster has it, runs on the node. SystemPodsReady cannot
+// notice a pod that has not been created yet.
 func ProxyReady(ctx context.Context, client API, node string) error {
 	proxy, err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, KubeProxy, metav1.GetOptions{ResourceVersion: cached})
 	if err != nil {
 		return ignoreNotFound(err)
 	}
 	rolledOut := daemonSetRolledOut(proxy)
-	// Other nodes' pods, such as that of a dead one, are not this node's concern.
+	// Pods on other nodes, such as a dead node, must not affect this node's readiness.
 	if proxy.Status.DesiredNumberScheduled > 1 || rolledOut && proxy.Status.DesiredNumberScheduled == 1 {
 		pods, err := client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
 			FieldSelector: onNode(node), LabelSelector: metav1.FormatLabelSelector(proxy.Spec.Selector), ResourceVersion: cached,

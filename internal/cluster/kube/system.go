@@ -23,8 +23,7 @@ const (
 	KubeProxy = "kube-proxy"
 )
 
-// TolerateInDNS lets CoreDNS run in spite of a lone node's taints: it has
-// nowhere else to go.
+// TolerateInDNS makes CoreDNS tolerate the taints of a cluster's only node, as it has nowhere else to run.
 func TolerateInDNS(ctx context.Context, client API, taints []corev1.Taint) error {
 	taints = slices.DeleteFunc(slices.Clone(taints), func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
 	if len(taints) == 0 {
@@ -64,8 +63,8 @@ func TolerateInDNS(ctx context.Context, client API, taints []corev1.Taint) error
 	return nil
 }
 
-// RewriteSecrets stores every Secret again, so that all are kept in the way the
-// API server now keeps new ones. It writes only those that are not.
+// RewriteSecrets patches every Secret, so that all are stored with the API server's current
+// encryption setting. The server rewrites only the Secrets that need it.
 func RewriteSecrets(ctx context.Context, client API) error {
 	options := metav1.ListOptions{Limit: 50}
 	for {
@@ -102,7 +101,7 @@ func ProxyTakesSettings(ctx context.Context, client API) error {
 		for _, c := range pod.Status.ContainerStatuses {
 			if death := c.LastTerminationState.Terminated; death != nil && c.RestartCount > 1 {
 				// Between two containers, kubelet has no log to give.
-				if output := lastWords(ctx, client, &pod); output != "" || c.RestartCount > 3 {
+				if output := logTail(ctx, client, &pod); output != "" || c.RestartCount > 3 {
 					return health.CrashLoop(KubeProxy, fmt.Sprint("exit status ", death.ExitCode), output, "correct the KubeProxyConfiguration")
 				}
 			}
@@ -114,7 +113,7 @@ func ProxyTakesSettings(ctx context.Context, client API) error {
 	return health.Failing("kube-proxy has not run with the new settings yet", "", "see 'kubectl -n kube-system get pods'")
 }
 
-func lastWords(ctx context.Context, client API, pod *corev1.Pod) string {
+func logTail(ctx context.Context, client API, pod *corev1.Pod) string {
 	output, err := client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(20))}).DoRaw(ctx)
 	if err != nil {
 		return ""

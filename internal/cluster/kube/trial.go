@@ -43,7 +43,7 @@ func StartDNSTrial(ctx context.Context, client API, node, image string) (*DNSTri
 	return &DNSTrial{client, job}, nil
 }
 
-// Check passes once its CoreDNS is ready.
+// Check passes once the trial's CoreDNS is ready.
 func (t *DNSTrial) Check(ctx context.Context) error {
 	pods, err := t.client.CoreV1().Pods(t.job.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(t.job.Spec.Selector)})
 	if err != nil {
@@ -56,10 +56,10 @@ func (t *DNSTrial) Check(ctx context.Context) error {
 	pod := &pods.Items[0]
 	switch {
 	case pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded:
-		return health.CrashLoop(pod.Spec.Containers[0].Image, "its trial has ended", pod.Status.Message+lastWords(ctx, t.client, pod),
+		return health.CrashLoop(pod.Spec.Containers[0].Image, "its trial has ended", pod.Status.Message+logTail(ctx, t.client, pod),
 			"correct the Corefile with 'kubectl -n kube-system edit configmap coredns'")
 	case !slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Ready }):
-		return health.Failing("the trial of "+pod.Spec.Containers[0].Image+" is not ready", lastWords(ctx, t.client, pod), look)
+		return health.Failing("the trial of "+pod.Spec.Containers[0].Image+" is not ready", logTail(ctx, t.client, pod), look)
 	}
 	return nil
 }

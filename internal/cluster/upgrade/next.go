@@ -19,7 +19,7 @@ type Situation struct {
 	Name  string
 	Votes bool
 	Parts state.Parts
-	// Whole means that the parts can only move together.
+	// Whole means that the components can only be upgraded together.
 	Whole bool
 	// View is empty if the API does not answer.
 	View cluster.View
@@ -36,10 +36,10 @@ type Move struct {
 	Parts state.Parts
 	// Bundle may have what the stage needs.
 	Bundle string
-	// OneWay means that the old datastore cannot open what the new one writes, and
-	// Snapshot that the node is its only member, so a copy can take the stage back.
+	// OneWay means that the old datastore cannot open what the new one writes. Snapshot means that the
+	// node is the only member, so restoring a copy can undo the stage.
 	OneWay, Snapshot bool
-	// BackUp means that the obstacle is the node's own backup.
+	// BackUp means that the node has to make its own backup first.
 	BackUp   bool
 	Obstacle *problem.Problem
 }
@@ -91,14 +91,14 @@ func (j record) forward(s Situation) Move {
 		}
 		return m
 	}
-	// The datastore cannot go back, so it waits for whatever holds up the control plane.
+	// The datastore cannot be rolled back, so it also waits for whatever blocks the control plane.
 	if m.Stage == Datastore {
 		m.Obstacle = cmp.Or(s.CheckSkew(j.To), m.Obstacle)
 	}
 	if obstacle := cmp.Or(j.halt(s), j.window(s), s.CheckHealth(), j.awaitPrepared(s)); obstacle != nil {
 		return Move{Obstacle: obstacle}
 	}
-	// Whichever control plane later restores its backup, that is from before any has moved.
+	// Every control plane backs up before any of them upgrades, so any of these backups restores the old state.
 	if s.Votes && s.View.Servers.Except(s.Name) != nil && j.LacksBackup() && s.CheckSkew(j.To) == nil {
 		return Move{BackUp: true, Obstacle: refusal(CodePreparing, "this node is making its backup", "let it finish")}
 	}
@@ -108,7 +108,7 @@ func (j record) forward(s Situation) Move {
 	return m
 }
 
-// Unmoved reports whether this node and every API server are still where the hop starts.
+// Unmoved reports whether this node and every API server still run the version at which the hop starts.
 func Unmoved(j state.Upgrade, s Situation) bool {
 	moved := s.others(func(n cluster.Node) bool { return s.serves(n) && s.View.ReleasesOf(n.Name).ControlPlane == j.To })
 	return j.Phase == state.Upgrading && s.Parts == state.Parts{}.With(j.From) && moved == nil
@@ -138,7 +138,8 @@ func (j record) datastore(s Situation) Move {
 	return m
 }
 
-// whole can be taken back as long as another control plane holds the cluster to the old version.
+// whole upgrades all components at once. That can be rolled back as long as another control plane
+// keeps the cluster at the old version.
 func (j record) whole(s Situation) Move {
 	m := Move{Stage: Whole, Parts: state.Parts{}.With(j.To), Obstacle: s.CheckSkew(j.To)}
 	if !s.Votes {
@@ -159,7 +160,7 @@ func (j record) whole(s Situation) Move {
 	return m
 }
 
-// OneWay reports whether the node can return from one version to the other only with its data.
+// OneWay reports whether going back between the two versions also requires restoring the data.
 func (s Situation) OneWay(from, to string) bool {
 	heldBack := s.others(func(n cluster.Node) bool {
 		_, serves := s.View.Servers[n.Name]
@@ -168,7 +169,8 @@ func (s Situation) OneWay(from, to string) bool {
 	return s.Whole && s.Votes && release.MinorsAhead(to, from) > 0 && heldBack == nil
 }
 
-// back leaves the datastore alone: an older one could not open its data.
+// back returns the next move of a rollback. It leaves the datastore alone, as an older version could
+// not open the data.
 func (j record) back(s Situation) Move {
 	m := Move{Parts: s.Parts}
 	switch {
@@ -190,7 +192,7 @@ func (j record) back(s Situation) Move {
 	return m
 }
 
-// addons waits for every node, as only its own upgrade brings a node the new images.
+// addons waits until every node is upgraded, as a node gets the new images only by its own upgrade.
 func (j record) addons(s Situation) Move {
 	behind := s.others(func(n cluster.Node) bool { return release.Older(n.Version, j.To) })
 	if !s.Votes || s.View.Version != j.To || !release.Older(s.View.Addons, j.To) || behind != nil ||
@@ -200,8 +202,9 @@ func (j record) addons(s Situation) Move {
 	return Move{Stage: Addons, Parts: s.Parts}
 }
 
-// awaitPrepared keeps a cluster from setting out on several hops that one of its nodes
-// cannot make. On one hop it waits for the control planes, so that their backups are fresh.
+// awaitPrepared keeps a cluster from starting an upgrade of several hops that one of its nodes
+// cannot finish. For a single hop it waits only for the control planes, so that their backups are
+// fresh.
 func (j record) awaitPrepared(s Situation) *problem.Problem {
 	preparing := s.others(func(n cluster.Node) bool {
 		unanswered := s.View.Target.Version == j.Goal() && n.Upgrade.Followed != s.View.Target.Serial
@@ -213,7 +216,8 @@ func (j record) awaitPrepared(s Situation) *problem.Problem {
 	return refusal(CodePreparing, "these nodes are still fetching what they need: "+list(preparing), "see 'kubetend status' there")
 }
 
-// awaitBackups also waits for a control plane that has yet to end the hop before.
+// awaitBackups waits for the other control planes' backups, and for any control plane that is still
+// in the previous hop.
 func (j record) awaitBackups(s Situation) *problem.Problem {
 	due := s.others(func(n cluster.Node) bool {
 		p := n.Upgrade
@@ -230,8 +234,9 @@ func (s Situation) serves(n cluster.Node) bool {
 	return serves
 }
 
-// awaitFollowers keeps a control plane from the next hop until the add-ons have made this
-// one, unless they wait for nodes that stay behind and are not yet too old for the next.
+// awaitFollowers keeps a control plane from starting the next hop until the add-ons have finished
+// this hop. It makes an exception if the add-ons wait for nodes that are not upgrading, and are new
+// enough for the next hop.
 func (j record) awaitFollowers(s Situation) *problem.Problem {
 	if !s.Votes || len(j.Onward) == 0 || s.View.Nodes != nil && !release.Older(s.View.Addons, j.To) {
 		return nil
@@ -254,7 +259,7 @@ func (j record) awaitFollowers(s Situation) *problem.Problem {
 	return nil
 }
 
-// others names the other nodes that fit.
+// others returns the names of the other nodes that match.
 func (s Situation) others(fits func(cluster.Node) bool) (names []string) {
 	for _, n := range s.View.Nodes {
 		if n.Name != s.Name && fits(n) {
@@ -302,7 +307,7 @@ func (s Situation) CheckHealth() *problem.Problem {
 	case s.View.Nodes == nil:
 		return refusal(CodeUnhealthy, "the API does not answer", "see 'kubetend status' on the control planes")
 	case s.Survey != nil && (!s.Survey.Agreed || s.Survey.Quorum().Down != nil):
-		return refusal(CodeUnhealthy, "the datastore is not whole: "+s.Survey.Quorum().String(), remedy)
+		return refusal(CodeUnhealthy, "the datastore is not healthy: "+s.Survey.Quorum().String(), remedy)
 	case down != nil:
 		return refusal(CodeUnhealthy, "not every node is Ready: "+list(down), remedy)
 	}
@@ -328,8 +333,8 @@ func (s Situation) CheckSkew(to string) *problem.Problem {
 	return nil
 }
 
-// awaitControlPlanes keeps a kubelet from getting ahead of any API server, and a
-// worker from going before the control planes that are on their way.
+// awaitControlPlanes keeps a kubelet from getting ahead of any API server, and makes a worker wait
+// for control planes that are still upgrading.
 func (s Situation) awaitControlPlanes(to string) *problem.Problem {
 	first := s.others(func(n cluster.Node) bool {
 		onItsWay := n.Upgrade.To == to && !n.Upgrade.State.Final() && release.Older(n.Version, to)
@@ -338,7 +343,7 @@ func (s Situation) awaitControlPlanes(to string) *problem.Problem {
 	if first == nil {
 		return nil
 	}
-	return refusal(CodeWaiting, "the kubelet follows the control planes: "+list(first), "upgrade them to "+to)
+	return refusal(CodeWaiting, "the kubelet waits for these control planes: "+list(first), "upgrade them to "+to)
 }
 
 // list keeps a message short in a large cluster.

@@ -12,15 +12,16 @@ import (
 
 // Sources are where a route finds the releases between its ends.
 type Sources struct {
-	// Bundles are those that were given. One of a minor version that the node has passed
-	// is left unused, so that a command that has failed half way can be repeated.
+	// Bundles are the bundles that the operator gave. A bundle for a minor version that the node has
+	// passed is ignored, so that a command that failed half way can be repeated.
 	Bundles []state.Hop
-	// Staged are the versions that the cluster has chosen or the node has fetched. The first of a minor version is taken.
+	// Staged are the versions that the cluster has chosen or the node has fetched. The first entry for
+	// each minor version is used.
 	Staged []string
 }
 
-// FindRoute takes each minor version in turn, as Kubernetes cannot skip one. The
-// kubelet's own version is always allowed: it calls off an upgrade.
+// FindRoute lists one hop for each minor version, as Kubernetes cannot skip any. The kubelet's
+// current version is always an allowed target, which cancels an upgrade.
 func FindRoute(p state.Parts, to string, from Sources) (route state.Route, err error) {
 	switch {
 	case to == p.Kubelet:
@@ -54,7 +55,7 @@ func (s Sources) choose(minor string, p state.Parts) string {
 	return ""
 }
 
-// assign gives each hop its bundle, and refuses one that would be passed over unnoticed.
+// assign gives each hop its bundle, and refuses a bundle that would be silently ignored.
 func assign(r state.Route, bundles []state.Hop, p state.Parts) error {
 	useless := func(b state.Hop) error {
 		return refusal(CodePath, fmt.Sprintf("%s is for Kubernetes %s, and this node needs %s", b.Bundle, b.Version, strings.Join(r.Versions(), ", ")),

@@ -14,11 +14,11 @@ const (
 	Datastore    state.UpgradeStage = "datastore"
 	ControlPlane state.UpgradeStage = "control-plane"
 	Kubelet      state.UpgradeStage = "kubelet"
-	Whole        state.UpgradeStage = "whole"  // in place of those three, where one program is all of them
+	Whole        state.UpgradeStage = "whole"  // replaces the three above if one program has all components
 	Addons       state.UpgradeStage = "addons" // of the whole cluster
 )
 
-// Progress is what other nodes need to know of it.
+// Progress returns what other nodes need to know about an upgrade.
 func Progress(j state.Upgrade) cluster.Progress {
 	p := cluster.Progress{From: j.From, To: j.To, State: j.Phase, Preparing: j.Phase == state.Upgrading && !j.Ready()}
 	if len(j.Onward) > 0 {
@@ -42,7 +42,7 @@ func refusal(code problem.Code, message, remedy string) *problem.Problem {
 	return &problem.Problem{Code: code, Severity: problem.Error, Message: message, Remedy: remedy}
 }
 
-// Problems says why the record was given up.
+// Problems says why the upgrade was abandoned.
 func Problems(j state.Upgrade) problem.List {
 	if j.Cause == nil {
 		return nil

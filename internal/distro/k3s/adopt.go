@@ -15,8 +15,8 @@ import (
 	"github.com/kubetend/kubetend/internal/host/service"
 )
 
-// Adopt implements [distro.Adopter]. k3s reads its files only when it starts, and
-// the config has all that they said.
+// Adopt implements [distro.Adopter]. k3s's config files can be moved aside: k3s reads them only at
+// start, and kubetend's config has all their settings.
 func (Driver) Adopt(_ context.Context, node distro.Node, _ *kube.Connection, aside string) error {
 	if !host.Exists(filepath.Join(aside, dropInDir)) {
 		if err := errors.Join(durable.MkdirAll(dropInDir, 0o755), distro.SetAside([]string{mainConfig}, aside)); err != nil {

@@ -20,10 +20,10 @@ import (
 	"github.com/kubetend/kubetend/internal/host"
 )
 
-// certificatesIn lists the pairs in some folders, of which a few have no key.
+// certificatesIn lists the key pairs in the folders. A few certificates have no key.
 func certificatesIn(dirs ...string) (pairs []keyPair) {
 	for _, dir := range dirs {
-		paths, _ := filepath.Glob(dir + "/*.crt") // The pattern is sound.
+		paths, _ := filepath.Glob(dir + "/*.crt") // The pattern is valid.
 		for _, path := range paths {
 			pairs = append(pairs, keyPair(strings.TrimSuffix(path, ".crt")))
 		}
@@ -52,12 +52,13 @@ func (Driver) Certificates(node distro.Node) (uses []pki.Use) {
 	if !cfg.Role.Votes() {
 		return uses
 	}
-	// The one that clients see is kept in a Secret.
+	// The certificate that clients see is kept in a Secret.
 	return append(uses, pki.Use{Path: adminConfig}, pki.Use{Address: node.LocalAPI(), Rotates: true})
 }
 
-// removeLeaves has the next start issue them again, as 'k3s certificate rotate'
-// does, but leaves no copy of the CAs' keys. An agent's are issued at each start.
+// removeLeaves deletes a server's leaf certificates, so that the next start reissues them. Unlike
+// 'k3s certificate rotate', it leaves no copy of the CA keys. An agent's are reissued at every
+// start.
 func removeLeaves() (err error) {
 	for _, pair := range serverCertificates() {
 		if chain, unreadable := cert.CertsFromFile(pair.cert()); unreadable == nil && !chain[0].IsCA {
@@ -67,11 +68,11 @@ func removeLeaves() (err error) {
 	return errors.Join(err, durable.WriteFile(tlsDir+"/dynamic-cert-regenerate", nil, 0o600))
 }
 
-// damagedCertificates lists a server's files that k3s would stumble on, or has not written again.
-// It makes them anew once they are gone, its CAs from the datastore.
+// damagedCertificates lists a server's files that k3s cannot use, or has not rewritten. Once they
+// are deleted, k3s recreates them, and takes the CAs from the datastore.
 func damagedCertificates() (paths []string) {
 	pairs := serverCertificates()
-	// Without these, kubetend cannot reach the API, and a k3s that runs does not miss them.
+	// kubetend needs these CAs to reach the API, but a running k3s does not notice that they are missing.
 	for _, ca := range []keyPair{serverCA, clientCA} {
 		if !slices.Contains(pairs, ca) {
 			pairs = append(pairs, ca)
@@ -94,7 +95,7 @@ func damagedCertificates() (paths []string) {
 	if path := credDir + "/encryption-config.json"; host.Exists(path) && !json.Valid([]byte(read(path))) {
 		paths = append(paths, path)
 	}
-	data, _ := os.ReadFile(adminConfig) // One that is missing does not parse.
+	data, _ := os.ReadFile(adminConfig) // A missing file fails to parse below.
 	k, err := pki.ParseKubeconfig(data)
 	if err == nil {
 		_, err = tls.X509KeyPair(k.Pair().Cert, k.Pair().Key)

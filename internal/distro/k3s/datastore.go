@@ -53,7 +53,7 @@ func member(node distro.Node) etcd.Access {
 	}
 }
 
-// memberName has the form of those that k3s makes up, which it does without syncing.
+// memberName returns a name in the form that k3s generates. k3s would not sync its own to disk.
 func memberName(node distro.Node) []byte {
 	return fmt.Appendf(nil, "%s-%.4x", node.Config.Name, sha256.Sum256([]byte(node.Cluster.Instance)))
 }
@@ -66,7 +66,7 @@ func (Driver) Store(node distro.Node) distro.Store {
 	return sqlite
 }
 
-// checkData keeps k3s from founding an empty cluster, and from rejoining one unasked.
+// checkData keeps k3s from creating an empty cluster, and from rejoining a cluster that has removed it.
 func checkData(replicated, hasServed bool) error {
 	path := database
 	if replicated {
@@ -84,16 +84,16 @@ func checkData(replicated, hasServed bool) error {
 	return nil
 }
 
-// Convert implements [distro.Converter]. k3s would do this by itself, but cannot
-// go on if that is cut. It would also begin the revisions anew, which strands every
-// watch, and keep the old address of its API server for ever.
+// Convert implements [distro.Converter]. k3s can convert by itself, but cannot resume if
+// interrupted. It would also restart the revisions, which stalls every watch, and keep its API
+// server's old address for ever.
 func (Driver) Convert(ctx context.Context, node distro.Node, aside string) (err error) {
 	const snapshot = ownDir + "/imported.db"
 	defer func() { err = errors.Join(err, durable.Remove(snapshot)) }()
 	if err := etcd.Import(snapshot, func(add func(etcd.Key) error) error { return sqlite.Export(ctx, add) }); err != nil {
 		return err
 	}
-	// The revisions of what is not copied have to be passed as well.
+	// The new revision must also exceed the revisions of the rows that were not copied.
 	if _, err := member(node).Rebuild(ctx, snapshot, string(memberName(node)), node.Cluster.Instance, etcd.SmallLift); err != nil {
 		return err
 	}

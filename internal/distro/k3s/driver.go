@@ -1,6 +1,5 @@
-// Package k3s drives a stock k3s. That makes its own certificates and runs its
-// own components; the driver gives it a config and the secrets that must outlast
-// any power cut, and checks on what it does.
+// Package k3s drives a stock k3s, which makes its own certificates and runs its own components. The
+// driver gives k3s a config and the secrets that must survive a power cut, and monitors it.
 package k3s
 
 import (
@@ -79,9 +78,9 @@ const (
 	tokenFile      = ownDir + "/token"
 	// keptPassword is for hosts whose /etc does not outlast a boot.
 	keptPassword = ownDir + "/node-password"
-	// joinPassword stays the same from one try to the next, as the cluster keeps the first that it is given.
+	// joinPassword is reused when a join is retried, as the cluster keeps the first password that it receives.
 	joinPassword = ownDir + "/join-password"
-	// rotationFile has the old token and the new, while either may be the datastore's.
+	// rotationFile has the old token and the new one, while it is unknown which opens the datastore.
 	rotationFile = ownDir + "/rotation"
 	// servedFile is there once the datastore has served.
 	servedFile = ownDir + "/served"
@@ -91,7 +90,8 @@ const (
 
 const program = "k3s"
 
-// proxy gives an agent's one server URL a list that is on disk. The port below it is k3s's.
+// proxy lets an agent, which takes only one server URL, use a list of servers on disk. k3s uses the
+// port below it.
 const proxy distro.Proxy = 6445
 
 // Driver implements [distro.Driver].
@@ -105,12 +105,13 @@ func (Driver) Folders() distro.Folders {
 	}
 }
 
-// UpgradeStages implements [distro.Driver]. One program is every part.
+// UpgradeStages implements [distro.Driver]. All components are in one program.
 func (Driver) UpgradeStages(config.Role) []state.UpgradeStage {
 	return []state.UpgradeStage{upgrade.Prepare, upgrade.Whole, upgrade.Addons}
 }
 
-// UsesProxy implements [distro.Driver]. Only an agent's own process does, which a release points elsewhere.
+// UsesProxy implements [distro.Driver]. Only the agent process uses the proxy, and Release points it
+// at a server instead.
 func (Driver) UsesProxy(config.Config) bool { return false }
 
 // ControlPlaneLabel implements [distro.Driver].
@@ -149,8 +150,8 @@ func (Driver) Images(_ context.Context, node distro.Node) (distro.Images, error)
 	return images, nil
 }
 
-// Tools implements [distro.Driver]. k3s acts as the tool that it is called as. It
-// does not come as ctr, which would then talk to its containerd and not the host's.
+// Tools implements [distro.Driver]. k3s acts as the tool by whose name it is called. ctr is left
+// out, as it would talk to k3s's containerd instead of the host's.
 func (Driver) Tools(node distro.Node) map[string]string {
 	k3s := node.Programs.K3s
 	return map[string]string{program: k3s, "kubectl": k3s, "crictl": k3s, "host-local": current + "/bin/host-local"}
@@ -175,7 +176,7 @@ func (Driver) Reach(node distro.Node) error {
 	return proxy.Reach(node)
 }
 
-// ControlPlanePods implements [distro.Driver]. The control plane is no pod.
+// ControlPlanePods implements [distro.Driver]. k3s's control plane does not run in pods.
 func (Driver) ControlPlanePods(distro.Node) []string { return nil }
 
 // OutdatedPods implements [distro.Driver].

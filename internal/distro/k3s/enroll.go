@@ -31,8 +31,8 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/health"
 )
 
-// This file gets a joiner's credentials ahead of k3s, so that the node can claim
-// its name and its place in etcd first, and can take both back without k3s.
+// This file gets a joining node's credentials before k3s starts. The node can then claim its name
+// and its etcd membership first, and undo both without k3s.
 
 // firstLifetime is short enough for k3s to renew a certificate when it starts.
 const firstLifetime = 30 * 24 * time.Hour
@@ -45,14 +45,14 @@ func agentCredentials() []string {
 	return []string{agentServerCA.cert(), agentClientCA.cert(), kubeletClient.cert(), kubeletClient.key()}
 }
 
-// Keys implements [distro.Driver]. The rest is in the datastore, where the token opens it.
+// Keys implements [distro.Driver]. The other keys are in the datastore, encrypted with the token.
 func (Driver) Keys() (distro.Keys, error) {
 	if storedToken() == "" {
 		return nil, tokenLost()
 	}
 	keys := distro.Keys{tokenFile: []byte(storedToken()), keptPassword: []byte(storedPassword())}
 	for _, path := range authorityFiles() {
-		// A backup is whole without them, and a joiner names one that it lacks.
+		// A backup is complete without these files, and a joining node reports any that it lacks.
 		if data, err := os.ReadFile(path); err == nil {
 			keys[path] = data
 		}
@@ -163,7 +163,7 @@ func exchange(client *http.Client, request *http.Request) ([]byte, error) {
 	return body, err
 }
 
-// installKeys leaves those that k3s has made since.
+// installKeys writes the keys, but keeps any file that k3s has created since.
 func installKeys(keys distro.Keys) (err error) {
 	for _, path := range slices.Concat(authorityFiles(), agentCredentials(), []string{etcdClient.cert(), etcdClient.key(), adminConfig}) {
 		if keys[path] != nil && read(path) == "" {
@@ -176,8 +176,8 @@ func installKeys(keys distro.Keys) (err error) {
 	return err
 }
 
-// keepAgentCredentials guards against a power cut while k3s rewrites them, as it
-// does at each start. Once the token has expired, only they let the node back in.
+// keepAgentCredentials copies an agent's credentials, in case the power fails while k3s rewrites
+// them at start. Once the token has expired, the node cannot reconnect without them.
 func keepAgentCredentials() error { return copyAgentCredentials(agentDir, keptAgentDir) }
 
 func restoreAgentCredentials() error {
@@ -198,11 +198,11 @@ func copyAgentCredentials(from, to string) (err error) {
 	return err
 }
 
-// soundAgentCredentials returns those in dir by their names, or nil.
+// soundAgentCredentials returns the credentials in dir by file name, or nil unless all are valid.
 func soundAgentCredentials(dir string) map[string][]byte {
 	files := map[string][]byte{}
 	for _, path := range agentCredentials() {
-		files[filepath.Base(path)], _ = os.ReadFile(filepath.Join(dir, filepath.Base(path))) // One that is missing is not sound.
+		files[filepath.Base(path)], _ = os.ReadFile(filepath.Join(dir, filepath.Base(path))) // A missing file fails the checks below.
 	}
 	get := func(path string) []byte { return files[filepath.Base(path)] }
 	_, errPair := pki.Pair{Cert: get(kubeletClient.cert()), Key: get(kubeletClient.key())}.Verify(get(agentClientCA.cert()))

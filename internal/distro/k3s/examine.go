@@ -23,10 +23,10 @@ import (
 	"github.com/kubetend/kubetend/internal/host/service"
 )
 
-// options are all that a k3s has been told, by the long names of its flags.
+// options are all settings of a k3s, keyed by the long names of its flags.
 type options map[string][]string
 
-// hidden is what a secret is on the Node.
+// hidden replaces the value of a secret in the Node's annotation.
 const hidden = "********"
 
 // readOptions merges the environment, the files and the command line, in k3s's order.
@@ -52,7 +52,7 @@ func readOptions(env, args []string) options {
 				items = []any{values[key]}
 			}
 			for _, item := range items {
-				// A large number is not to get an exponent.
+				// Format a large number without an exponent.
 				if number, is := item.(float64); is {
 					item = strconv.FormatFloat(number, 'f', -1, 64)
 				}
@@ -60,12 +60,12 @@ func readOptions(env, args []string) options {
 			}
 		}
 	}
-	o.lay(args)
+	o.applyFlags(args)
 	return o
 }
 
-// lay puts a command line on top.
-func (o options) lay(args []string) {
+// applyFlags overrides the options with the flags of a command line.
+func (o options) applyFlags(args []string) {
 	for name, values := range distro.Flags(args) {
 		name = cmp.Or(map[string]string{"t": "token", "s": "server", "i": "node-ip", "c": "config", "d": "data-dir", "o": "write-kubeconfig", "l": "log"}[name], name)
 		if !slices.Contains(values, hidden) || o[name] == nil {
@@ -108,14 +108,14 @@ func (d Driver) Examine(ctx context.Context, client kube.Connections) (f distro.
 	if err != nil {
 		return f, distro.Unadoptable("its Node cannot be read: "+err.Error(), "bring the cluster up first")
 	}
-	// k3s wipes its command line, and lists it here together with its files' settings.
+	// k3s erases its command line, but lists it in this annotation, with the settings from its files.
 	var args []string
 	if json.Unmarshal([]byte(node.Annotations["k3s.io/node-args"]), &args) == nil {
-		if o.lay(args); len(f.Service.Args) == 1 {
+		if o.applyFlags(args); len(f.Service.Args) == 1 {
 			f.Service.Args = withoutHidden(args)
 		}
 	}
-	// The process runs what this program has unpacked.
+	// The process runs from an unpacked copy, so look for the k3s program itself.
 	path, words := distro.AskProgram(ctx, program, "--version")
 	kubernetes, _, _ := strings.Cut(node.Status.NodeInfo.KubeletVersion, "+")
 	at := slices.IndexFunc(words, func(word string) bool { return strings.HasPrefix(word, kubernetes+"+k3s") })
@@ -152,7 +152,7 @@ func findNode(ctx context.Context, client kube.Connections, f *distro.Finding) (
 	return api.CoreV1().Nodes().Get(ctx, f.Config.Name, metav1.GetOptions{})
 }
 
-// derive moves the options that kubetend has keys for into those, and the rest into k3s.override.
+// derive moves each option into kubetend's config key for it, or into k3s.override if there is no such key.
 func (o options) derive(f *distro.Finding) (err error) {
 	cfg := &f.Config
 	for name, values := range o {
@@ -186,7 +186,7 @@ func (o options) derive(f *distro.Finding) (err error) {
 	override := map[string]json.RawMessage{}
 	for name, values := range o {
 		if _, owned := config.KeyForK3s(name); owned || name == "config" {
-			return distro.Unadoptable("it has the setting "+name, "kubetend runs k3s only without that")
+			return distro.Unadoptable("it has the setting "+name, "kubetend cannot run k3s with that setting")
 		}
 		switch {
 		// A plain key would replace the driver's own items.

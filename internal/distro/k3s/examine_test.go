@@ -15,7 +15,7 @@ func derived(role config.Role, commandLines ...string) (distro.Finding, error) {
 	f.Config.Role = role
 	o := options{}
 	for _, line := range commandLines {
-		o.lay(strings.Fields(line))
+		o.applyFlags(strings.Fields(line))
 	}
 	err := o.derive(&f)
 	return f, err

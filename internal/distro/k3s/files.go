@@ -17,7 +17,7 @@ import (
 	"github.com/kubetend/kubetend/internal/host"
 )
 
-// files are worked out when they are installed, as k3s renders nothing ahead.
+// files implements [distro.Files]. For k3s, their content is computed only at install time.
 type files struct{}
 
 // Validate implements [distro.Driver].
@@ -33,7 +33,7 @@ func (Driver) Render(_ context.Context, node distro.Node) (distro.Files, error) 
 		}
 	}
 	if !cfg.Role.Votes() && node.Founded && node.Keys == nil && agentLockedOut() {
-		return nil, distro.CredentialsLost(kubeletClient.cert(), errors.New("no copy of it is sound"))
+		return nil, distro.CredentialsLost(kubeletClient.cert(), errors.New("it has no valid copy"))
 	}
 	return files{}, nil
 }
@@ -123,7 +123,7 @@ func (d Driver) Damaged(node distro.Node, member bool) (damaged []string, err er
 
 // linkOf returns the link with the node's address, or else fallback.
 func linkOf(node distro.Node, fallback string) string {
-	network, _ := host.ReadNetwork() // An empty one has no holder.
+	network, _ := host.ReadNetwork() // On error, the fallback is used.
 	holder, _ := network.Holder(node.Addresses[0])
 	return cmp.Or(holder.Link, fallback)
 }
@@ -133,7 +133,8 @@ func installed() (s settings, sound bool) {
 	return s, err == nil && s.TokenFile == tokenFile
 }
 
-// checkOtherFiles keeps k3s from running on other data, or as another node, than the driver knows of.
+// checkOtherFiles refuses config files that would make k3s use other data, or another identity, than
+// the driver expects.
 func checkOtherFiles() error {
 	for path, values := range readConfigs(mainConfig) {
 		for _, key := range slices.Sorted(maps.Keys(values)) {

@@ -21,8 +21,8 @@ import (
 
 const remedy = "see 'kubetend logs " + program + "'"
 
-// Probes implements [distro.Driver]. All components are in one process, which
-// starts only once the last has let go of its ports. So whatever answers is new.
+// Probes implements [distro.Driver]. All components are in one process, which starts only after the
+// previous process has released its ports. So an answer never comes from an old instance.
 func (d Driver) Probes(node distro.Node, running distro.Running) (serving, rest []health.Probe) {
 	access, components := d.Access(node), node.Config.Components
 	probe := func(name, after string, check func(context.Context) error) health.Probe {
@@ -33,7 +33,8 @@ func (d Driver) Probes(node distro.Node, running distro.Running) (serving, rest 
 			return nil
 		}}
 	}
-	// k3s.yaml is written before the API is up, and may be another cluster's, so only its use counts.
+	// k3s.yaml is written before the API is up, and may belong to another cluster, so only a successful
+	// request counts.
 	ask := func(path string) func(context.Context) error {
 		return func(ctx context.Context) error {
 			api, err := running.Kube.Get(access)
@@ -84,7 +85,8 @@ func (d Driver) Probes(node distro.Node, running distro.Running) (serving, rest 
 	return serving, rest
 }
 
-// deployed keeps a node from being ready before there is any CoreDNS to be unready.
+// deployed keeps the node from being ready before k3s has created CoreDNS, whose absence the DNS
+// check accepts.
 func deployed(ctx context.Context, client kube.Connections, access kube.Access) error {
 	api, err := client.Get(access)
 	if err == nil {
@@ -96,7 +98,7 @@ func deployed(ctx context.Context, client kube.Connections, access kube.Access) 
 	return err
 }
 
-// hasKubeProxy asks the servers, which decide that for their agents.
+// hasKubeProxy asks the servers whether kube-proxy is enabled, as they decide for their agents.
 func hasKubeProxy(ctx context.Context, client kube.Connections, access kube.Access) bool {
 	api, errAPI := client.Get(access)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, access.Server+"/v1-k3s/config", http.NoBody)

@@ -32,9 +32,9 @@ func (Driver) Processes(node distro.Node) (spec supervisor.Spec, helpers []super
 		Name: program, Path: node.Programs.K3s, Args: []string{"server"},
 		Env:   append(distro.Environment(), node.Config.ProxyEnv(append(direct, peerHosts(node)...)...)...),
 		Spare: []string{"containerd-shim*"},
-		// It takes 5 seconds between stopping its datastore and the rest.
+		// k3s waits 5 seconds between stopping its datastore and its other components.
 		StopTimeout: 20 * time.Second,
-		Clear:       func() error { return clearWay(node.Config) },
+		Clear:       func() error { return prepareStart(node.Config) },
 	}
 	for _, port := range ports(node) {
 		spec.Ports = append(spec.Ports, port.Number)
@@ -55,9 +55,9 @@ func peerHosts(node distro.Node) (hosts []string) {
 	return hosts
 }
 
-// clearWay runs before each start, also after a crash. It goes by the files, which
-// may have changed since the process was first started.
-func clearWay(cfg config.Config) error {
+// prepareStart runs before each start, also after a crash. It reads the settings from disk, as they may
+// have changed since the process first started.
+func prepareStart(cfg config.Config) error {
 	s, sound := installed()
 	if !sound {
 		return fmt.Errorf("%s is damaged, and k3s would come up as another node", ownDropIn)
@@ -77,8 +77,8 @@ func clearWay(cfg config.Config) error {
 	return errors.Join(append(errs, tryOtherToken())...)
 }
 
-// keepFoldersFilled makes k3s take missing keys from its etcd. Up to v1.34.3, it
-// makes new ones instead if one of these folders is empty.
+// keepFoldersFilled makes k3s restore missing keys from etcd. Up to v1.34.3, k3s generates new keys
+// instead if one of these folders is empty.
 func keepFoldersFilled() (err error) {
 	for _, dir := range []string{credDir, tlsDir, tlsDir + "/etcd"} {
 		err = errors.Join(err, durable.MkdirAll(dir, 0o700), durable.WriteFile(dir+"/.kubetend", []byte("This keeps the folder from being empty.\n"), 0o600))
@@ -97,8 +97,8 @@ func (Driver) Flush(node distro.Node) error {
 	return errors.Join(durable.WriteFile(servedFile, nil, 0o600), settleToken())
 }
 
-// scrub removes what a power cut has left empty of the files that k3s writes
-// without syncing. It makes them again, its keys from the datastore.
+// scrub removes files that k3s writes without syncing and that a power cut has left empty. k3s
+// recreates them, and takes its keys from the datastore.
 func scrub() error {
 	agents, err := filepath.Glob(agentDir + "/*.*")
 	errs := []error{err}
@@ -108,11 +108,11 @@ func scrub() error {
 	return errors.Join(errs...)
 }
 
-// emptyFiles lists those at or below the paths. What cannot be read is for k3s to report.
+// emptyFiles lists the empty files at or below the paths. It ignores read errors, which k3s reports.
 func emptyFiles(paths ...string) (empty []string) {
 	for _, root := range paths {
 		_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
-			// This one is a request, and has no content.
+			// dynamic-cert-regenerate is a marker, and always empty.
 			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 && info.Name() != "dynamic-cert-regenerate" {
 				empty = append(empty, path)
 			}
@@ -122,7 +122,7 @@ func emptyFiles(paths ...string) (empty []string) {
 	return empty
 }
 
-// ports are kubelet's, and an agent's balancer or a server's API, inner API server and etcd.
+// ports lists kubelet's port, plus an agent's load balancer, or a server's API, inner API server and etcd.
 func ports(node distro.Node) (list []distro.Port) {
 	cfg := node.Config
 	numbers := []int{portOf(cfg.Components.Kubelet, "port", 10250)}
@@ -140,7 +140,7 @@ func ports(node distro.Node) (list []distro.Port) {
 	return list
 }
 
-// portOf reads a port flag. One that is no number is for its component to reject.
+// portOf reads a port flag. It ignores a value that is not a number, which the component rejects.
 func portOf(c config.Component, flag string, usual int) int {
 	if port, err := strconv.Atoi(c.Args[flag]); err == nil {
 		return port

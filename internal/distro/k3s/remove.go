@@ -38,7 +38,7 @@ func (Driver) Remove(ctx context.Context, node distro.Node) error {
 		},
 	} {
 		for _, pattern := range patterns {
-			found, _ := filepath.Glob(filepath.Join(dir, pattern)) // The patterns are sound.
+			found, _ := filepath.Glob(filepath.Join(dir, pattern)) // The patterns are valid.
 			paths = slices.Concat(paths, found)
 		}
 	}
@@ -46,8 +46,8 @@ func (Driver) Remove(ctx context.Context, node distro.Node) error {
 	if node.Config.Network.CNI == config.CNIFlannel {
 		errs = append(errs, podnet.RemoveFlannel(ctx))
 	}
-	// The volumes' folder is not entered: one may be empty, and is not to go.
-	// That of CNI configs stays, as a runtime that outlives k3s would not watch a new one.
+	// The volumes' folder is skipped, as an empty volume must stay. The CNI config folder stays too, as
+	// a runtime that outlives k3s would not watch a recreated one.
 	for _, dir := range []string{
 		unpackDir, serverDir, configDir, filepath.Dir(passwordFile),
 		agentDir + "/etc/containerd", agentDir + "/etc/kubelet.conf.d", agentDir + "/images", agentDir + "/pod-manifests",

@@ -25,7 +25,7 @@ import (
 
 // This file keeps the token and the node password.
 
-// read takes a file that cannot be read for an empty one.
+// read returns a file's trimmed content, or "" if it cannot be read.
 func read(path string) string {
 	data, _ := os.ReadFile(path)
 	return strings.TrimSpace(string(data))
@@ -35,7 +35,7 @@ func writeSecret(path, secret string) error {
 	return durable.WriteFile(path, []byte(strings.TrimSpace(secret)+"\n"), 0o600)
 }
 
-// tokenIn leaves out the pin of a server's token.
+// tokenIn reads a token, and strips the CA hash from a server's token.
 func tokenIn(path string) string {
 	text := read(path)
 	if _, secret, found := strings.Cut(text, "::server:"); found && strings.HasPrefix(text, "K10") {
@@ -49,21 +49,21 @@ func storedToken() string {
 	if host.Exists(rotationFile) || !strings.Contains(read(serverToken), "::server:") {
 		return tokenIn(tokenFile)
 	}
-	return whole(tokenIn(serverToken), tokenIn(tokenFile))
+	return untruncated(tokenIn(serverToken), tokenIn(tokenFile))
 }
 
-func storedPassword() string { return whole(read(keptPassword), read(passwordFile)) }
+func storedPassword() string { return untruncated(read(keptPassword), read(passwordFile)) }
 
-// whole returns the first copy of a secret, unless that is the second cut short.
-func whole(first, second string) string {
+// untruncated returns the first copy of a secret, or the second if the first is a truncated form of it.
+func untruncated(first, second string) string {
 	if strings.HasPrefix(second, first) {
 		return second
 	}
 	return first
 }
 
-// installSecrets puts both on disk before k3s first runs. It would not sync its
-// own, and neither can be replaced.
+// installSecrets writes the token and the node password before k3s first runs. k3s would not sync
+// the ones that it generates, and neither can be replaced if lost.
 func installSecrets(node distro.Node) error {
 	token := cmp.Or(string(node.Keys[tokenFile]), storedToken(), string(node.Config.K3s.Token), rand.Text())
 	password := cmp.Or(string(node.Keys[keptPassword]), storedPassword(), rand.Text())
@@ -132,8 +132,8 @@ func putToken(ctx context.Context, node distro.Node, old, next string) error {
 	return err
 }
 
-// tryOtherToken follows a rotation that was cut. k3s changes its files before its
-// datastore, so only a start can show which token opens that: each takes the other.
+// tryOtherToken recovers from an interrupted rotation. k3s changes its files before its datastore,
+// so only a start shows which token opens the datastore. Each start therefore switches tokens.
 func tryOtherToken() error {
 	old, next, cut := strings.Cut(read(rotationFile), "\n")
 	if !cut {
@@ -145,7 +145,7 @@ func tryOtherToken() error {
 	return errors.Join(durable.Remove(credDir+"/passwd"), durable.Remove(serverToken), writeSecret(tokenFile, next))
 }
 
-// settleToken ends those tries once k3s serves with the token that it was given.
+// settleToken stops the switching of tokens once k3s serves with the token that it was given.
 func settleToken() error {
 	if tokenIn(serverToken) != tokenIn(tokenFile) {
 		return nil
@@ -153,7 +153,7 @@ func settleToken() error {
 	return durable.Remove(rotationFile)
 }
 
-// SecretFiles lists the files with secrets that nothing but their value gives away.
+// SecretFiles lists the files whose secrets can be recognised only by their exact values.
 func SecretFiles() []string {
 	return []string{
 		tokenFile, serverToken, serverDir + "/agent-token", rotationFile,

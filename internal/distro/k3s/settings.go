@@ -20,8 +20,8 @@ import (
 	"github.com/kubetend/kubetend/internal/host"
 )
 
-// endpoint is kine's default but for _synchronous: with its NORMAL, a power cut
-// loses writes that the API has acknowledged.
+// endpoint is kine's default except for _synchronous. With the default, NORMAL, a power cut loses
+// writes that the API has acknowledged.
 const endpoint = "sqlite://" + database + "?_journal_mode=WAL&_busy_timeout=30000&_synchronous=FULL&_txlock=immediate&cache=shared"
 
 // settings is the driver's drop-in. A key that ends in + adds to an earlier
@@ -73,7 +73,7 @@ func settingsOf(node distro.Node) settings {
 		// Without it, Flannel needs a default route.
 		s.FlannelInterface = linkOf(node, "")
 	}
-	// k3s would take a public name server.
+	// Otherwise k3s would fall back to a public name server.
 	if node.Facts.ResolvConf == host.NoResolver {
 		s.ResolvConf = host.NoResolver
 	}
@@ -165,14 +165,14 @@ func registriesOf(configured map[string]config.Registry) registries {
 	return r
 }
 
-// switches are the keys by which any of k3s's files turns a component off, with their words.
+// switches holds the disable settings from all of k3s's files, each with its list of values.
 type switches map[string][]string
 
 // readConfigs yields k3s's files in the order in which it merges them. It passes
 // over one that cannot be read, which k3s itself refuses.
 func readConfigs(main string) iter.Seq2[string, map[string]any] {
 	return func(yield func(string, map[string]any) bool) {
-		dropIns, _ := filepath.Glob(main + ".d/*.y*ml") // The pattern is sound.
+		dropIns, _ := filepath.Glob(main + ".d/*.y*ml") // The pattern is valid.
 		for _, path := range append([]string{main}, dropIns...) {
 			var values map[string]any
 			if yaml.Unmarshal([]byte(read(path)), &values) == nil && !yield(path, values) {

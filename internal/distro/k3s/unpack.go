@@ -15,9 +15,9 @@ import (
 	"github.com/kubetend/kubetend/internal/distro"
 )
 
-// k3s unpacks its programs once for each release, without syncing them, and from
-// then on trusts the folder. Only then does it point its links at it. So the driver
-// has it unpack ahead, and notes in a link of its own which folders are on disk.
+// k3s unpacks its programs once for each release, without syncing them, and trusts the folder from
+// then on. It updates its links only when it unpacks. So the driver makes k3s unpack in advance, and
+// records each synced folder in a link of its own.
 const (
 	current     = unpackDir + "/current"
 	unpackedDir = ownDir + "/unpacked"
@@ -28,7 +28,7 @@ const (
 func receiptOf(node distro.Node) string { return filepath.Join(unpackedDir, node.Config.Version) }
 
 func resolve(link string) string {
-	path, _ := filepath.EvalSymlinks(link) // One that leads nowhere gives "".
+	path, _ := filepath.EvalSymlinks(link) // A dangling link gives "".
 	return path
 }
 
@@ -37,13 +37,14 @@ func isUnpacked(node distro.Node) bool {
 	return own != "" && own == resolve(current)
 }
 
-// releaseDirs lists the folders that are named by a digest, be they whole or not.
+// releaseDirs lists the folders that are named by a digest, complete or not.
 func releaseDirs() []string {
-	dirs, _ := filepath.Glob(unpackDir + "/[0-9a-f][0-9a-f][0-9a-f][0-9a-f]*") // The pattern is sound.
+	dirs, _ := filepath.Glob(unpackDir + "/[0-9a-f][0-9a-f][0-9a-f][0-9a-f]*") // The pattern is valid.
 	return dirs
 }
 
-// unpack keeps the other releases that are sound, as their pods' shims run programs from them.
+// unpack makes k3s unpack the node's release. It keeps other complete releases, as running pods'
+// shims use their programs.
 func unpack(node distro.Node) error {
 	if isUnpacked(node) {
 		return nil
@@ -63,7 +64,7 @@ func unpack(node distro.Node) error {
 	defer cancel()
 	cmd := command.New(ctx, node.Programs.K3s, "check-config")
 	cmd.Env = distro.Environment()
-	// Any subcommand unpacks. What this one thinks of the host is of no concern.
+	// Any subcommand unpacks the programs. The result of check-config does not matter.
 	output, err := cmd.CombinedOutput()
 	if resolve(current) == "" {
 		return errors.Join(fmt.Errorf("k3s has not unpacked its programs:\n%s", logfile.Excerpt(string(output))), err)
@@ -76,9 +77,9 @@ func unpack(node distro.Node) error {
 
 // removeUnpacked leaves the CNI plugins that operators keep beside k3s's links.
 func removeUnpacked() (err error) {
-	plugins, _ := filepath.Glob(pluginDir + "/*") // The pattern is sound.
+	plugins, _ := filepath.Glob(pluginDir + "/*") // The pattern is valid.
 	plugins = slices.DeleteFunc(plugins, func(path string) bool {
-		target, _ := os.Readlink(path) // A file has none.
+		target, _ := os.Readlink(path) // A regular file gives "".
 		return filepath.Dir(filepath.Dir(filepath.Dir(target))) != unpackDir
 	})
 	for _, link := range append(plugins, current, unpackDir+"/previous", unpackDir+"/.lock") {

@@ -19,7 +19,7 @@ import (
 
 const kubeletFlagsFile = kubeletDir + "/kubeadm-flags.env"
 
-// kubeletEnvFiles are those that kubeadm's unit reads, on Debian and on Red Hat.
+// kubeletEnvFiles lists the environment files that kubeadm's unit reads, on Debian and on Red Hat.
 func kubeletEnvFiles() []string {
 	return []string{kubeletFlagsFile, "/etc/default/kubelet", "/etc/sysconfig/kubelet"}
 }
@@ -37,7 +37,7 @@ func (Driver) Adopt(ctx context.Context, node distro.Node, api *kube.Connection,
 			errs = append(errs, durable.WriteFile(kept, data, 0o600))
 		}
 	}
-	// kubelet makes another. To mend it later would be to write all files.
+	// kubelet replaces a damaged serving certificate once it is gone. A later repair would rewrite all files.
 	if err := errors.Join(append(errs, distro.SetAside(damagedKubeletServer(), aside))...); err != nil || !node.Config.Role.Votes() {
 		return err
 	}
@@ -47,8 +47,8 @@ func (Driver) Adopt(ctx context.Context, node distro.Node, api *kube.Connection,
 	return notePublished(ctx, node, api)
 }
 
-// addCredentials gives the API server's certificate the name by which tokens know
-// the cluster, which it loads while it runs, and adds the key for Secrets.
+// addCredentials adds the name that tokens expect to the API server's certificate, which the server
+// reloads without a restart. It also adds the encryption key for Secrets.
 func addCredentials(ctx context.Context, node distro.Node) error {
 	live := readLive()
 	roots, err := live.rootsOfTrust(true)
@@ -63,8 +63,8 @@ func addCredentials(ctx context.Context, node distro.Node) error {
 		install(apiServerPair.key(), files[apiServerPair.key()]), install(apiServerPair.cert(), files[apiServerPair.cert()]))
 }
 
-// Disown implements [distro.Adopter]. kubeadm takes no notice of what has been added,
-// but a cut may have left a new key with the old certificate.
+// Disown implements [distro.Adopter]. kubeadm ignores what Adopt added, but an interruption may have
+// left a new key with the old certificate.
 func (Driver) Disown(aside string) error {
 	live, kept := readLive(), keyPair(filepath.Join(aside, string(apiServerPair)))
 	old := readTree(kept.cert(), kept.key())
@@ -76,7 +76,7 @@ func (Driver) Disown(aside string) error {
 
 // Release implements [distro.Adopter].
 func (Driver) Release(node distro.Node) (service.Stock, []string, error) {
-	// The last is for a later 'kubeadm join'.
+	// --bootstrap-kubeconfig is for a later 'kubeadm join'.
 	files := []string{"--config=" + kubeletConfig, "--kubeconfig=" + kubeletConf, "--bootstrap-kubeconfig=" + kubernetesDir + "/bootstrap-kubelet.conf"}
 	stock := service.Stock{
 		Name: kubelet, Unit: "kubelet.service", Path: node.Programs.Kubelet, Args: files,
@@ -95,8 +95,8 @@ func (Driver) Release(node distro.Node) (service.Stock, []string, error) {
 		service.WriteEnvFile(kubeletFlagsFile, []string{"KUBELET_KUBEADM_ARGS=" + strings.Join(words, " ")}, 0o600))
 }
 
-// retireExtraFlags overrides the flags that the adoption took into the config.
-// One that has left it since may be one that this kubelet refuses.
+// retireExtraFlags clears the extra flags that the adoption copied into the config. A flag that has
+// since been removed from the config may be one that this kubelet refuses.
 func retireExtraFlags() (err error) {
 	const override = "\n# 'kubetend release' has put the node's flags in " + kubeletFlagsFile + ".\n" + extraFlags + "=\n"
 	for path, data := range readTree(kubeletEnvFiles()...) {

@@ -68,8 +68,8 @@ func (t tree) roots() (roots []root) {
 	return append(roots, root{serviceAccountPublic, serviceAccountKey, err})
 }
 
-// rootsOfTrust returns those that are sound. Once a cluster depends on them, a
-// damaged one is an error: making it anew would lock out every client.
+// rootsOfTrust returns the valid CAs and service account key. Once a cluster depends on them, damage
+// is an error, because regenerating them would lock out every client.
 func (t tree) rootsOfTrust(inUse bool) (tree, error) {
 	sound := tree{}
 	for _, r := range t.roots() {
@@ -88,8 +88,8 @@ func (t tree) rootsOfTrust(inUse bool) (tree, error) {
 	return sound, nil
 }
 
-// keepCredentials puts live certificates in the place of new ones that say
-// nothing new, so that rendering again restarts nothing needlessly.
+// keepCredentials keeps each live certificate that covers all that the new one does, so that
+// rendering again causes no needless restart.
 func (t tree) keepCredentials(live tree) error {
 	for _, l := range leaves() {
 		if live.pair(l.keyPair).Serves(t.pair(l.keyPair), t[l.ca.cert()]) {

@@ -54,7 +54,8 @@ func (d Driver) Damaged(node distro.Node, member bool) ([]string, error) {
 	return append(damaged, damagedKubeletServer()...), nil
 }
 
-// damagedKubeletServer finds a bad serving pair. kubelet makes that without syncing it, and does not start on a bad one.
+// damagedKubeletServer lists kubelet's serving certificate and key if they are invalid. kubelet
+// writes them without syncing, and does not start if they are damaged.
 func damagedKubeletServer() []string {
 	files := readTree(kubeletServerPair.cert(), kubeletServerPair.key())
 	if pair, err := tls.X509KeyPair(files[kubeletServerPair.cert()], files[kubeletServerPair.key()]); len(files) == 2 && (err != nil || time.Now().After(pair.Leaf.NotAfter)) {
@@ -89,7 +90,7 @@ func (t tree) damagedRoots(controlPlane bool) (paths []string) {
 
 func copyOf(path string) string { return filepath.Join(copyDir, filepath.Base(path)) }
 
-// keepCopies is for the files that may still parse when their end is gone.
+// keepCopies saves copies of the files that may still parse when truncated, for cutShort to compare.
 func (t tree) keepCopies() (err error) {
 	for path, data := range t {
 		if filepath.Dir(path) == manifestDir || path == kubeletConfig || path == kubeletConf {
@@ -111,7 +112,7 @@ func (t tree) keepEdits() (err error) {
 	return err
 }
 
-// cutShort tells a file that has lost its end from one that an operator has edited.
+// cutShort reports whether a file is empty or truncated, as opposed to edited by an operator.
 func cutShort(path string) bool {
 	files := readTree(path, copyOf(path))
 	have, whole := bytes.TrimRight(files[path], "\x00\n"), bytes.TrimRight(files[copyOf(path)], "\n")

@@ -111,7 +111,7 @@ type arg struct {
 // args are command-line flags. A name may repeat.
 type args []arg
 
-// or adds those flags of a map that args does not have.
+// or returns args plus the flags in the map that args lacks.
 func (a args) or(flags map[string]string) args {
 	a = slices.Clone(a)
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
@@ -216,7 +216,7 @@ func clusterDocument(node distro.Node) clusterConfiguration {
 	}
 	c.APIServer.ExtraArgs = c.APIServer.ExtraArgs.or(cfg.Components.APIServer.Args).or(ours)
 	c.ControllerManager.ExtraArgs = c.ControllerManager.ExtraArgs.or(cfg.Components.ControllerManager.Args).
-		// Its controllers start one by one, each with three requests, and none works until all have.
+		// The controllers start one by one, with three requests each, and none works until all have started.
 		or(map[string]string{"kube-api-burst": "200"})
 	c.Scheduler.ExtraArgs = c.Scheduler.ExtraArgs.or(cfg.Components.Scheduler.Args)
 	c.Etcd.Local.ImageTag = cmp.Or(node.ComponentVersions.Bridge, c.Etcd.Local.ImageTag)
@@ -243,15 +243,15 @@ func kubeletDocument(node distro.Node) kubeletConfiguration {
 	if !node.Facts.CgroupV2 {
 		c.FailCgroupV1 = new(false)
 	}
-	// It also asks the registry about an image that is here while any pod tries to pull that, and for
-	// good if it restarts meanwhile. Without a network, one such pod would keep all others from starting.
+	// kubelet also asks the registry about a local image while any pod tries to pull it, and permanently
+	// if kubelet restarts meanwhile. Offline, one such pod would keep all others from starting.
 	if !verifiesPulls(node.Config) {
 		c.ImageVerification = "NeverVerify"
 	}
 	return c
 }
 
-// verifiesPulls reports whether the config has a say in kubelet's check of a pod's right to an image.
+// verifiesPulls reports whether the config sets kubelet's check of a pod's right to use an image.
 func verifiesPulls(cfg config.Config) bool {
 	own := string(cfg.Documents.Kubelet) + cfg.Components.Kubelet.Args["feature-gates"]
 	return strings.Contains(own, "KubeletEnsureSecretPulledImages") || strings.Contains(own, "imagePullCredentialsVerificationPolicy")

@@ -39,7 +39,7 @@ type Driver struct{}
 func (Driver) Traces(cfg config.Config) distro.Traces {
 	var t distro.Traces
 	t.Node = slices.DeleteFunc([]string{etcdMemberDir(cfg), kubeletConf}, func(path string) bool { return !host.Exists(path) })
-	// The pattern is sound, and a folder that cannot be read has nothing to run.
+	// The pattern is valid, and kubelet runs nothing from a folder that cannot be read.
 	manifests, _ := filepath.Glob(manifestDir + "/[^.]*")
 	for _, path := range manifests {
 		if slices.ContainsFunc(staticPods(), func(p staticPod) bool { return p.manifest() == path }) {
@@ -90,10 +90,10 @@ func (Driver) LearnerGone(remedy string) error {
 	return health.CrashLoop("etcd", "its member has been removed", "", remedy)
 }
 
-// Flush implements [distro.Driver]. The keys have just proved themselves, so this is the time to copy them.
+// Flush implements [distro.Driver]. The API serves, so the keys are known to work and are copied now.
 func (Driver) Flush(distro.Node) error {
 	err := readLive().keepKeyCopies()
-	// A full disk must not keep the node from being ready. Its check names it, and the next start tries again.
+	// A full disk must not keep the node from being ready. The disk check reports it, and the next start retries.
 	if errors.Is(err, syscall.ENOSPC) {
 		err = nil
 	}

@@ -41,9 +41,9 @@ type secretKey struct {
 	Secret []byte `json:"secret"`
 }
 
-// addEncryption gives the API server the key even while encryption is off. So
-// every server can read whatever another has written, and the setting can change
-// on one at a time, in either direction.
+// addEncryption gives the API server the key even while encryption is off. Every server can then
+// read what another has written, and the setting can change on one server at a time, in either
+// direction.
 func (t tree) addEncryption(node distro.Node, live tree, inUse bool) error {
 	box, err := live.encryptionKeys()
 	if err != nil {
@@ -56,8 +56,8 @@ func (t tree) addEncryption(node distro.Node, live tree, inUse bool) error {
 	return t.setEncryption(box, node.Config.Secrets.EncryptAtRest)
 }
 
-// deriveEncryption gives a tree that has no key one made from the service accounts'.
-// So control planes that are adopted one by one come to the same.
+// deriveEncryption derives a missing encryption key from the service account key, so that control
+// planes that are adopted one by one get the same key.
 func (t tree) deriveEncryption() error {
 	if _, err := t.encryptionKeys(); err == nil {
 		return nil
@@ -73,7 +73,8 @@ func (t tree) derivedKey() ([]byte, error) {
 	return hkdf.Key(sha256.New, t[serviceAccountKey], nil, "kubetend: encryption of Secrets", 32)
 }
 
-// MayEncrypt implements [distro.Encrypter]. A derived key shows an adopted cluster, even on a node that joined it later.
+// MayEncrypt implements [distro.Encrypter]. A derived key means that the cluster was adopted, even
+// on a node that joined later.
 func (Driver) MayEncrypt(node distro.Node) bool {
 	live := readLive()
 	box, err := live.encryptionKeys()
@@ -81,7 +82,7 @@ func (Driver) MayEncrypt(node distro.Node) bool {
 	return err == nil && errDerived == nil && !bytes.Equal(box.Keys[0].Secret, derived) && encryptionFileOf(node) == encryptionFile
 }
 
-// encryptionFileOf returns the operator's own, if there is one.
+// encryptionFileOf returns the API server's encryption config file, which may be the operator's own.
 func encryptionFileOf(node distro.Node) string {
 	return clusterDocument(node).APIServer.ExtraArgs.get(encryptionFlag)
 }

@@ -164,7 +164,7 @@ func beyond[T any](doc json.RawMessage, base T) json.RawMessage {
 	return config.Beyond(doc, data)
 }
 
-// storedKubeletFlags returns those that kubeadm's unit would give.
+// storedKubeletFlags returns the flags that kubeadm's unit would pass.
 func storedKubeletFlags() (words []string) {
 	for _, path := range kubeletEnvFiles() {
 		data := readTree(path)[path]
@@ -194,9 +194,9 @@ func (e *examination) takeKubeletFlags(flags map[string][]string) error {
 		switch last := values[len(values)-1]; name {
 		case "config", "kubeconfig", "root-dir", "cert-dir":
 			if strings.TrimSuffix(last, "/") != usual[name] {
-				return distro.Unadoptable(fmt.Sprintf("kubelet has --%s=%s", name, last), "kubetend keeps to "+usual[name])
+				return distro.Unadoptable(fmt.Sprintf("kubelet has --%s=%s", name, last), "kubetend supports only "+usual[name])
 			}
-		// The config has keys for these, they have served their purpose, or later releases refuse them.
+		// These flags have config keys, are no longer needed, or are refused by later releases.
 		case "hostname-override", "node-ip", "cluster-domain", "bootstrap-kubeconfig", "register-with-taints", "pod-infra-container-image":
 		case "container-runtime-endpoint":
 			e.Config.Runtime.Endpoint = last
@@ -225,7 +225,7 @@ func (e *examination) findPrograms(ctx context.Context) error {
 	}
 	maps.DeleteFunc(e.Programs, func(_, path string) bool { return path == "" })
 	if e.Programs[kubelet] == "" || e.Programs["kubeadm"] == "" && e.Config.Role.Votes() {
-		return distro.Unadoptable("its Node has "+version+", and the host's kubelet or kubeadm has not", "finish the upgrade, or install that version of both")
+		return distro.Unadoptable("its Node has "+version+", but the host's kubelet or kubeadm does not", "finish the upgrade, or install that version of both")
 	}
 	return nil
 }

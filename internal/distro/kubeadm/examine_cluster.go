@@ -50,7 +50,7 @@ func (e *examination) readCluster(ctx context.Context) error {
 		return distro.Unadoptable("the ConfigMap kubeadm-config has no ClusterConfiguration of "+kubeadmAPI, "store one with 'kubeadm init phase upload-config'")
 	}
 	cfg := &e.Config
-	// Clients go on as they are. The proxy would take a restart of each.
+	// Keep the clients' current endpoint, as switching to the proxy would restart each of them.
 	cfg.API.Endpoint, cfg.Network.DNSDomain = cmp.Or(c.ControlPlaneEndpoint, e.self().LocalAPI()), c.Networking.DNSDomain
 	if _, _, err := net.SplitHostPort(cfg.API.Endpoint); err != nil {
 		cfg.API.Endpoint = net.JoinHostPort(strings.Trim(cfg.API.Endpoint, "[]"), strconv.Itoa(cfg.API.Port))
@@ -85,7 +85,7 @@ func (e *examination) readKubeProxy(ctx context.Context) error {
 	var c kubeProxyConfiguration
 	errRead := json.Unmarshal(doc, &c)
 	doc = config.Beyond(beyond(doc, proxyapi.KubeProxyConfiguration{}), json.RawMessage(kubeadmsKubeProxy))
-	// kubetend's default is another than kube-proxy's.
+	// kubetend's default mode differs from kube-proxy's.
 	e.Config.Documents.KubeProxy, err = merge(doc, struct {
 		Mode        string  `json:"mode"`
 		ClusterCIDR *string `json:"clusterCIDR"`

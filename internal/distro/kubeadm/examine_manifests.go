@@ -21,7 +21,7 @@ import (
 // This file finds what has been changed by hand: the difference between the
 // node's files and those that kubeadm renders from its stored settings.
 
-// podSettings are all by which a ClusterConfiguration can change a static pod.
+// podSettings are the fields by which a ClusterConfiguration can change a static pod.
 type podSettings struct {
 	ExtraArgs    args            `json:"extraArgs,omitempty"`
 	ExtraEnvs    []corev1.EnvVar `json:"extraEnvs,omitempty"`
@@ -122,8 +122,8 @@ func (m *manifest) flags() map[string][]string {
 	return distro.Flags(slices.Concat(m.Spec.Containers[0].Command, m.Spec.Containers[0].Args))
 }
 
-// follow changes the settings so that they give the live manifest in the place
-// of the rendered one, and lists the differences that they cannot hold.
+// follow changes the settings so that they render the live manifest, and lists the differences that
+// they cannot express.
 func (s *podSettings) follow(live, rendered *manifest) []string {
 	losses := slices.Concat(s.followFlags(live.flags(), rendered.flags()), s.followVolumes(live, rendered))
 	have, want := live.Spec.Containers[0], rendered.Spec.Containers[0]
@@ -159,7 +159,7 @@ func (s *podSettings) followFlags(have, want map[string][]string) (losses []stri
 			s.ExtraArgs = append(s.ExtraArgs, arg{name, value})
 		}
 	}
-	// These are kubetend's own, or follow from a key that the node has not had.
+	// These flags are added by kubetend, or follow from a config key that the node did not have.
 	own := clusterDocument(distro.Node{Config: config.Default()})
 	added := slices.Concat(own.APIServer.ExtraArgs, own.ControllerManager.ExtraArgs)
 	for _, name := range slices.Sorted(maps.Keys(want)) {
@@ -185,7 +185,7 @@ func (s *podSettings) followVolumes(live, rendered *manifest) (losses []string) 
 	return losses
 }
 
-// hostVolumes returns those that a ClusterConfiguration can say, by where they are mounted.
+// hostVolumes returns the volumes that a ClusterConfiguration can express, by mount path.
 func (m *manifest) hostVolumes() map[string]hostVolume {
 	volumes := map[string]hostVolume{}
 	for _, mount := range m.Spec.Containers[0].VolumeMounts {

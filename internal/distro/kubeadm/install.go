@@ -16,15 +16,15 @@ import (
 // Install implements [distro.Files].
 func (t tree) Install(node distro.Node) error { return t.installWith(node, install) }
 
-// installWith keeps to an order that matters if it is cut: roots of trust come
-// before what they sign, and manifests after all that they name.
+// installWith installs in an order that is safe to interrupt: CAs before the certificates that they
+// sign, and manifests after the files that they refer to.
 func (t tree) installWith(node distro.Node, install func(path string, data []byte) error) error {
 	t = maps.Clone(t)
-	if err := errors.Join(t.finishManifests(node), dropOutdatedAccounts(node.Config), t.keepEdits()); err != nil {
+	if err := errors.Join(t.finishManifests(node), dropOutdatedManagerState(node.Config), t.keepEdits()); err != nil {
 		return err
 	}
 	if node.Cluster.Learner {
-		// kubelet would make the folder, and open it to all.
+		// kubelet would create the folder world-readable.
 		if err := durable.MkdirAll(filepath.Dir(etcdMemberDir(node.Config)), 0o700); err != nil {
 			return err
 		}

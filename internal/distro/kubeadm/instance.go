@@ -23,21 +23,21 @@ const (
 	// shortRun tells a component that cannot start from one that lost its etcd
 	// or its lease, which takes longer.
 	shortRun = 10 * time.Second
-	// backedOff is how long a container lies dead before that shows kubelet to
-	// be backing off: it restarts a first failure at once.
+	// backedOff is how long a container must stay dead to show that kubelet is backing off. kubelet
+	// restarts a container at once after its first failure.
 	backedOff = 20 * time.Second
 )
 
-// askFunc asks a component's own health check, where its manifest says.
+// askFunc calls a component's health endpoint, at the address in its manifest.
 type askFunc func(context.Context, *manifest) error
 
 // instance follows one static pod from probe to probe.
 type instance struct {
 	prober
 	name string
-	// shortLived is the last container that was seen to die young.
+	// shortLived is the ID of the last container that failed within shortRun.
 	shortLived string
-	// manifest is what text has been parsed to.
+	// manifest caches the parsed form of text.
 	text     []byte
 	manifest *manifest
 }
@@ -88,7 +88,7 @@ func (i *instance) current(ctx context.Context, m *manifest) error {
 	isCurrent := func(c cri.Container) bool {
 		return c.PodAnnotations[revisionAnnotation] == m.Annotations[revisionAnnotation]
 	}
-	// Until the old one has ended, it may answer in the new one's place.
+	// The old container may answer for the new one until it has stopped.
 	if slices.ContainsFunc(containers, func(c cri.Container) bool { return c.Running && !isCurrent(c) }) {
 		return health.Failing("the old "+i.name+" has not ended", "", "see 'kubetend logs kubelet'")
 	}
@@ -122,8 +122,8 @@ func (i *instance) explainDeath(ctx context.Context, id string) error {
 	return health.Failing(fmt.Sprintf("%s has exited (%s)", i.name, exit), evidence, remedy)
 }
 
-// isRecent reports whether a container has died under this kubelet and this manifest. A manifest
-// that comes back, as in a second attempt at an upgrade, meets the container that its removal has ended.
+// isRecent reports whether a container died under the current kubelet and manifest. When a manifest
+// is put back, as in a retried upgrade, the container that its removal stopped is still listed.
 func isRecent(death cri.Death, name string, running distro.Running) bool {
 	// A time in the future is from before the clock was set back.
 	if manifest, err := os.Stat(manifestOf(name)); err == nil && death.Finished.Before(manifest.ModTime()) && manifest.ModTime().Before(time.Now()) {
@@ -151,7 +151,7 @@ func (Driver) OutdatedPods(ctx context.Context, node distro.Node, running distro
 	containers, err := running.Runtime.Containers(ctx, systemNamespace)
 	etcdStays := false
 	for _, pod := range podsOf(node) {
-		// The probe names a manifest that is damaged.
+		// The probe reports a damaged manifest.
 		m, damaged := parseManifest(readTree(pod.manifest())[pod.manifest()])
 		for _, c := range containers {
 			if damaged != nil || !c.Running || c.PodName != pod.name+"-"+node.Config.Name {
@@ -177,7 +177,7 @@ func (Driver) Deaths(ctx context.Context, node distro.Node, running distro.Runni
 		if newest < 0 || !containers[newest].Exited {
 			continue
 		}
-		// One that has just been removed says nothing.
+		// Skip a container that has just been removed.
 		if death, err := running.Runtime.Death(ctx, containers[newest].ID); err == nil && isRecent(death, pod.name, running) {
 			deaths[pod.name] = logfile.Excerpt(death.Output + "\n" + death.Message)
 		}

@@ -43,7 +43,7 @@ func irreplaceable() []string {
 	return paths
 }
 
-// keepKeyCopies copies those of them that are sound.
+// keepKeyCopies saves copies of the irreplaceable files that are valid.
 func (t tree) keepKeyCopies() (err error) {
 	damaged := t.damagedRoots(true)
 	for _, path := range irreplaceable() {
@@ -54,7 +54,7 @@ func (t tree) keepKeyCopies() (err error) {
 	return err
 }
 
-// takeKeyCopies puts the copies in the place of those that are damaged.
+// takeKeyCopies replaces damaged irreplaceable files with their copies.
 func (t tree) takeKeyCopies() {
 	for _, path := range t.damagedRoots(true) {
 		if data, err := os.ReadFile(keyCopyDir + path); err == nil {

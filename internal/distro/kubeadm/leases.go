@@ -21,7 +21,7 @@ import (
 func (Driver) FreeLeases(ctx context.Context, node distro.Node, running distro.Running, api *kube.Connection) (freed []string, err error) {
 	leases := api.CoordinationV1().Leases(systemNamespace)
 	for _, name := range []string{controllerManager, scheduler} {
-		// The Lease is read first, so its holder shows in all that is read after it.
+		// Read the Lease first, so that any container that holds it is in the list below.
 		lease, err := leases.Get(ctx, name, metav1.GetOptions{})
 		// In a new cluster, the administrator has no rights yet.
 		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {

@@ -24,9 +24,9 @@ const (
 	scheduler         = "kube-scheduler"
 )
 
-// revisionAnnotation sums up a manifest and the files that its component reads
-// only at start. It makes kubelet restart the pod when one of those changes,
-// and tells the new instance from the old.
+// revisionAnnotation is a hash of a manifest and the files that its component reads only at start.
+// It makes kubelet restart the pod when any of them changes, and distinguishes the new instance from
+// the old.
 const revisionAnnotation = "kubetend.io/revision"
 
 // staticPod is a component and the files that belong to its revision.
@@ -44,8 +44,8 @@ func staticPods() []staticPod {
 	}
 }
 
-// podsOf lists the components that a node runs now. A learner serves no API
-// server, which would only crash and make kubelet back off.
+// podsOf lists the components that a node runs now. A learner runs only etcd: an API server would
+// crash on it and make kubelet back off.
 func podsOf(node distro.Node) []staticPod {
 	switch {
 	case !node.Config.Role.Votes():
@@ -150,12 +150,12 @@ func (m *manifest) fitProbes() {
 	}
 }
 
-// hastenStartup spends the startup probe's allowance in smaller steps, so that
-// a pod that is up counts as up at once.
+// hastenStartup makes the startup probe run every second, with the same total time, so that a pod
+// counts as started as soon as it is up.
 func (m *manifest) hastenStartup() {
 	if p := m.Spec.Containers[0].StartupProbe; p != nil {
 		p.FailureThreshold, p.InitialDelaySeconds, p.PeriodSeconds = p.InitialDelaySeconds+p.FailureThreshold*p.PeriodSeconds, 0, 1
-		// Tries follow one another. At kubeadm's 15 seconds each, a hung component would last an hour.
+		// Probes run one after another. With kubeadm's timeout of 15 seconds, a hung component would last an hour.
 		p.TimeoutSeconds = 3
 	}
 }

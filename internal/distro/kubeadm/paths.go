@@ -77,7 +77,7 @@ func leaves() []leaf {
 	}
 }
 
-// kubeconfigs lists those that embed their certificate, which kubelet's does not.
+// kubeconfigs lists the kubeconfigs that embed their certificate, which kubelet's does not.
 func kubeconfigs() []string {
 	return []string{adminConf, superAdminConf, controllerManagerConf, schedulerConf}
 }

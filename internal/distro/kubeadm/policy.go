@@ -9,15 +9,15 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 )
 
-// kubelet's accounts of which pod has which CPUs and memory.
+// kubelet's records of which pod has which CPUs and memory.
 const (
 	cpuManagerState    = kubeletDir + "/cpu_manager_state"
 	memoryManagerState = kubeletDir + "/memory_manager_state"
 )
 
-// dropOutdatedAccounts removes those that were kept under another policy, on
-// which kubelet refuses to start. It makes them anew from the running pods.
-func dropOutdatedAccounts(cfg config.Config) error {
+// dropOutdatedManagerState removes state files that were written under another policy, as kubelet
+// refuses to start with them. kubelet recreates them from the running pods.
+func dropOutdatedManagerState(cfg config.Config) error {
 	var policies struct {
 		CPU    string `json:"cpuManagerPolicy"`
 		Memory string `json:"memoryManagerPolicy"`
@@ -30,10 +30,10 @@ func dropOutdatedAccounts(cfg config.Config) error {
 		cpuManagerState:    cmp.Or(flags["cpu-manager-policy"], policies.CPU, "none"),
 		memoryManagerState: cmp.Or(flags["memory-manager-policy"], policies.Memory, "None"),
 	} {
-		var account struct {
+		var stored struct {
 			Policy string `json:"policyName"`
 		}
-		if json.Unmarshal(readTree(path)[path], &account) == nil && account.Policy != "" && account.Policy != policy {
+		if json.Unmarshal(readTree(path)[path], &stored) == nil && stored.Policy != "" && stored.Policy != policy {
 			errs = append(errs, durable.Remove(path))
 		}
 	}

@@ -71,7 +71,7 @@ func (p prober) kubelet() func(context.Context) error {
 		if err := distro.ChildUp(p.running.Child(kubelet)); err != nil {
 			return err
 		}
-		// With its health port off, only a control plane has the right to ask it.
+		// If kubelet's health port is off, only a control plane has the credentials to ask its main port.
 		if l.HealthzPort != 0 {
 			err = health.Get(ctx, plain, url)
 		} else if p.node.Config.Role.Votes() {
@@ -96,8 +96,8 @@ func etcdURL(m *manifest) string {
 	return url.Scheme + "://" + net.JoinHostPort(reachable(url.Hostname()), url.Port())
 }
 
-// selfSigned asks a component that makes up its serving certificate at each
-// start. The runtime has vouched for the instance, and nothing secret is sent.
+// selfSigned probes a component that generates its serving certificate at each start. Skipping
+// verification is safe: the runtime has confirmed the instance, and nothing secret is sent.
 func selfSigned(defaultPort int) askFunc {
 	client := health.NewClient(&tls.Config{InsecureSkipVerify: true}) //nolint:gosec // See above.
 	return func(ctx context.Context, m *manifest) error {

@@ -77,7 +77,7 @@ func (l listeners) ports() []int {
 	return slices.DeleteFunc([]int{l.Port, l.HealthzPort}, func(port int) bool { return port == 0 })
 }
 
-// portOr reads a port flag. One that is no number is for its component to reject.
+// portOr reads a port flag. It ignores a value that is not a number, which the component rejects.
 func portOr(text string, fallback int) int {
 	if port, err := strconv.Atoi(text); err == nil {
 		return port
@@ -138,7 +138,7 @@ func (Driver) Ports(ctx context.Context, node distro.Node, running distro.Runnin
 	return ports
 }
 
-// etcdPorts returns those for clients, peers and metrics.
+// etcdPorts returns etcd's client, peer and metrics ports.
 func etcdPorts(node distro.Node) []int {
 	flags := clusterDocument(node).Etcd.Local.ExtraArgs
 	port := func(flag string, usual int) int { return portOr(firstURL(flags.get(flag)).Port(), usual) }

@@ -31,9 +31,9 @@ import (
 // is in the cluster, so that one control plane does not repeat another's work.
 const ledgerName = "kubetend-published"
 
-// publication is something that the cluster stores, and what it is made from.
-// It is written again only when that changes, so that what operators have done
-// to CoreDNS or kube-proxy survives boots and unrelated changes.
+// publication is a set of objects that kubetend stores in the cluster, and the input that they are
+// made from. They are rewritten only when the input changes, so that operators' edits to CoreDNS or
+// kube-proxy survive boots and unrelated changes.
 type publication struct {
 	name  string
 	input string
@@ -42,7 +42,7 @@ type publication struct {
 
 func (p publication) digest() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(p.input))) }
 
-// notePublished takes all that the cluster stores to be in line with the config.
+// notePublished marks every publication as up to date, without writing it.
 func notePublished(ctx context.Context, node distro.Node, api *kube.Connection) error {
 	docs, err := newDocuments(node)
 	if err != nil {
@@ -68,11 +68,11 @@ func (Driver) PublishAddons(ctx context.Context, node distro.Node, api *kube.Con
 	return publishAll(ctx, node, api, publisher.addons)
 }
 
-// nftCrashesProxy reports whether a set that the host's nft has made would crash the older
-// one in kube-proxy's image. The tested patches of 1.35 and later are known to be cured.
+// nftCrashesProxy reports whether a set made by the host's nft would crash the older nft in
+// kube-proxy's image. The tested patch releases of 1.35 and later are known to be fixed.
 func nftCrashesProxy(ctx context.Context, version string) bool {
-	cured := !release.Older(version, "v1.35.0") && !release.Older(version, release.Tested(version))
-	return !cured && !release.Older(host.ProgramVersion(ctx, "nft"), "v1.1.3")
+	fixed := !release.Older(version, "v1.35.0") && !release.Older(version, release.Tested(version))
+	return !fixed && !release.Older(host.ProgramVersion(ctx, "nft"), "v1.1.3")
 }
 
 func publishAll(ctx context.Context, node distro.Node, api *kube.Connection, list func(publisher) []publication) error {
@@ -108,7 +108,7 @@ func (p publisher) publish(ctx context.Context, item publication) error {
 		return nil
 	case "":
 	default:
-		// If this is cut or undone, the cluster matches neither config.
+		// If the write is interrupted or undone, the cluster matches neither config.
 		if err := p.note(ctx, item.name, "unfinished"); err != nil {
 			return err
 		}
@@ -140,14 +140,14 @@ func (p publisher) settings() []publication {
 	return []publication{
 		{"config", p.input(string(p.docs.cluster), string(cfg.Documents.Kubelet)), p.phase("upload-config all")},
 		{"cluster-info", p.input(proxy.Endpoint(cfg)), p.phase("bootstrap-token")},
-		// Each API server stores Secrets in its own way until it has changed, so each follows up.
+		// Each API server keeps its old encryption setting until it restarts, so each node rewrites the Secrets.
 		{secretsPrefix + cfg.Name, fmt.Sprint(cfg.Secrets.EncryptAtRest), p.rewriteSecrets},
 	}
 }
 
 const secretsPrefix = "secrets."
 
-// rewriteSecrets also rids etcd's database of the clear text, which would otherwise go into each backup.
+// rewriteSecrets also purges the clear text from etcd's database, which would otherwise go into each backup.
 func (p publisher) rewriteSecrets(ctx context.Context) error {
 	cfg := p.node.Config
 	if err := kube.RewriteSecrets(ctx, p.api); err != nil || !cfg.Secrets.EncryptAtRest || p.published[secretsPrefix+cfg.Name] == "" {
@@ -170,8 +170,8 @@ func (p publisher) addons() []publication {
 	}
 }
 
-// unless turns the publication of a disabled workload into its removal. One of
-// that name which kubetend did not publish is the operator's.
+// unless turns the publication of a disabled workload into its removal. A workload that kubetend did
+// not publish belongs to the operator, and stays.
 func (p publisher) unless(disabled bool, remove func(context.Context, string, metav1.DeleteOptions) error, item publication) publication {
 	if !disabled {
 		return item
@@ -196,14 +196,14 @@ func (p publisher) phase(name string) func(context.Context) error {
 
 const patchDir = layout.RunDir + "/patches"
 
-// coreDNSPatch keeps the probe's allowance, in smaller steps. The first comes too
-// early, and DNS would be out of service until the second, ten seconds later.
+// coreDNSPatch runs the readiness probe every second, with the same total time. The first probe
+// comes too early, and DNS would otherwise be out of service for ten seconds until the next.
 const coreDNSPatch = `{"spec": {"template": {"spec": {"containers": [
 	{"name": "coredns", "readinessProbe": {"periodSeconds": 1, "failureThreshold": 30}}
 ]}}}}`
 
-// coreDNS leaves one that is newer than this kubeadm knows, as after a rollback:
-// kubeadm cannot take a Corefile back, and CoreDNS is tied to no Kubernetes version.
+// coreDNS publishes CoreDNS, but keeps a version that is newer than this kubeadm knows, as after a
+// rollback. kubeadm cannot downgrade a Corefile, and CoreDNS is not tied to a Kubernetes version.
 func (p publisher) coreDNS(ctx context.Context) (err error) {
 	init := initDocument(p.node)
 	init.Patches.Directory = patchDir
@@ -218,7 +218,7 @@ func (p publisher) coreDNS(ctx context.Context) (err error) {
 	return err
 }
 
-// kubeProxy also rolls pods that exist already: they read their kubeconfig once.
+// kubeProxy publishes kube-proxy and restarts its existing pods, which read their kubeconfig only at start.
 func (p publisher) kubeProxy(ctx context.Context) error {
 	daemonSets := p.api.AppsV1().DaemonSets(systemNamespace)
 	before, err := daemonSets.Get(ctx, kube.KubeProxy, metav1.GetOptions{})
@@ -237,13 +237,13 @@ func (p publisher) kubeProxy(ctx context.Context) error {
 	return err
 }
 
-// awaitRules lets the old kube-proxy learn that a restarted API server is back. In
-// nftables mode it has emptied that endpoint's chain, and a kube-proxy of 1.34 that
-// starts takes any chain for filled: pods would not reach the API for an hour.
+// awaitRules waits until the old kube-proxy has noticed that a restarted API server is back. In
+// nftables mode it has emptied that endpoint's chain, and a new kube-proxy 1.34 assumes that every
+// existing chain is filled. Pods would then not reach the API for an hour.
 func (p publisher) awaitRules(ctx context.Context) {
 	const longestBackOff = time.Minute
 	service := netip.AddrPortFrom(p.node.Config.Network.ServiceCIDRs[0].Addr().Next(), 443).String()
-	// One that never does may be what its successor is to cure.
+	// Go on after a timeout, as the new kube-proxy may be the fix.
 	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, longestBackOff, true, func(ctx context.Context) (bool, error) {
 		return distro.Listening(ctx, []string{service}) != "", nil
 	})

@@ -87,8 +87,8 @@ type phase struct {
 	node distro.Node
 }
 
-// runPhases lets kubeadm write all files anew, under the given roots of trust.
-// It changes root into the scratch folder, so that the files name their real places.
+// runPhases has kubeadm generate all files from the given CAs and keys. kubeadm runs chrooted in the
+// scratch folder, so that the files refer to their real paths.
 func runPhases(ctx context.Context, roots tree, phases ...phase) (files tree, err error) {
 	const dir, configFile = scratchDir, "/kubeadm.yaml"
 	if err := os.RemoveAll(dir); err != nil {

@@ -1,4 +1,4 @@
 package kubeadm
 
-// SecretFiles lists the files with secrets that nothing but their value gives away.
+// SecretFiles lists the files whose secrets can be recognised only by their exact values.
 func SecretFiles() []string { return []string{encryptionFile} }

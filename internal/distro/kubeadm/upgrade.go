@@ -59,9 +59,9 @@ func checkEtcdFlags(flags args, tag string) error {
 	}
 }
 
-// GrantAhead implements [distro.Upgrader]. Newer releases take the API server's certificate for
-// kubelets out of the administrators' group, and give it its rights by this binding instead.
-// kubeadm makes that only in a phase which waits for every control plane to have moved.
+// GrantAhead implements [distro.Upgrader]. In newer releases, the API server's client certificate
+// for kubelets is not in the administrators' group, and gets its rights from this binding. kubeadm
+// creates the binding only after every control plane has been upgraded.
 func (Driver) GrantAhead(ctx context.Context, api *kube.Connection) error {
 	binding := &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: "kubeadm:apiserver-kubelet-client"},

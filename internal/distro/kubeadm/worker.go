@@ -60,7 +60,7 @@ func requestKubeletCert(ctx context.Context, api kube.API, name string) ([]byte,
 	return slices.Concat(certPEM, keyPEM), nil
 }
 
-// awaitSigning outlasts requests that fail, as while an API server restarts.
+// awaitSigning retries requests that fail, for example while an API server restarts.
 func awaitSigning(ctx context.Context, api kube.API, name string) ([]byte, error) {
 	for {
 		csr, err := api.CertificatesV1().CertificateSigningRequests().Get(ctx, name, metav1.GetOptions{})
@@ -82,7 +82,7 @@ func awaitSigning(ctx context.Context, api kube.API, name string) ([]byte, error
 	}
 }
 
-// salvage replaces a worker's credentials with their other copies on the host.
+// salvage replaces a worker's damaged credentials with other copies on the host.
 func (t tree) salvage() {
 	for _, path := range []string{kubeletConf, copyOf(kubeletConf)} {
 		if k, err := pki.ParseKubeconfig(readTree(path)[path]); err == nil && !parses(t[clusterCA.cert()]) {
@@ -90,7 +90,7 @@ func (t tree) salvage() {
 		}
 	}
 	// kubelet keeps each certificate that it has had.
-	earlier, _ := filepath.Glob(kubeletPKI + "/kubelet-client-*.pem") // The pattern is sound.
+	earlier, _ := filepath.Glob(kubeletPKI + "/kubelet-client-*.pem") // The pattern is valid.
 	for _, path := range slices.Backward(earlier) {
 		if _, err := t.kubeletPair().Verify(t[clusterCA.cert()]); err != nil {
 			t[kubeletClientCert] = readTree(path)[path]

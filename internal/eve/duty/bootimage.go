@@ -21,7 +21,7 @@ import (
 const (
 	bootArchive = "/etc/external-boot-image.tar"
 	bootImage   = "docker.io/lfedge/eve-external-boot-image:latest"
-	// renamedArchive has a fixed name, so that no power cut leaves a second.
+	// renamedArchive has a fixed name, so that power cuts cannot leave several copies.
 	renamedArchive = layout.StateDir + "/eve-boot-image.tar"
 )
 

@@ -31,7 +31,8 @@ type consoleRequest struct {
 	CallerPID int
 }
 
-// OfferConsoles serves the requests in file until ctx is done. It tells report how it stands.
+// OfferConsoles serves the requests in file until ctx is done. It calls report with each failure,
+// and with nil on success.
 func (d *Duties) OfferConsoles(ctx context.Context, file string, report func(error)) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		request, err := readRequest(file)
@@ -58,7 +59,7 @@ func readRequest(file string) (r consoleRequest, err error) {
 	return r, nil
 }
 
-// offer returns when the request has changed or gone, or its caller has.
+// offer serves one console until the request changes or is removed, or its caller exits.
 func (d *Duties) offer(ctx context.Context, file string, request consoleRequest, listening func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -68,7 +69,7 @@ func (d *Duties) offer(ctx context.Context, file string, request consoleRequest,
 	}
 	if request.CallerPID > 0 {
 		alive, release, err := vnc.WhileAlive(ctx, request.CallerPID)
-		// A request that nobody takes back keeps the agents from making another.
+		// Remove a dead caller's request, which would keep the agents from making another.
 		if errors.Is(err, unix.ESRCH) && stands() {
 			return durable.Remove(file)
 		} else if err != nil {

@@ -1,5 +1,5 @@
-// Package duty is what EVE expects of kube-init on the host. A duty whose program
-// or archive the system's image lacks is passed over.
+// Package duty does the tasks that EVE expects of kube-init on the host. A duty is skipped if the
+// system image lacks its program or archive.
 package duty
 
 import (
@@ -25,13 +25,13 @@ import (
 const CodeDue problem.Code = "eve-duty"
 
 const (
-	// often is for checks that only look at files, and that others wait for.
+	// often is the interval of checks that only read files, and that others wait for.
 	often = 2 * time.Second
 	// budget is generous, as most duties fall due at every boot.
 	budget = 60
 )
 
-// The repairs that need the whole node, and so are made elsewhere.
+// The names of the repairs that need the whole node, and so are in package eve.
 const (
 	Invitation = "eve-invitation"
 	Departed   = "eve-departed"
@@ -56,10 +56,10 @@ type Node interface {
 // Duties are those of one daemon.
 type Duties struct {
 	node Node
-	// ready reports whether the node is, and so whether its runtime and API can be asked.
+	// ready reports whether the node is ready, so that its runtime and API can be used.
 	ready func() bool
 	warn  func(error)
-	// The helpers have a supervisor of their own, as the end of one is no crash of the node.
+	// The helpers have their own supervisor, so that a helper's exit does not count as a crash of the node.
 	helpers *supervisor.Supervisor
 	// copying keeps a kubeconfig from being copied just after it has been retired.
 	copying sync.Mutex
@@ -86,7 +86,7 @@ func (d *Duties) Checks() []upkeep.Check {
 // Close leaves the helpers running.
 func (d *Duties) Close() { d.helpers.Close() }
 
-// Release ends what must not outlast a reset.
+// Release stops the helpers and removes the files that must not survive a reset.
 func (d *Duties) Release(ctx context.Context) error {
 	errs := []error{durable.Remove(adminCopy), durable.Remove(userCopy), durable.Remove(networkFile)}
 	for _, helper := range d.helpers.All() {
@@ -96,7 +96,7 @@ func (d *Duties) Release(ctx context.Context) error {
 }
 
 func due(message string) *problem.Problem {
-	return &problem.Problem{Code: CodeDue, Severity: problem.Error, Message: message, Remedy: "kubetend sees to it; 'kubetend events' shows its tries"}
+	return &problem.Problem{Code: CodeDue, Severity: problem.Error, Message: message, Remedy: "kubetend repairs this; 'kubetend events' shows the attempts"}
 }
 
 // runs reports whether the node is a member whose config asks for the add-on.

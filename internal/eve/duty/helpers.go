@@ -14,7 +14,7 @@ func (d *Duties) helperChecks() []upkeep.Check {
 		d.helperCheck(supervisor.Spec{Name: "iscsid", Path: "/usr/sbin/iscsid", Args: []string{"--foreground"}, Env: distro.Environment()}),
 		d.helperCheck(supervisor.Spec{
 			Name: "cni-dhcp", Path: pluginSource + "/dhcp", Args: []string{"daemon"}, Env: distro.Environment(),
-			// It does not start beside the socket of its last run.
+			// The daemon does not start while the socket of its last run exists.
 			Clear: func() error { return durable.Remove("/run/cni/dhcp.sock") },
 		}),
 	}

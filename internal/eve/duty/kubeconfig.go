@@ -33,7 +33,8 @@ func (d *Duties) kubeconfigChecks() []upkeep.Check {
 	})}
 }
 
-// copyCheck waits until the credentials work, as the agents take the file for a sign of that.
+// copyCheck writes a kubeconfig only once its credentials work, as EVE's agents assume that they do
+// if the file exists.
 func (d *Duties) copyCheck(name, path string, debugUser bool, works func() bool) upkeep.Check {
 	return upkeep.Check{
 		Name: name,
@@ -59,7 +60,7 @@ func (d *Duties) copyCheck(name, path string, debugUser bool, works func() bool)
 	}
 }
 
-// kubeconfig names the loopback address, as the agents keep their clients when the node moves.
+// kubeconfig uses the loopback address, as the agents keep their clients when the node's address changes.
 func (d *Duties) kubeconfig(ctx context.Context, debugUser bool) ([]byte, error) {
 	return d.node.Kubeconfig(ctx, fmt.Sprint("https://127.0.0.1:", d.node.State().Node.Config.API.Port), debugUser)
 }
@@ -72,15 +73,15 @@ func (d *Duties) access(ctx context.Context) (*rest.Config, error) {
 	return clientcmd.RESTConfigFromKubeConfig(kubeconfig)
 }
 
-// Retire removes the kubeconfigs of a CA that the node has given up. It is no
-// check, as that happens within an operation, which holds repairs back.
+// Retire removes kubeconfigs of a CA that the node no longer uses. It cannot be a check, because the
+// CA changes during an operation, and repairs wait for operations.
 func (d *Duties) Retire() (err error) {
-	// No operation runs beside a copy.
+	// While a copy is being made, no operation runs, so the CA cannot be changing.
 	if !d.copying.TryLock() {
 		return nil
 	}
 	defer d.copying.Unlock()
-	current, _ := os.ReadFile(serverCA) // One that cannot be read vouches for nothing.
+	current, _ := os.ReadFile(serverCA) // An unreadable CA matches no kubeconfig.
 	for _, path := range []string{adminCopy, userCopy} {
 		data, errRead := os.ReadFile(path)
 		if errRead != nil {

@@ -12,9 +12,9 @@ import (
 	"github.com/kubetend/kubetend/internal/host/cri"
 )
 
-// Longhorn's nsmounter mounts in the namespace of process 1, which on EVE is not
-// kubelet's. Longhorn makes its CSI plugin's DaemonSet itself, so no patch can
-// reach that, and EVE's script is put into the running container.
+// Longhorn's nsmounter mounts in the namespace of process 1, which on EVE is not kubelet's. Longhorn
+// creates its CSI plugin's DaemonSet itself, so it cannot be patched. EVE's script is therefore
+// copied into the running container.
 const (
 	mounterSource = "/usr/bin/nsmounter"
 	mounterTarget = "usr/local/sbin/nsmounter"
@@ -28,7 +28,7 @@ func (d *Duties) mounterCheck() upkeep.Check {
 		},
 		Repair: func(ctx context.Context) (string, error) {
 			return "copied it in", d.forStockMounter(ctx, func(root *os.Root, script []byte) error {
-				// The old one may be running.
+				// Replace the script by a rename, as the old one may be running.
 				if err := root.WriteFile(mounterTarget+".new", script, 0o755); err != nil {
 					return err
 				}
@@ -56,7 +56,7 @@ func (d *Duties) forStockMounter(ctx context.Context, do func(root *os.Root, scr
 		if err != nil {
 			return err
 		}
-		// No link in the container can lead out of this.
+		// os.Root keeps symlinks in the container from escaping to the host.
 		root, err := os.OpenRoot(fmt.Sprintf("/proc/%d/root", pid))
 		if err != nil {
 			return err

@@ -49,7 +49,7 @@ func (d *Duties) multusChecks() []upkeep.Check {
 			return "wrote it", durable.WriteFile(networkFile, d.network(), 0o644)
 		},
 	}, {
-		// The grace lets a pod that has been deleted end.
+		// The grace period gives a deleted pod time to stop.
 		Name: "eve-multus-pod", Every: 2 * often, Grace: 10 * time.Second,
 		Detect: func(ctx context.Context) error {
 			return d.forOutdatedMultus(ctx, func(pod string) error { return due(pod + " is older than " + networkFile) })
@@ -60,7 +60,7 @@ func (d *Duties) multusChecks() []upkeep.Check {
 	}}
 }
 
-// forOutdatedMultus calls do if this node's Multus has started on an earlier network.
+// forOutdatedMultus calls do if this node's Multus started before networkFile last changed.
 func (d *Duties) forOutdatedMultus(ctx context.Context, do func(pod string) error) error {
 	if !durable.Host().Exists(networkFile) {
 		return nil

@@ -38,13 +38,13 @@ func pluginCheck(root string) upkeep.Check {
 
 type plugins struct {
 	root string
-	// sound has the copies as they were when they were compared. The image changes
-	// only with a boot, and may then bring other content of the same size and time.
+	// sound has the file info of each copy when it last matched its source. It is kept only in memory,
+	// as a reboot may bring a new image whose files have the same size and time.
 	sound map[string]fs.FileInfo
 }
 
 func (p plugins) forOutdated(do func(path string, program []byte) error) (err error) {
-	sources, _ := filepath.Glob(p.root + pluginSource + "/*") // The pattern is sound.
+	sources, _ := filepath.Glob(p.root + pluginSource + "/*") // The pattern is valid.
 	for _, source := range append(sources, p.root+"/usr/bin/eve-bridge", p.root+"/usr/bin/sriov") {
 		if info, err := os.Stat(source); err != nil || !info.Mode().IsRegular() {
 			continue

@@ -1,6 +1,6 @@
-// Package invitation gets a join token to nodes that have only a shared secret.
-// The token is sealed with the secret and served to anyone. Opening it proves
-// who made it, and with that the CA that it pins, before any secret is sent.
+// Package invitation delivers a join token to nodes that have only a shared secret. The token is
+// encrypted with the secret and served to anyone. Decrypting it authenticates its maker, and so the
+// CA that it pins, before any secret is sent.
 package invitation
 
 import (
@@ -25,17 +25,17 @@ import (
 
 const (
 	urlPath = "/static/kubetend-invitation"
-	// File is where k3s serves it from.
+	// File is where k3s serves the invitation from.
 	File = "/var/lib/rancher/k3s/server" + urlPath
 
-	// MaxSize is the size of the largest one, in bytes.
+	// MaxSize is the largest size of an invitation, in bytes.
 	MaxSize = token.MaxSize + 1024
 
 	fetchTimeout = 10 * time.Second
 )
 
-// An invitation is the header, the salt and the sealed token. The header stands
-// for the cipher and the cost of the key, so that whoever serves it cannot raise that.
+// An invitation is the header, the salt and the sealed token. The header implies the cipher and the
+// cost of key derivation, so that a server cannot raise the cost.
 const (
 	header   = "kubetend invitation 1\n"
 	saltSize = 16
@@ -86,7 +86,7 @@ func (k Key) Open(sealed []byte) (token.Token, error) {
 	return token.Parse(string(text))
 }
 
-// Fetch gets a server's invitation. Nothing is known of that server until it has been opened.
+// Fetch gets a server's invitation. The server is not authenticated until the invitation has been opened.
 func Fetch(ctx context.Context, server netip.AddrPort) ([]byte, error) {
 	client := http.Client{
 		Timeout:       fetchTimeout,

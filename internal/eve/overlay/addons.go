@@ -54,7 +54,8 @@ func (r Record) Converts() bool { return r.Cluster.Base && r.Cluster.Entering() 
 
 func (r Record) balances() bool { return r.Cluster.Joined && r.Cluster.Balancer.IPPrefix != "" }
 
-// In base mode, what the manager installs must not meet the stack.
+// In base mode, registration waits until the stack is gone, which could conflict with what the
+// manager installs.
 func (r Record) registers() bool {
 	return r.Cluster.Joined && r.Registration && (!r.Cluster.Base || r.Converted)
 }
@@ -64,7 +65,7 @@ func (r Record) addons(files config.Node, arch string) []config.Addon {
 		config.Addon{Name: NamespaceAddon, Manifests: []string{ManifestDir + "/namespace.yaml"}},
 		config.Addon{Name: DebugUser, Options: config.AddonOptions{Console: true}},
 	)
-	// Only the bootstrap node is told of these, so the others' silence means nothing.
+	// Only the bootstrap node is told of these add-ons, so the other nodes must not remove them.
 	alone := r.Cluster.ID == ""
 	if lb := r.Cluster.Balancer; r.balances() {
 		list = append(list, config.Addon{Name: "kube-vip", Options: config.AddonOptions{Interface: lb.Interface, Range: lb.IPPrefix}})
@@ -82,7 +83,7 @@ func (r Record) addons(files config.Node, arch string) []config.Addon {
 		return slices.Contains(without, a.Name) || a.Name == AttachmentAddon && slices.Contains(without, Multus)
 	})
 	for i, a := range list {
-		// A list replaces the files', whose patches are to have the last word.
+		// This list replaces the list from the operator's files, so append their patches to let them win.
 		if j := slices.IndexFunc(files.Addons, func(own config.Addon) bool { return own.Name == a.Name }); j >= 0 && a.Patches != nil {
 			list[i].Patches = slices.Concat(a.Patches, files.Addons[j].Patches)
 		}
@@ -115,7 +116,7 @@ func (r Record) stack(arch string) []config.Addon {
 		})
 	}
 	for i := range list {
-		// Only the controller can consent to losing volumes. A marker is no consent.
+		// Only the controller can allow deleting volumes; a marker file cannot.
 		if r.Converts() {
 			list[i].Remove = []config.Removal{config.RemoveCRDs, config.RemoveNamespaces, config.RemoveVolumes, config.RemoveAdopted}
 		}

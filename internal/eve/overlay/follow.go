@@ -15,9 +15,8 @@ import (
 
 // Nothing in this file does I/O.
 
-// Follow takes in what the topics say and how the node stands, in the boot of
-// that ID. What is late or broken changes nothing, and nothing here ends a
-// membership: see [Record.Withdraws].
+// Follow updates the record from the topics and the node's state, given the current boot ID. A late
+// or broken topic changes nothing. Follow never ends a membership: see [Record.Withdraws].
 func (r Record) Follow(topics topic.Set, st state.State, boot string) Record {
 	if info := topics.Info.Record; info.DeviceID != uuid.Nil {
 		// A Node cannot be renamed, and a config that tried would be refused as a whole.
@@ -44,7 +43,7 @@ func (r Record) Follow(topics topic.Set, st state.State, boot string) Record {
 	return r
 }
 
-// InCompany reports whether the node is, or was until it was removed, one of several.
+// InCompany reports whether the node is in a cluster with other nodes, or has been removed from one.
 func InCompany(st state.State) bool {
 	return st.Node.Stage == state.Member && (st.Cluster.Others || !st.Cluster.Belongs())
 }
@@ -69,7 +68,7 @@ func (c Cluster) follow(topics topic.Set, boot string) Cluster {
 	return c
 }
 
-// advance notes how far into the cluster the node has come.
+// advance records the node's progress in joining the cluster.
 func (c Cluster) advance(st state.State) Cluster {
 	if c.ID == "" {
 		return c
@@ -78,7 +77,7 @@ func (c Cluster) advance(st state.State) Cluster {
 	case c.Bootstrap && !c.Joined:
 		c.Token = ""
 	case !c.Bootstrap && c.Token == "" && !c.Shared:
-		// Nobody has joined it, and another node has taken its place.
+		// No node has joined this one, and another is now the bootstrap node.
 		c.Joined, c.ServerToken = false, ""
 	}
 	// k3s can rotate its token only on a lone server.
@@ -94,19 +93,18 @@ func (c Cluster) advance(st state.State) Cluster {
 	return c
 }
 
-// Holds reports whether the node is a member of the cluster that its token leads
-// to, or without one of any.
+// Holds reports whether the node is a member of the token's cluster, or of any cluster if there is no token.
 func (c Cluster) Holds(st state.State) bool {
 	t, err := token.Parse(string(c.Token))
 	return st.Node.Stage == state.Member && st.Cluster.Belongs() && (c.Token == "" || err == nil && t.Cluster == st.Cluster.ID)
 }
 
-// Withdraws reports whether the topics say that the node is no longer in its
-// cluster. It takes a config that says so, and no status that says otherwise.
+// Withdraws reports whether the topics say that the node is no longer in its cluster. The config
+// topic must say so, and the status topic must not contradict it.
 func (r Record) Withdraws(topics topic.Set, boot string) bool {
 	ours := func(id topic.ID) bool { return id.UUID.String() == r.Cluster.ID }
 	config, status := topics.Config, topics.Status
-	// At boot there is none until the controller's has been read.
+	// The config topic is also absent at boot, until the controller's config has been read.
 	deleted := config.Absent && r.Cluster.SeenIn == boot
 	replaced := config.Record.Initialized && !ours(config.Record.ClusterID)
 	return r.Cluster.ID != "" && (deleted || replaced) && status.Err == nil && !ours(status.Record.ClusterID)
@@ -114,7 +112,7 @@ func (r Record) Withdraws(topics topic.Set, boot string) bool {
 
 // Withdraw returns the record of a node that is to leave its cluster.
 func (r Record) Withdraw(d Departure) Record {
-	// One that has never been let in has nothing to leave.
+	// A node that never began to join has nothing to leave.
 	if r.Cluster.Entering() {
 		r.Withdrawn, r.Leaving, r.Departure = true, true, d
 	}
@@ -124,7 +122,7 @@ func (r Record) Withdraw(d Departure) Record {
 
 var k3sRelease = regexp.MustCompile(`^v\d{1,3}\.\d{1,3}\.\d{1,3}\+k3s\d{1,3}$`)
 
-// follow admits no target for which the whole config would be refused.
+// follow updates the version override. It rejects a target that would make the whole config invalid.
 func (v Version) follow(kube topic.Value[topic.KubeConfig], st state.State, joining bool) Version {
 	if target := kube.Record.K3sVersion; (kube.Present || kube.Absent) && target != v.Target {
 		v = Version{Target: target}
@@ -132,7 +130,8 @@ func (v Version) follow(kube topic.Value[topic.KubeConfig], st state.State, join
 	if st.Node.Stage == state.Member {
 		v.Running = st.Node.Config.Version
 	}
-	// The node acts on a version as it comes into force, so only then may a failed one stay.
+	// The node upgrades when a version comes into force, so a failed version stays admitted only while
+	// it is in force.
 	inForce := st.Node.Asked.Version == v.Target
 	if record := st.Upgrade; inForce && record.To == v.Target && record.Cause != nil {
 		v.Failure = record.Cause[0].Message

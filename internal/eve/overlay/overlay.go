@@ -18,7 +18,7 @@ const (
 	HooksDir = "/etc/k3s-supervisor/hooks.d"
 )
 
-// The folders of the containerd that EVE's other agents wait for. They put the applications' images in it.
+// The folders of the containerd that EVE's other agents wait for, and load the applications' images into.
 const (
 	RuntimeRoot  = "/persist/vault/containerd"
 	RuntimeState = "/run/containerd-user"
@@ -34,7 +34,7 @@ func Installed(files config.Node) (config.Node, error) {
 	return r.Over(files, runtime.GOARCH), nil
 }
 
-// Over returns what goes over the operator's files on a machine of that architecture.
+// Over returns the config that overrides the operator's files on a machine of the given architecture.
 func (r Record) Over(files config.Node, arch string) config.Node {
 	n := config.Node{
 		Name: r.Name, Version: r.Version.Admitted, Labels: map[string]string{},

@@ -1,7 +1,6 @@
-// Package overlay turns EVE's topics into config. Topics come late, break and do
-// not outlast a boot, so they are folded into a record that is kept on the state
-// volume. The overlay is made from that alone, and so is the same for the daemon
-// and for every command.
+// Package overlay turns EVE's topics into config. Topics can be late or malformed, and do not
+// survive a reboot, so they are merged into a record on the state volume. The overlay is made only
+// from that record, and so is the same for the daemon and for every command.
 package overlay
 
 import (
@@ -21,7 +20,7 @@ import (
 // RecordFile holds the record.
 const RecordFile = layout.StateDir + "/eve.json"
 
-// Record is the last good word of EVE, and what has come of it.
+// Record has the last valid input from EVE, and the state derived from it.
 type Record struct {
 	Name     string  `json:"name"`
 	DeviceID string  `json:"deviceID"`
@@ -41,7 +40,7 @@ type Record struct {
 	StoppedIn string `json:"stoppedIn,omitempty"`
 }
 
-// Departure locks the former members out of a cluster that the node keeps, as the last to be withdrawn.
+// Departure locks the former members out when the last node to be withdrawn keeps the cluster.
 type Departure struct {
 	// From is kubetend's ID of that cluster, and Token is to replace EVE's secret there.
 	From  string        `json:"from"`
@@ -52,11 +51,11 @@ type Departure struct {
 type Files struct {
 	// Override has the controller's keys for k3s's config.
 	Override config.Secret `json:"override,omitempty"`
-	// OverrideRefusal says why the file's present keys are not those.
+	// OverrideRefusal says why the file's current content was rejected.
 	OverrideRefusal string `json:"overrideRefusal,omitempty"`
 	// Registration means that there is a manifest to register the cluster with.
 	Registration bool `json:"registration,omitempty"`
-	// OwnRegistration is the digest of the last that was meant for the node's cluster.
+	// OwnRegistration is the digest of the last registration manifest for the node's cluster.
 	OwnRegistration string `json:"ownRegistration,omitempty"`
 	// Converted means that a marker shows the conversion to base mode as done.
 	Converted bool `json:"converted,omitempty"`
@@ -73,10 +72,10 @@ type Version struct {
 	Failure string `json:"failure,omitempty"`
 }
 
-// Cluster is the one that EVE has put the node in.
+// Cluster is the cluster to which EVE has assigned the node.
 type Cluster struct {
 	ID string `json:"id"`
-	// SeenIn is the last boot in which the controller's config has named it.
+	// SeenIn is the last boot in which the controller's config named this cluster.
 	SeenIn  string        `json:"seenIn,omitempty"`
 	Address netip.Addr    `json:"address"`
 	Server  netip.Addr    `json:"server"`
@@ -84,7 +83,7 @@ type Cluster struct {
 	// Bootstrap marks the node that the others join.
 	Bootstrap bool `json:"bootstrap,omitempty"`
 	Base      bool `json:"base,omitempty"`
-	// TieBreaker is the ID of that device, if there is one.
+	// TieBreaker is the device ID of the tie-breaker, if any.
 	TieBreaker string             `json:"tieBreaker,omitempty"`
 	Balancer   topic.LoadBalancer `json:"balancer,omitzero"`
 
@@ -92,13 +91,13 @@ type Cluster struct {
 	ServerToken config.Secret `json:"serverToken,omitempty"`
 	// Token comes from the bootstrap node's invitation.
 	Token config.Secret `json:"token,omitempty"`
-	// Joined means that the node has got in, and Shared that it has once had company there.
+	// Joined means that the node has joined, and Shared that the cluster has at some time had other nodes.
 	Joined bool `json:"joined,omitempty"`
 	Shared bool `json:"shared,omitempty"`
 }
 
-// Entering reports whether the node's config is that of a member. A joiner's is
-// not while it has no token, as it would change the cluster that it has to itself.
+// Entering reports whether the node gets a member's config. A joining node does not until it has a
+// token, as that config would change its own single-node cluster.
 func (c Cluster) Entering() bool { return c.Bootstrap || c.Token != "" || c.Joined }
 
 // Read returns the stored record, which is zero if there is none.

@@ -70,7 +70,7 @@ func (p *Publisher) Serve(ctx context.Context) error {
 	defer wg.Wait()
 	serving, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// Closing it removes the socket, which has to be done before a successor makes its own.
+	// Closing the listener removes the socket, which must happen before a successor creates its own.
 	wg.Go(func() { <-serving.Done(); listener.Close() })
 	for {
 		conn, err := listener.Accept()
@@ -117,7 +117,7 @@ func (p *Publisher) feed(ctx context.Context, conn net.Conn) {
 
 	wanted := frame{verb: request, topic: p.topic.Name}.encode()
 	asked := make([]byte, len(wanted)+1)
-	late := time.AfterFunc(patience, cancel)
+	late := time.AfterFunc(ioTimeout, cancel)
 	size, err := conn.Read(asked)
 	if late.Stop(); err != nil || !bytes.Equal(asked[:size], wanted) {
 		return
@@ -126,7 +126,7 @@ func (p *Publisher) feed(ctx context.Context, conn net.Conn) {
 	go func() { _, _ = conn.Read(asked); cancel() }()
 
 	send := func(packet []byte) bool {
-		if conn.SetWriteDeadline(time.Now().Add(patience)) != nil {
+		if conn.SetWriteDeadline(time.Now().Add(ioTimeout)) != nil {
 			return false
 		}
 		_, err := conn.Write(packet)

@@ -20,8 +20,8 @@ const (
 	// recordKey is that of a topic's one record.
 	recordKey = "global"
 	network   = "unixpacket"
-	// patience bounds each step of the handshake, and each write.
-	patience = 5 * time.Second
+	// ioTimeout bounds each step of the handshake, and each write.
+	ioTimeout = 5 * time.Second
 )
 
 // Topic names a topic.
@@ -49,11 +49,11 @@ func (t Topic) file() string {
 // Reading is what is known of a record. The zero Reading is that of a topic
 // whose publisher has yet to appear.
 type Reading struct {
-	// Data is nil unless there is a record, be it sound or not.
+	// Data is nil unless there is a record, valid or not.
 	Data []byte
 	// Absent means that the publisher has appeared, and has no record.
 	Absent bool
-	// Err says why the record cannot be had.
+	// Err says why the record cannot be read.
 	Err error
 }
 

@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// Follow calls seen with the record until ctx is done, also when it has not
-// changed. It listens to the publisher's socket. While that does not answer, it
-// reads the file and dials again, with the pause in between.
+// Follow calls seen with the record until ctx is done, even if the record has not changed. It
+// subscribes to the publisher's socket. While the socket does not answer, it reads the file instead,
+// and redials after each pause.
 func (t Topic) Follow(ctx context.Context, pause time.Duration, seen func(Reading)) {
 	for {
 		reading := Reading{Err: t.listen(ctx, seen)}
@@ -66,11 +66,11 @@ func (t Topic) listen(ctx context.Context, seen func(Reading)) error {
 
 // subscribe reports false if no publisher takes the request.
 func (t Topic) subscribe(ctx context.Context) (net.Conn, bool) {
-	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, network, t.socket())
+	conn, err := (&net.Dialer{Timeout: ioTimeout}).DialContext(ctx, network, t.socket())
 	if err != nil {
 		return nil, false
 	}
-	if err = conn.SetDeadline(time.Now().Add(patience)); err == nil {
+	if err = conn.SetDeadline(time.Now().Add(ioTimeout)); err == nil {
 		_, err = conn.Write(frame{verb: request, topic: t.Name}.encode())
 	}
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/kubetend/kubetend/internal/base/durable"
 )
 
-// Breakpoints is a folder with a file for each breakpoint. So they can be set
-// without a daemon, and before the state volume is there.
+// Breakpoints is a folder with a file for each breakpoint, so that breakpoints can be set without a
+// daemon, and before the state volume is mounted.
 type Breakpoints string
 
 // BreakpointDir is that folder on a device.

@@ -18,7 +18,7 @@ const (
 	maxReply = 1 << 20
 )
 
-// Goes reports whether the command goes by this name.
+// Goes reports whether name is one of the command's names.
 func Goes(name string) bool {
 	return slices.Contains([]string{program, "k3s-control", "k3s-start", "k3s-stop", "k3s-status"}, name)
 }
@@ -79,7 +79,7 @@ func (c Command) ask(ctx context.Context, line string) error {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	// It may have to wait for another client's turn to end.
+	// Allow for the time that the server may spend on another client.
 	if err = conn.SetDeadline(time.Now().Add(2 * Timeout)); err == nil {
 		_, err = fmt.Fprintln(conn, line)
 	}

@@ -15,7 +15,7 @@ type Status struct {
 	Absence         string
 	Uptime, Backoff time.Duration
 	Restarts        int
-	// Breakpoint is the one at which the daemon has waited for Held.
+	// Breakpoint is the breakpoint at which the daemon is paused, and Held how long it has been set.
 	Breakpoint     string
 	Held           time.Duration
 	LastError      string
@@ -23,11 +23,11 @@ type Status struct {
 	Hooks          []Hook
 }
 
-// Hook is how one ended at the last restart.
+// Hook is the result of a hook at the last restart.
 type Hook struct {
 	Name     string
 	Required bool
-	// Exit is -1 for one that failed without an exit status.
+	// Exit is -1 if the hook failed without an exit status.
 	Exit int
 }
 

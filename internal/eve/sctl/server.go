@@ -93,7 +93,7 @@ func outcome(err error, success string) string {
 	return "OK: " + success + "\n"
 }
 
-// refusal is one line, as a client judges by the last.
+// refusal formats an error as one line, because a client checks only the last line.
 func refusal(why string) string {
 	return "ERR: " + strings.ReplaceAll(terminal.Plain(why), "\n", "; ") + "\n"
 }

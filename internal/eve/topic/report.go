@@ -32,7 +32,7 @@ type UpdateStatus struct {
 	ErrorTime                    time.Time
 }
 
-// Topic implements [Record]. It goes by the name of the agent that reads it.
+// Topic implements [Record]. The topic is named after the agent that reads it.
 func (UpdateStatus) Topic() pubsub.Topic {
 	return pubsub.Topic{Agent: "zedagent", Name: "KubeClusterUpdateStatus", Persistent: true}
 }

@@ -84,12 +84,12 @@ func (KubeConfig) Topic() pubsub.Topic {
 	return pubsub.Topic{Agent: "zedkube", Name: "KubeConfig", Persistent: true}
 }
 
-// Value is what is known of a record. The zero Value is that of one which is late.
+// Value is what is known of a record. The zero Value means that the publisher has not appeared yet.
 type Value[R Record] struct {
 	// Record is zero unless it is Present.
 	Record          R
 	Present, Absent bool
-	// Err says why it is neither.
+	// Err says why the record cannot be read.
 	Err error
 }
 
