@@ -217,14 +217,19 @@ func (t apiTransport) serve(g group, r apiRequest) (kruntime.Object, error) {
 	return object, t.pass("API: "+strings.ToLower(r.method)+" "+r.resource, lasting, write)
 }
 
-// authorize has the rights that matter to kubetend: a node writes only its own Node, and a token nothing.
+// authorize has the rights that kubetend gives. A node writes only its own Node, and a token nothing.
 func (t apiTransport) authorize(c *contents, r apiRequest) error {
+	readable := r.resource == "nodes" || r.objectKey == recordKey()
 	if id, secret, isToken := strings.Cut(t.who.Bearer, "."); isToken {
 		if stored := objectAt[*corev1.Secret](c, objectKey{"secrets", metav1.NamespaceSystem, "bootstrap-token-" + id}); stored == nil || string(stored.Data["token-secret"]) != secret {
 			return apierrors.NewUnauthorized("unknown token")
 		}
+		readable = readable || r.namespace == corev1.NamespaceNodeLease || r.resource == "secrets" && r.name == "kubetend-join-"+id
+	} else {
+		selected := r.query.Get("fieldSelector")
+		readable = readable || r.name == kube.KubeProxy || selected == "metadata.name="+recordKey().name || r.resource == "pods" && selected == "spec.nodeName="+t.who.Node
 	}
-	if t.who.Admin || r.method == http.MethodGet || r.objectKey == nodeKey(t.who.Node) && r.method != http.MethodDelete {
+	if t.who.Admin || r.method == http.MethodGet && readable || r.objectKey == nodeKey(t.who.Node) && r.method != http.MethodDelete {
 		return nil
 	}
 	return apierrors.NewForbidden(r.groupResource(), r.name, errors.New("it is no administrator"))

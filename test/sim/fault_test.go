@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/kubetend/kubetend/internal/base/layout"
 )
 
 var (
@@ -24,6 +28,15 @@ func (p point) String() string {
 	return fmt.Sprintf("%s %s: %s #%d", p.host, p.step, p.effect, p.count)
 }
 
+func (p point) undoing() bool { return strings.HasSuffix(p.step, "/undo") }
+
+// ofState reports whether the effect is part of saving the state.
+func (p point) ofState() bool {
+	return slices.ContainsFunc([]string{layout.StateFile, layout.StateDir, layout.StateCopy, filepath.Dir(layout.StateCopy)}, func(path string) bool {
+		return strings.HasSuffix(p.effect, " "+path)
+	})
+}
+
 // faultKind is what goes wrong at a point.
 type faultKind string
 
@@ -31,7 +44,8 @@ const (
 	kill     faultKind = "kill"
 	powerCut faultKind = "power cut"
 	failure  faultKind = "error"
-	// These strike only from outside.
+	// Only the seeds have these.
+	shutdown  faultKind = "shutdown of the daemon"
 	crash     faultKind = "crash of the main process"
 	partition faultKind = "partition"
 )
@@ -155,6 +169,9 @@ func (p *process) strike(at point, after bool) error {
 		p.die()
 	case powerCut:
 		p.cutPower(p.host, outage)
+	case shutdown:
+		p.stop()
+		return nil
 	default:
 		return errInjected
 	}

@@ -51,7 +51,7 @@ func (p *process) follow(e event.Event) {
 	case event.OperationDone, event.OperationFailed:
 		p.operation, p.step = "", "after "+e.Operation
 	case event.Warning:
-		p.leftBehind = p.leftBehind || strings.HasPrefix(e.Message, "the cluster may still list this node")
+		p.host.leftBehind = p.host.leftBehind || strings.HasPrefix(e.Message, "the cluster may still list this node")
 	case event.StateChanged:
 		p.state, p.stateSince = lifecycle.State(e.Message), time.Now()
 	}

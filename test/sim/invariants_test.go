@@ -98,26 +98,28 @@ func (w *world) busy(h *machine) bool {
 }
 
 // checkAtRest holds what must be so once the faults have stopped. With mustWork, naming a problem is no excuse.
-func (w *world) checkAtRest(mustWork bool) {
+// It returns the hosts that name one.
+func (w *world) checkAtRest(mustWork bool) (troubled []*machine) {
 	rested := w.settle()
-	var troubled []string
+	var troubles []string
 	for _, h := range w.hosts {
 		if trouble := w.troubleOf(h); trouble != "" {
-			troubled = append(troubled, h.name+" "+trouble)
+			troubled, troubles = append(troubled, h), append(troubles, h.name+" "+trouble)
 		}
 	}
 	w.locked(func() {
 		switch {
 		case w.violations != nil:
 		case troubled != nil && mustWork:
-			w.violate("%s", strings.Join(troubled, "; "))
+			w.violate("%s", strings.Join(troubles, "; "))
 		case troubled == nil && !rested:
 			w.violate("the nodes are ready, and keep writing: %s", w.passed[len(w.passed)-1].point)
-		case troubled == nil:
+		default:
 			w.checkClusters()
 		}
 		w.checkData()
 	})
+	return troubled
 }
 
 // troubleOf says why a host does not work. It has to be able to say so itself.
@@ -161,7 +163,7 @@ func (w *world) checkInForce(h *machine, st state.State) {
 	}
 }
 
-// checkClusters looks for what an operation has left behind, in the clusters whose nodes all work.
+// checkClusters looks for what an operation has left behind.
 func (w *world) checkClusters() {
 	for _, h := range w.hosts {
 		if !w.serves(h) || h.alive() == nil || h.alive().state != lifecycle.Ready {
@@ -174,17 +176,40 @@ func (w *world) checkClusters() {
 		}
 		servers := recordField[state.Servers](record, "servers")
 		for _, m := range data.members {
-			if _, listed := servers[m.name]; (m.learner || !listed) && !w.leftBehind {
+			if _, listed := servers[m.name]; (m.learner || !listed) && !w.excused(m.peerURL) {
 				w.violate("etcd has the member %s (learner: %t), and the record has %v", m.peerURL, m.learner, slices.Sorted(maps.Keys(servers)))
 			}
 		}
 		for key, object := range all("nodes").of(data) {
 			node := object.(*corev1.Node)
-			if _, tieBreaker := node.Labels[cluster.RolePrefix+string(config.TieBreaker)]; node.Spec.Unschedulable && !tieBreaker && w.works(key.name) && !w.leftBehind {
+			if _, tieBreaker := node.Labels[cluster.RolePrefix+string(config.TieBreaker)]; node.Spec.Unschedulable && !tieBreaker && w.isMember(key.name, node) {
 				w.violate("%s is still cordoned", key.name)
 			}
 		}
 	}
+}
+
+// excused reports whether a member's host is still at work on it, or has said that it is left behind.
+func (w *world) excused(peerURL string) bool {
+	return slices.ContainsFunc(w.hosts, func(h *machine) bool {
+		return strings.Contains(peerURL, h.address.String()+":") && (h.leftBehind || h.stored().Operation.Name != "")
+	})
+}
+
+// isMember reports whether a Node is that of a host which works, and not left from its earlier life.
+func (w *world) isMember(name string, node *corev1.Node) bool {
+	return w.works(name) && slices.ContainsFunc(w.hosts, func(h *machine) bool { return h.stored().Cluster.Instance == node.Labels[cluster.InstanceLabel] })
+}
+
+// checkQuiet lets healthy nodes run for a while.
+func (w *world) checkQuiet() {
+	const long = 15 * time.Minute
+	time.Sleep(long)
+	w.locked(func() {
+		if time.Since(w.lastEffect) < long {
+			w.violate("a healthy node writes: %s", w.passed[len(w.passed)-1].point)
+		}
+	})
 }
 
 func (w *world) works(name string) bool {

@@ -240,3 +240,15 @@ func (w *world) removeMember(h *machine, name string) error {
 		return err
 	})
 }
+
+func (w *world) leaveByForce(h *machine) error {
+	return w.submit(h, control.Request{Verb: lifecycle.Leave, Force: true})
+}
+
+func (w *world) startAfresh(h *machine) error {
+	if err := w.end(h, lifecycle.Reset); err != nil {
+		return err
+	}
+	time.Sleep(respawn)
+	return w.up(h, w.kept.version)
+}

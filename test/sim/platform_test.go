@@ -41,7 +41,7 @@ type kernel struct{ *process }
 
 func (k kernel) Inspect() (facts host.Facts, err error) {
 	err = k.observe(func() error {
-		facts = host.Facts{Hostname: k.host.name, BootID: k.host.bootID(), CgroupDriver: "systemd", Systemd: true, ResolvConf: "/etc/resolv.conf"}
+		facts = host.Facts{Hostname: k.host.name, BootID: k.host.bootID(), CgroupDriver: "systemd", Systemd: true, ResolvConf: k.host.resolvConf}
 		return nil
 	})
 	return facts, err

@@ -1,39 +1,16 @@
 package sim
 
 import (
-	"errors"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
-// notes is what an operator keeps from one command to the next.
-type notes struct {
-	// base has the lines that every config of the site has.
-	base                 string
-	version              string
-	controlPlane, worker config.Secret
-	backup               []byte
-}
-
-// site is a state of the world from which histories begin.
-type site struct {
-	name   string
-	parent *site
-	build  func(*world) error
-
-	once  sync.Once
-	world *world
-}
-
-// scenario is a command at a site. The sweep cuts it at each effect of one host.
+// scenario is a command at a site. Its name begins with that of the operation that it is about.
 type scenario struct {
 	name string
 	site *site
@@ -45,190 +22,40 @@ type scenario struct {
 	achieved func(*world, *machine, state.State) bool
 }
 
-// set writes a config with the site's own lines.
-func (w *world) set(h *machine, lines ...string) { w.configure(h, append(lines, w.kept.base)...) }
-
-func (s *site) then(name string, build func(*world) error) *site {
-	return &site{name: name, parent: s, build: build}
+// sweep is a scenario with the host whose effects are cut.
+type sweep struct {
+	scenario
+	cut int
+	// failing is a step whose effects fail until the operation is undone. Only what follows that is cut.
+	failing string
 }
 
-// sites are those of one distribution.
-type sites struct{ empty, lone, ready, pair, trio *site }
-
-func sitesOf(distribution config.Distribution, base string) (s sites) {
-	s.empty = &site{name: "empty hosts", build: func(w *world) error {
-		w.kept = notes{base: "distribution: " + string(distribution) + "\n" + base, version: oldVersion}
-		if distribution == config.K3s {
-			w.kept.version += k3sBuild
-		}
-		for _, h := range w.hosts {
-			w.set(h)
-		}
-		return nil
-	}}
-	s.lone = s.empty.then("a lone node", func(w *world) (err error) {
-		if err = w.up(w.n(1), w.kept.version); err == nil {
-			w.kept.backup, err = w.backUp(w.n(1))
-		}
-		return err
-	})
-	s.ready = s.lone.then("a node with tokens", func(w *world) (err error) {
-		if w.kept.worker, err = w.token(w.n(1), token.Worker); err == nil {
-			w.kept.controlPlane, err = w.token(w.n(1), token.ControlPlane)
-		}
-		return err
-	})
-	s.pair = s.ready.then("a control plane and a worker", func(w *world) error { return w.join(w.n(4), w.kept.worker) })
-	s.trio = s.ready.then("three control planes", func(w *world) (err error) {
-		if err = errors.Join(w.join(w.n(2), w.kept.controlPlane), w.join(w.n(3), w.kept.controlPlane)); err == nil {
-			w.kept.backup, err = w.backUp(w.n(1))
-		}
-		return err
-	})
-	return s
-}
-
-// release returns the site's form of a version.
-func (w *world) release(version string) string {
-	return version + strings.TrimPrefix(w.kept.version, oldVersion)
-}
-
-const (
-	kubeletSetting = "components: {kubelet: {args: {v: '2'}}}"
-	brokenSetting  = "components: {kubelet: {args: {broken: 'true'}}}"
-	clusterSetting = "components: {apiServer: {args: {v: '2'}}}"
-)
-
-// These make the parts of scenarios.
-
-func command(verb lifecycle.Verb) func(*world, *machine) error {
-	return func(w *world, h *machine) error { return w.do(h, verb) }
-}
-
-func ending(verb lifecycle.Verb) func(*world, *machine) error {
-	return func(w *world, h *machine) error { return w.end(h, verb) }
-}
-
-func applying(lines ...string) func(*world, *machine) error {
-	return func(w *world, h *machine) error {
-		w.set(h, lines...)
-		return w.up(h, "")
+func sweeps() (list []sweep) {
+	// The steps whose failure takes the most back, where no broken setting or release does.
+	failing := map[string]string{
+		"init": "render", "join-worker": "pod-network", "adopt": "publish-config", "adopt-worker": "start-k", "release": "leave-programs",
+		"restore": "rebuild-datastore", "recover-quorum": "rebuild-datastore", "convert": "copy-datastore",
 	}
-}
-
-func upgrading(version string) func(*world, *machine) error {
-	return func(w *world, h *machine) error { return w.upgrade(h, w.release(version)) }
-}
-
-func offering(runtime string) func(*world, *machine) error {
-	return func(w *world, h *machine) error {
-		w.locked(func() { h.runtimeAtHand = runtime })
-		return w.up(h, "")
-	}
-}
-
-func joiningAs(role config.Role, lines ...string) func(*world, *machine) error {
-	return func(w *world, h *machine) error {
-		if w.set(h, append([]string{"role: " + string(role)}, lines...)...); role == config.Worker {
-			return w.join(h, w.kept.worker)
-		}
-		return w.join(h, w.kept.controlPlane)
-	}
-}
-
-// changingCluster also asks a control plane again that has rejected the change.
-func changingCluster(w *world, h *machine) error {
-	var rejected bool
-	if w.locked(func() { rejected = h.stored().Rejected != nil }); rejected {
-		return w.up(h, "")
-	}
-	return applying(clusterSetting)(w, w.n(1))
-}
-
-func restoring(w *world, h *machine) error { return w.restore(h, w.kept.backup) }
-
-func losing(number int, paths ...string) func(*world) {
-	return func(w *world) {
-		h := w.n(number)
-		w.cutPower(h, outage)
-		for _, path := range paths {
-			h.disk.put(path, nil)
-		}
-	}
-}
-
-func switchingOff(numbers ...int) func(*world) {
-	return func(w *world) {
-		for _, number := range numbers {
-			w.cutPower(w.n(number), 100*24*time.Hour)
-		}
-	}
-}
-
-func isUp(w *world, h *machine, _ state.State) bool { return w.works(h.name) }
-
-func isGone(_ *world, h *machine, _ state.State) bool {
-	own := h.disk.find(layout.StateDir)
-	return (own == nil || len(own.names) == 0) && !h.disk.exists(unitFile) && len(h.children) == 0
-}
-
-func isReset(w *world, h *machine, st state.State) bool {
-	return isGone(w, h, st) && len(h.pods) == 0 && !h.disk.exists(caFile)
-}
-
-func isReleased(w *world, h *machine, st state.State) bool {
-	return isGone(w, h, st) && h.main() != nil
-}
-
-func inFirstCluster(w *world, h *machine, st state.State) bool {
-	return w.works(h.name) && st.Cluster.ID == w.n(1).stored().Cluster.ID
-}
-
-func standsAlone(w *world, h *machine, st state.State) bool {
-	return w.works(h.name) && !st.Cluster.Others && !inFirstCluster(w, h, st)
-}
-
-func inNewEpoch(w *world, h *machine, st state.State) bool {
-	return w.works(h.name) && st.Cluster.Epoch > 0
-}
-
-func hasKubeletArgs(count int) func(*world, *machine, state.State) bool {
-	return func(w *world, h *machine, st state.State) bool {
-		return w.works(h.name) && len(st.Node.Config.Components.Kubelet.Args) == count
-	}
-}
-
-func runs(version string) func(*world, *machine, state.State) bool {
-	return func(w *world, h *machine, st state.State) bool {
-		return w.works(h.name) && st.Node.Config.Version == w.release(version) && st.Upgrade.Phase.Final()
-	}
-}
-
-func runsRuntime(version string) func(*world, *machine, state.State) bool {
-	return func(w *world, h *machine, _ state.State) bool {
-		return w.works(h.name) && h.runtimeVersion() == version
-	}
-}
-
-// everywhere asks each host that has a daemon.
-func everywhere(achieved func(*world, *machine, state.State) bool) func(*world, *machine, state.State) bool {
-	return func(w *world, _ *machine, _ state.State) bool {
-		return !slices.ContainsFunc(w.hosts, func(h *machine) bool { return h.alive() != nil && !achieved(w, h, h.stored()) })
-	}
-}
-
-func scenarios() (list []scenario) {
+	// In these, the leader acts for a worker.
+	served := []string{"leave-worker", "upgrade-worker", "replace-runtime-worker"}
 	for _, distribution := range []config.Distribution{config.Kubeadm, config.K3s} {
-		s := sitesOf(distribution, "")
-		own := slices.Concat(ofALoneNode(s), ofMembership(s), ofACluster(s), ofOtherTools(distribution))
+		at := sitesOf(distribution, "")
+		own := ofKubeadm
 		if distribution == config.K3s {
-			own = append(own, ofK3s(s)...)
-		} else {
-			own = append(own, ofKubeadm(s)...)
+			own = ofK3s
 		}
-		for _, each := range own {
-			each.name = string(distribution) + "/" + each.name
-			list = append(list, each)
+		for _, s := range slices.Concat(ofALoneNode(at), ofMembership(at), ofACluster(at), ofOtherTools(distribution), own(at)) {
+			add := func(suffix string, cut int, failing string) {
+				named := s
+				named.name = string(distribution) + "/" + s.name + suffix
+				list = append(list, sweep{named, cut, failing})
+			}
+			if add("", s.host, ""); failing[s.name] != "" {
+				add("-undone", s.host, failing[s.name])
+			}
+			if slices.Contains(served, s.name) {
+				add("-on-the-leader", 1, "")
+			}
 		}
 	}
 	return list
@@ -238,19 +65,23 @@ func ofALoneNode(s sites) []scenario {
 	stopped := s.lone.then("a stopped node", func(w *world) error { return w.do(w.n(1), lifecycle.Stop) })
 	return []scenario{
 		{"init", s.empty, 1, nil, func(w *world, h *machine) error { return w.up(h, w.kept.version) }, isUp},
-		{"boot", s.lone, 1, losing(1), nil, isUp},
+		{"start", s.lone, 1, losing(1), nil, isUp},
 		{"update", s.lone, 1, nil, applying("labels: {a: b}"), func(_ *world, _ *machine, st state.State) bool { return st.Node.Config.Labels["a"] == "b" }},
 		{"reconfigure", s.lone, 1, nil, applying(kubeletSetting), hasKubeletArgs(1)},
 		{"reconfigure-undone", s.lone, 1, nil, applying(brokenSetting), hasKubeletArgs(0)},
 		{"restart", s.lone, 1, nil, command(lifecycle.Restart), isUp},
 		{"stop", s.lone, 1, nil, command(lifecycle.Stop), func(_ *world, h *machine, st state.State) bool { return st.Stopped && h.main() == nil }},
-		{"start", stopped, 1, nil, command(lifecycle.Start), isUp},
+		{"restart-after-a-stop", stopped, 1, nil, command(lifecycle.Start), isUp},
 		{"upgrade", s.lone, 1, nil, upgrading(newVersion), runs(newVersion)},
 		{"upgrade-undone", s.lone, 1, nil, upgrading(brokenVersion), runs(oldVersion)},
 		{"restore", s.lone, 1, nil, restoring, inNewEpoch},
 		{"restore-elsewhere", s.lone, 2, switchingOff(1), restoring, inNewEpoch},
-		{"renew", s.lone, 1, nil, command(lifecycle.Renew), isUp},
+		{"repair-certificates", s.lone, 1, nil, command(lifecycle.Renew), isUp},
 		{"repair-files", s.lone, 1, func(w *world) { w.n(1).disk.put(manifestOf(apiPod), nil) }, nil, isUp},
+		{"repair-host-fit", s.lone, 1, func(w *world) { w.n(1).resolvConf = "/run/resolv.conf" }, nil, func(w *world, h *machine, st state.State) bool {
+			return w.works(h.name) && st.HostSettings.ResolvConf == h.resolvConf
+		}},
+		{"repair-address", s.lone, 1, moving(1), nil, hasMoved},
 		{"reset", s.lone, 1, nil, ending(lifecycle.Reset), isReset},
 	}
 }
@@ -258,11 +89,14 @@ func ofALoneNode(s sites) []scenario {
 func ofMembership(s sites) []scenario {
 	twoClusters := s.ready.then("two lone nodes", func(w *world) error { return w.up(w.n(2), w.kept.version) })
 	moved := twoClusters.then("a control plane with a saved cluster", func(w *world) error { return w.join(w.n(2), w.kept.controlPlane) })
+	tieBroken := moved.then("two control planes and a tie-breaker", func(w *world) error { return joiningAs(config.TieBreaker)(w, w.n(3)) })
 	isEmpty := func(_ *world, h *machine, st state.State) bool { return !st.Node.HasCluster() && h.main() == nil }
 	return []scenario{
 		{"join-worker", s.ready, 4, nil, joiningAs(config.Worker), inFirstCluster},
 		{"join-control-plane", s.ready, 2, nil, joiningAs(config.ControlPlane), inFirstCluster},
 		{"join-tie-breaker", moved, 3, nil, joiningAs(config.TieBreaker), inFirstCluster},
+		{"reconfigure-tie-breaker", tieBroken, 3, nil, applying("role: tie-breaker", kubeletSetting), hasKubeletArgs(1)},
+		{"leave-tie-breaker", tieBroken, 3, nil, command(lifecycle.Leave), standsAlone},
 		{"join-with-a-cluster", twoClusters, 2, nil, joiningAs(config.ControlPlane), inFirstCluster},
 		{"join-undone", twoClusters, 2, nil, joiningAs(config.ControlPlane, brokenSetting, "join: {watchdog: {attempts: 1}}"), func(w *world, h *machine, st state.State) bool {
 			return standsAlone(w, h, st) || isEmpty(w, h, st)
@@ -291,19 +125,16 @@ func ofACluster(s sites) []scenario {
 		{"recover-quorum", s.trio, 1, switchingOff(2, 3), command(lifecycle.Recover), inNewEpoch},
 		{"restore-in-company", s.trio, 1, nil, restoring, inNewEpoch},
 		{"repair-datastore", s.trio, 2, losing(2, databaseOf(true)), nil, isUp},
+		{"repair-address-in-company", s.trio, 2, moving(2), nil, hasMoved},
+		{"upgrade-in-company-undone", s.trio, 2, nil, upgrading(brokenVersion), runs(oldVersion)},
 		{"withdraw", removed, 3, func(w *world) { w.n(3).back = time.Now() }, nil, func(_ *world, h *machine, st state.State) bool {
 			return !st.Cluster.Belongs() && h.main() == nil
 		}},
 	}
 }
 
-// ofOtherTools has nodes that can do without kubetend.
 func ofOtherTools(distribution config.Distribution) []scenario {
-	base := "network: {cni: none}"
-	if distribution == config.Kubeadm {
-		base += "\napi: {endpoint: '192.0.2.1:6443'}"
-	}
-	s := sitesOf(distribution, base)
+	s := releasableSites(distribution)
 	releasing := func(number int) func(*world) error {
 		return func(w *world) error { return w.do(w.n(number), lifecycle.Release) }
 	}
@@ -318,7 +149,7 @@ func ofOtherTools(distribution config.Distribution) []scenario {
 func ofKubeadm(s sites) []scenario {
 	upgraded := s.lone.then("an upgraded node", func(w *world) error { return w.upgrade(w.n(1), newVersion) })
 	return []scenario{
-		{"rollback", upgraded, 1, nil, command(lifecycle.Rollback), runs(oldVersion)},
+		{"upgrade-rolled-back", upgraded, 1, nil, command(lifecycle.Rollback), runs(oldVersion)},
 		{"replace-runtime", s.lone, 1, nil, offering(newRuntime), runsRuntime(newRuntime)},
 		{"replace-runtime-undone", s.lone, 1, nil, offering(brokenRuntime), runsRuntime(oldRuntime)},
 		{"replace-runtime-worker", s.pair, 4, nil, offering(newRuntime), runsRuntime(newRuntime)},

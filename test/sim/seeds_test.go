@@ -43,6 +43,7 @@ func commands(other *machine) []move {
 		upgrading(newVersion), upgrading(brokenVersion), upgradingAll(newVersion), command(lifecycle.Rollback),
 		offering(newRuntime), offering(brokenRuntime),
 		command(lifecycle.Leave), ending(lifecycle.Reset), command(lifecycle.Recover), restoring,
+		(*world).leaveByForce, ending(lifecycle.Release), (*world).adopt,
 		func(w *world, h *machine) error { return w.joinThrough(other, h, token.Worker) },
 		func(w *world, h *machine) error { return w.joinThrough(other, h, token.ControlPlane) },
 		func(w *world, h *machine) error { return w.removeMember(h, other.name) },
@@ -55,7 +56,7 @@ func commands(other *machine) []move {
 
 // mishap does something to a host from outside, at any moment.
 func (w *world) mishap(h *machine, which int, lasts time.Duration) {
-	kind := []faultKind{kill, powerCut, crash, partition}[which%4]
+	kind := []faultKind{kill, shutdown, powerCut, crash, partition}[which%5]
 	w.locked(func() {
 		f := fault{point: point{host: h.name}, kind: kind}
 		w.struck = append(w.struck, f)
@@ -63,6 +64,8 @@ func (w *world) mishap(h *machine, which int, lasts time.Duration) {
 		switch main := h.main(); {
 		case kind == kill && h.daemon != nil:
 			h.daemon.die()
+		case kind == shutdown && h.daemon != nil:
+			h.daemon.stop()
 		case kind == powerCut:
 			w.cutPower(h, lasts)
 		case kind == crash && main != nil:
@@ -83,7 +86,7 @@ func (w *world) mix(seed int, random *rand.Rand) {
 	rarity := 100 << random.IntN(5)
 	w.locked(func() {
 		w.choose = func(at point, after bool) faultKind {
-			if kinds, drawn := []faultKind{kill, powerCut, failure}, hash(fmt.Sprint(seed, at, after))%(3*rarity); drawn < len(kinds) && len(w.struck) < 12 {
+			if kinds, drawn := []faultKind{kill, powerCut, failure, shutdown}, hash(fmt.Sprint(seed, at, after))%(4*rarity); drawn < len(kinds) && len(w.struck) < 12 {
 				return kinds[drawn]
 			}
 			return ""
@@ -109,6 +112,28 @@ func (w *world) mix(seed int, random *rand.Rand) {
 	w.locked(func() { w.choose = noFaults })
 }
 
+// checkRescue makes sure that no node is stranded: with a sound config, it can at least be made to stand alone.
+func (w *world) checkRescue(troubled []*machine) {
+	var rescues sync.WaitGroup
+	for _, h := range troubled {
+		rescues.Go(func() {
+			w.set(h)
+			for _, remedy := range []move{command(lifecycle.Start), applying(), command(lifecycle.Rollback), (*world).leaveByForce, (*world).startAfresh} {
+				if w.troubleOf(h) == "" {
+					return
+				}
+				err := remedy(w, h)
+				w.locked(func() { w.note("a remedy on %s returns: %.300v", h.name, err) })
+			}
+			if trouble := w.troubleOf(h); trouble != "" {
+				w.locked(func() { w.violate("no command helps %s, which %s", h.name, trouble) })
+			}
+		})
+	}
+	rescues.Wait()
+	w.locked(w.checkData)
+}
+
 func playSeed(t *testing.T, starts []*site, seed int) *world {
 	t.Helper()
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
@@ -119,7 +144,7 @@ func playSeed(t *testing.T, starts []*site, seed int) *world {
 			w.awaitDaemons()
 			w.locked(func() { w.note("%s, with %s", start.name, w.kept.version) })
 			w.mix(seed, random)
-			w.checkAtRest(*mustWork)
+			w.checkRescue(w.checkAtRest(*mustWork))
 		})
 	})
 	return w
@@ -134,7 +159,7 @@ func TestSeeds(t *testing.T) {
 	for _, distribution := range []config.Distribution{config.Kubeadm, config.K3s} {
 		s := sitesOf(distribution, "")
 		four := s.trio.then("three control planes and a worker", func(w *world) error { return w.join(w.n(4), w.kept.worker) })
-		starts = append(starts, s.lone, s.pair, s.trio, four, four)
+		starts = append(starts, s.lone, s.pair, s.trio, four, four, releasableSites(distribution).trio)
 	}
 	var total tally
 	for seed, began := *firstSeed, time.Now(); time.Since(began) < *seedTime || *seedTime == 0 && seed < *firstSeed+*seedCount; seed++ {

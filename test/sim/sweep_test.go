@@ -16,13 +16,13 @@ import (
 	"syscall"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/go-logr/logr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
 
 	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/node/ops"
 )
 
 var (
@@ -52,43 +52,11 @@ func dropRoot() {
 
 var dropRootOnce = sync.OnceFunc(dropRoot)
 
-// get builds the site once, without faults.
-func (s *site) get(t *testing.T) *world {
-	t.Helper()
-	dropRootOnce()
-	s.once.Do(func() {
-		w := newWorld()
-		if s.parent != nil {
-			w = s.parent.get(t).clone()
-		}
-		synctest.Test(t, func(*testing.T) {
-			w.run(func() {
-				w.awaitDaemons()
-				if err := s.build(w); err != nil {
-					w.locked(func() { w.violate("%v", err) })
-				}
-				w.checkAtRest(true)
-			})
-		})
-		s.world = w
-	})
-	if s.world == nil || s.world.violations != nil {
-		t.Fatalf("%s cannot be set up: %s", s.name, s.world.story())
-	}
-	return s.world
-}
-
-// awaitDaemons lets those of a cloned world take over what runs.
-func (w *world) awaitDaemons() {
-	time.Sleep(2 * time.Second)
-	w.locked(func() { w.passed, w.history = nil, nil; clear(w.counts) })
-}
-
 // play runs the scenario with a fault, or with none. The operator comes back only once all has come to rest.
-func (s scenario) play(t *testing.T, f fault) (w *world, passed []passage) {
+func (s sweep) play(t *testing.T, f fault) (w *world, passed []passage) {
 	t.Helper()
 	w = s.site.get(t).clone()
-	h := w.n(s.host)
+	h, undone := w.n(s.host), false
 	achieved := func() (so bool) {
 		w.locked(func() { so = s.achieved(w, h, h.stored()) || w.violations != nil })
 		return so
@@ -104,8 +72,11 @@ func (s scenario) play(t *testing.T, f fault) (w *world, passed []passage) {
 			w.awaitDaemons()
 			w.locked(func() {
 				w.choose = func(at point, after bool) faultKind {
-					if at == f.point && after == f.after {
+					switch undone = undone || at.undoing(); {
+					case at == f.point && after == f.after:
 						return f.kind
+					case s.failing != "" && !undone && after && at.host == h.name && strings.Contains(at.step, "/"+s.failing) && !at.ofState():
+						return failure
 					}
 					return ""
 				}
@@ -117,7 +88,7 @@ func (s scenario) play(t *testing.T, f fault) (w *world, passed []passage) {
 			// If the command is the cure, its failure leaves the site as harmed as it was.
 			w.checkAtRest(s.prepare == nil || s.act == nil)
 			w.locked(func() { passed, w.choose = w.passed, noFaults })
-			if !achieved() && f.kind != "" {
+			if !achieved() && w.struck != nil {
 				act()
 				w.checkAtRest(true)
 			}
@@ -134,12 +105,16 @@ func (s scenario) play(t *testing.T, f fault) (w *world, passed []passage) {
 func TestSweep(t *testing.T) {
 	var total tally
 	t.Cleanup(func() { t.Log(&total) })
-	for _, s := range scenarios() {
+	for _, s := range sweeps() {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			w, passed := s.play(t, fault{})
 			if w.violations != nil || *verbose && *only == "" {
 				t.Fatalf("without a fault: %s", w.story())
+			}
+			ran := func(p passage) bool { return strings.HasPrefix(p.step, s.operation()+"/") }
+			if !slices.ContainsFunc(passed, ran) || strings.HasSuffix(s.name, "-undone") != slices.ContainsFunc(passed, passage.undoing) {
+				t.Fatalf("the history is not what the name says: %s", w.story())
 			}
 			var own tally
 			for _, f := range chosen(s, passed) {
@@ -153,12 +128,31 @@ func TestSweep(t *testing.T) {
 	}
 }
 
+// operation returns the one that the scenario is named after.
+func (s scenario) operation() string {
+	_, name, _ := strings.Cut(s.name, "/")
+	for _, def := range ops.All() {
+		if strings.HasPrefix(name+"-", string(def.Name)+"-") {
+			return string(def.Name)
+		}
+	}
+	return ""
+}
+
+func TestEveryOperationIsSwept(t *testing.T) {
+	for _, def := range ops.All() {
+		if !slices.ContainsFunc(sweeps(), func(s sweep) bool { return s.operation() == string(def.Name) }) {
+			t.Errorf("no scenario is named after %s", def.Name)
+		}
+	}
+}
+
 // mostReports keeps one bug from burying the others.
 const mostReports = 3
 
 // chosen picks the faults of a scenario's host. The state's copy is written in
 // the same way at each step, so only the first time in each operation is cut.
-func chosen(s scenario, passed []passage) (faults []fault) {
+func chosen(s sweep, passed []passage) (faults []fault) {
 	copied := map[string]bool{}
 	passed = slices.DeleteFunc(slices.Clone(passed), func(p passage) bool {
 		operation, _, _ := strings.Cut(p.step, "/")
@@ -166,9 +160,12 @@ func chosen(s scenario, passed []passage) (faults []fault) {
 		defer func() { copied[key] = strings.Contains(p.effect, filepath.Dir(layout.StateCopy)) }()
 		return copied[key]
 	})
+	if s.failing != "" {
+		passed = passed[slices.IndexFunc(passed, passage.undoing):]
+	}
 	for _, f := range faultsIn(passed) {
 		wanted := *only == "" && hash(s.name, f.String())%*share == 0 || *only != "" && strings.Contains(f.String(), *only)
-		if wanted && f.host == fmt.Sprint("n", s.host) {
+		if wanted && f.host == fmt.Sprint("n", s.cut) {
 			faults = append(faults, f)
 		}
 	}

@@ -37,8 +37,6 @@ type world struct {
 	// acknowledged counts the workload's writes to each history of a cluster's data.
 	acknowledged map[string]int
 	serial       uint64
-	// leftBehind means that a node has said that its cluster may still list it.
-	leftBehind bool
 	// kept is what the operator has noted down for later commands.
 	kept notes
 	// changed is closed and replaced when a watch may have something to tell.
@@ -58,10 +56,11 @@ type world struct {
 
 // machine is one host.
 type machine struct {
-	name    string
-	address netip.Addr
-	disk    *disk
-	input   desired.Input
+	name       string
+	address    netip.Addr
+	disk       *disk
+	resolvConf string
+	input      desired.Input
 	// boots counts them, and back is when a host that has lost its power gets it again.
 	boots int
 	back  time.Time
@@ -84,13 +83,15 @@ type machine struct {
 	runtimeAtHand string
 	// mayFound means that it has never been a member, or that its operator has told it to be none.
 	mayFound bool
+	// leftBehind means that it has said that its cluster may still list it.
+	leftBehind bool
 }
 
 func newWorld() *world {
 	w := &world{acknowledged: map[string]int{}}
 	for i := range 4 {
 		w.hosts = append(w.hosts, &machine{
-			name: fmt.Sprint("n", i+1), address: netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)}), disk: newDisk(),
+			name: fmt.Sprint("n", i+1), address: netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)}), disk: newDisk(), resolvConf: "/etc/resolv.conf",
 			children: map[string]*child{}, services: map[string]stockService{}, pods: map[string]*staticPod{}, runtimeAtHand: oldRuntime, mayFound: true,
 		})
 	}
