@@ -75,9 +75,7 @@ func (j *job) report(problems problem.List) {
 
 // begin records the request, and checks whether the node needs a start.
 func (j *job) begin(ctx context.Context, asked lifecycle.Job) error {
-	j.asked = map[lifecycle.Verb]lifecycle.Action{
-		lifecycle.Reset: lifecycle.DoReset, lifecycle.Recover: lifecycle.DoRecover, lifecycle.Renew: lifecycle.DoRepair, lifecycle.Release: lifecycle.DoRelease,
-	}[asked.Verb]
+	j.asked = ops.AskedBy(asked.Verb)
 	err := errors.Join(j.recordVerb(asked.Verb), j.Desired.Note(j.input))
 	if asked.Reason == lifecycle.Boot {
 		err = errors.Join(err, ops.DropUnpacked(j.Env), j.rejectAfterCrash())

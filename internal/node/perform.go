@@ -50,7 +50,7 @@ func (j *job) perform(ctx context.Context, action lifecycle.Action, entry state.
 	j.settled, j.last = false, lifecycle.Nothing
 	j.result.Changed = j.result.Changed || !op.Transient
 	if action == lifecycle.Abandon {
-		return runner.Abandon(ctx, op, entry.Record)
+		return runner.Abandon(ctx, op, ops.CommitIfFinal(ctx, def, r, op.Steps))
 	}
 
 	err = runner.Run(ctx, op, entry.Record)

@@ -84,7 +84,7 @@ func (j *job) arrive(ctx context.Context, st state.State, s upgrade.Situation) e
 
 // dropVersions frees the disk space of the versions that are older than all needed ones.
 func (n *Node) dropVersions(ctx context.Context, needed []string) error {
-	before := len(n.Artifacts.Versions())
+	before := len(n.Artifacts.Staged())
 	if err := n.Artifacts.DropOlder(needed...); err != nil || len(n.Artifacts.Staged()) == before {
 		return err
 	}

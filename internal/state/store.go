@@ -119,8 +119,7 @@ func (s *Store) Update(change func(*State)) error {
 	if change(&next); next.Operation.Name != "" {
 		next.Format = Format
 	}
-	data, err := json.MarshalIndent(next, "", "  ")
-	data = append(data, '\n')
+	data, err := encode(next)
 	write := func(path string) error {
 		if bytes.Equal(data, s.synced) && s.disk.Holds(path, data, 0o600) {
 			return nil
@@ -131,7 +130,7 @@ func (s *Store) Update(change func(*State)) error {
 		err = write(s.path)
 	}
 	if err != nil {
-		s.synced = nil
+		s.takeBack(data)
 		return fmt.Errorf("save the node's state: %w", err)
 	}
 	s.state, s.outdated = next, nil
@@ -144,6 +143,26 @@ func (s *Store) Update(change func(*State)) error {
 	}
 	s.synced = data
 	return nil
+}
+
+// takeBack undoes a write that has failed only in its sync. The next daemon would otherwise
+// carry out a command whose caller was told that it had failed.
+func (s *Store) takeBack(written []byte) {
+	if s.synced = nil; !s.disk.Holds(s.path, written, 0o600) {
+		return
+	}
+	old, err := encode(s.state)
+	if err == nil {
+		err = s.disk.WriteFile(s.path, old, 0o600)
+	}
+	if err != nil {
+		s.outdated = append(s.outdated, s.path)
+	}
+}
+
+func encode(st State) ([]byte, error) {
+	data, err := json.MarshalIndent(st, "", "  ")
+	return append(data, '\n'), err
 }
 
 func (s *Store) removeCopy(path string) error {

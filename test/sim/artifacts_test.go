@@ -71,7 +71,7 @@ func (a artifacts) Lookup(version string) artifact.Set {
 	return artifact.Set{Kubeadm: version, Kubelet: version, Images: version}
 }
 
-func (a artifacts) Versions() (versions []string) {
+func (a artifacts) Staged() (versions []string) {
 	entries, _ := a.files().ReadDir(releasesDir) // A new host has none.
 	for _, entry := range entries {
 		versions = append(versions, entry.Name())
@@ -79,10 +79,8 @@ func (a artifacts) Versions() (versions []string) {
 	return versions
 }
 
-func (a artifacts) Staged() []string { return a.Versions() }
-
 func (a artifacts) DropOlder(needed ...string) (err error) {
-	for _, version := range a.Versions() {
+	for _, version := range a.Staged() {
 		if !slices.ContainsFunc(needed, func(other string) bool { return !release.Older(version, other) }) {
 			err = errors.Join(err, a.files().Remove(filepath.Join(releasesDir, version)))
 		}

@@ -63,7 +63,7 @@ func (p *process) checkLockHeld() {
 
 const (
 	// calm is longer than any pause between two tries, so a node that has done nothing for that long has come to rest.
-	calm = 35 * time.Second
+	calm = 40 * time.Second
 	// settleTimeout allows for several waits that end by their stall timeouts.
 	settleTimeout = 12 * time.Minute
 )

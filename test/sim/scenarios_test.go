@@ -33,7 +33,7 @@ type sweep struct {
 func sweeps() (list []sweep) {
 	// The steps whose failure takes the most back, where no broken setting or release does.
 	failing := map[string]string{
-		"init": "render", "join-worker": "pod-network", "adopt": "publish-config", "adopt-worker": "start-k", "release": "leave-programs",
+		"init": "render", "join-worker": "install-files", "adopt": "publish-config", "adopt-worker": "load-images", "release": "leave-programs",
 		"restore": "rebuild-datastore", "recover-quorum": "rebuild-datastore", "convert": "copy-datastore",
 	}
 	// In these, the leader acts for a worker.

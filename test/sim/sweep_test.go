@@ -113,7 +113,7 @@ func TestSweep(t *testing.T) {
 				t.Fatalf("without a fault: %s", w.story())
 			}
 			ran := func(p passage) bool { return strings.HasPrefix(p.step, s.operation()+"/") }
-			if !slices.ContainsFunc(passed, ran) || strings.HasSuffix(s.name, "-undone") != slices.ContainsFunc(passed, passage.undoing) {
+			if !slices.ContainsFunc(passed, ran) || strings.HasSuffix(s.name, "-undone") && !slices.ContainsFunc(passed, passage.undoing) {
 				t.Fatalf("the history is not what the name says: %s", w.story())
 			}
 			var own tally

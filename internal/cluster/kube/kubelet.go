@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -33,9 +34,11 @@ func (m Metadata) ForKubelet() Metadata {
 // SetAsKubelet is SetMetadata with a kubelet's rights, which do not allow changing the taints of an
 // existing Node. It returns the kubectl commands that an administrator would have to run for the
 // rest.
-func SetAsKubelet(ctx context.Context, client API, name string, want Metadata) (left []string, err error) {
+func SetAsKubelet(ctx context.Context, client API, name string, want Metadata, isOwn func(*corev1.Node) bool) (left []string, err error) {
 	err = ChangeNode(ctx, client, name, func(node *corev1.Node) error {
-		left = nil
+		if left = nil; !isOwn(node) {
+			return errors.New("it belongs to another host now")
+		}
 		for _, key := range slices.Sorted(maps.Keys(want.Labels)) {
 			if value, has := node.Labels[key]; !KubeletMayLabel(key) && (!has || value != want.Labels[key]) {
 				left = append(left, "kubectl label --overwrite node "+name+" "+key+"="+want.Labels[key])

@@ -48,7 +48,13 @@ func (a *Admin) API(ctx context.Context) (*kube.Connection, error) {
 }
 
 // Look returns the cluster as it is now.
-func (a *Admin) Look(ctx context.Context) (cluster.View, error) { return a.Current().Look(ctx) }
+func (a *Admin) Look(ctx context.Context) (cluster.View, error) {
+	m, err := a.InCluster(false)
+	if err != nil {
+		return cluster.View{}, err
+	}
+	return m.Look(ctx)
+}
 
 // Certificates lists the certificates in use, and compares each with the one that its server presents.
 func (a *Admin) Certificates(ctx context.Context) ([]pki.Certificate, error) {

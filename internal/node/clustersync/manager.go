@@ -145,6 +145,10 @@ func (m *manager) reconcile(ctx context.Context, c controller, r round) (again t
 	if r.viewErr != nil || r.state.Node.Stage != state.Member || r.HasEtcd() && r.Node.Cluster.Others && (r.survey == nil || !r.survey.Agreed) {
 		return 0, nil //nolint:nilerr // The record controller reports a missing view.
 	}
+	// The quorum controller is about to stop a node that the view shows as removed.
+	if r.JudgeByAPI(r.view) != nil {
+		return 0, nil
+	}
 	if r.api, err = r.API(); err != nil {
 		return 0, err
 	}

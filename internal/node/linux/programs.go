@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/kubetend/kubetend/internal/base/durable"
@@ -61,20 +63,29 @@ func (programs) Copy(tools map[string]string, dirs []string, keepHosts bool, asi
 			wanted[entry.Name()] = filepath.Join(dir, entry.Name())
 		}
 	}
-	for name, tool := range wanted {
+	var begun []string
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		path := filepath.Join(toolDir, name)
-		// After an interrupted run, the host's own file is already set aside, and the
-		// file at path may be kubetend's copy.
-		if _, absent := os.Lstat(filepath.Join(aside, path)); absent != nil && !ownLink(tools, path) {
+		// After a cut, the file there may be the copy, and the host's own is safe already.
+		if !host.Exists(filepath.Join(aside, path)) && !ownLink(tools, path) {
 			if err := distro.SetAside([]string{path}, aside); err != nil {
-				return err
+				return errors.Join(err, removeCopies(begun, aside))
 			}
 		}
-		if err := copyProgram(tool, path); err != nil {
-			return err
+		begun = append(begun, path)
+		if err := copyProgram(wanted[name], path); err != nil {
+			return errors.Join(err, removeCopies(begun, aside))
 		}
 	}
 	return nil
+}
+
+// removeCopies gives the host its own programs back, as no upgrade would replace a copy. The next start makes the links again.
+func removeCopies(paths []string, aside string) (err error) {
+	for _, path := range paths {
+		err = errors.Join(err, durable.Remove(path))
+	}
+	return errors.Join(err, distro.PutBack(paths, aside))
 }
 
 func copyProgram(from, to string) error {

@@ -30,7 +30,11 @@ func (m *Member) SetMetadata(ctx context.Context, api *kube.Connection) error {
 	if m.Node.Config.Role.Votes() {
 		return errors.Join(kube.TolerateInDNS(ctx, api, want.Taints), kube.SetMetadata(ctx, api, name, want))
 	}
-	left, err := kube.SetAsKubelet(ctx, api, name, want)
+	// The label is how this host and one that has taken its name tell whose the Node is.
+	left, err := kube.SetAsKubelet(ctx, api, name, want, func(node *corev1.Node) bool {
+		instance := node.Labels[cluster.InstanceLabel]
+		return instance == "" || instance == m.Node.Cluster.Instance
+	})
 	if err != nil {
 		return err
 	}

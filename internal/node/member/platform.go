@@ -197,7 +197,6 @@ type Artifacts interface {
 	Ensure(context.Context, artifact.Request) (artifact.Set, error)
 	Take(version string, paths map[string]string) error
 	Lookup(version string) artifact.Set
-	Versions() []string
 	Staged() []string
 	AddonPacks() []string
 	// DropOlder deletes the releases that are older than all the given versions.

@@ -24,6 +24,8 @@ type (
 type Definition struct {
 	// Name is stored in the journal.
 	Name lifecycle.Action
+	// Verb is the request that asks for the operation directly, if there is one.
+	Verb lifecycle.Verb
 	Options
 	// Hooks is the reason that is passed to the hooks. If it is empty, no hooks run.
 	Hooks lifecycle.Reason
@@ -54,6 +56,8 @@ type Definition struct {
 	// Outdated reports whether a pending run should be undone instead of resumed.
 	// unwanted means that its target is no longer wanted.
 	Outdated func(r *Run, d desired.Config, unwanted bool) bool
+	// Irreversible reports whether a pending run that is abandoned must be committed instead of undone.
+	Irreversible func(state.Operation) bool
 	// Finish changes the state in the write that clears the journal. The cause is set if a failure has been undone.
 	Finish func(r *Run, s *state.State, cause problem.List)
 	// AfterUndo decides what follows a failure. It returns what to report if the job can go on, or else an error.
@@ -71,6 +75,8 @@ type Options struct {
 	OnlyWaits bool
 	// Staggers makes the control planes start one after another when the whole cluster was down.
 	Staggers bool
+	// KeepsRuntime stops a member from taking a newer runtime out of the entry's bundle.
+	KeepsRuntime bool
 	// Share returns the cluster's settings as the operation wants them. Nil leaves them as they are.
 	Share func(r *Run, stored config.Shared) config.Shared
 }
@@ -100,6 +106,16 @@ func Find(name lifecycle.Action) (Definition, error) {
 		}
 	}
 	return Definition{}, fmt.Errorf("this kubetend has no operation %q; it has %q", name, names)
+}
+
+// AskedBy returns the operation that a request asks for directly, if there is one.
+func AskedBy(verb lifecycle.Verb) lifecycle.Action {
+	for _, def := range All() {
+		if def.Verb != "" && def.Verb == verb {
+			return def.Name
+		}
+	}
+	return lifecycle.Nothing
 }
 
 // Begin returns the journal entry that an action starts or continues.

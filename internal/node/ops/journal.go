@@ -6,6 +6,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -66,4 +67,25 @@ func Report(_ context.Context, r *Run, u Undone) (problem.List, error) {
 		return nil, u.Cause
 	}
 	return u.Cause, nil
+}
+
+// CommitIfFinal is called before an operation is abandoned, and returns its record. An operation that can
+// no longer be undone is committed, so that the state matches the files that stay. The steps before the
+// commit are not run again: their failure may be why the operation is abandoned.
+func CommitIfFinal(ctx context.Context, def Definition, r *Run, list []operation.Step[*Run]) state.Record {
+	entry, name := r.Entry, r.Entry.StepName(state.StepCommit)
+	final := entry.Began(state.StepCommit) || def.Irreversible != nil && def.Irreversible(entry)
+	at := slices.IndexFunc(list, func(s step) bool { return s.Name == name })
+	if !final || at < 0 || entry.Undoing || entry.Did(state.StepCommit) {
+		return entry.Record
+	}
+	err := r.Member.ChooseRuntime(ctx)
+	if err == nil {
+		err = list[at].Do(ctx, r)
+	}
+	if err != nil {
+		r.Status.Warn("the " + entry.Name + " is given up without its commit: " + err.Error())
+	}
+	entry.Begun = append(slices.Clone(entry.Begun), name)
+	return entry.Record
 }

@@ -38,10 +38,6 @@ func Observe(e Env, st state.State, d desired.Config) lifecycle.Observed {
 	if def, err := Find(have.Pending); err == nil && def.Outdated != nil {
 		have.PendingOutdated = def.Outdated(NewRun(e, def, op), d, have.PendingOutdated)
 	}
-	// A half-finished commit must be resumed: it cannot be undone, and the state does not yet match what runs.
-	if op.Began(state.StepCommit) && !op.Did(state.StepCommit) {
-		have.PendingOutdated = false
-	}
 	return have
 }
 

@@ -21,7 +21,7 @@ const CodeHasQuorum problem.Code = "has-quorum"
 // recoverOp makes one surviving control plane the only voter of a cluster that has lost its quorum.
 func recoverOp() Definition {
 	return Definition{
-		Name: lifecycle.DoRecover, Hooks: lifecycle.Transition, BeginsEpoch: true,
+		Name: lifecycle.DoRecover, Verb: lifecycle.Recover, Hooks: lifecycle.Transition, BeginsEpoch: true,
 		Permit: permitRecovery,
 		Begin:  fromHere,
 		Steps: func(r *Run) steps {

@@ -25,7 +25,7 @@ const CodeUnreleasable problem.Code = "cannot-release"
 // releaseOp hands the node to the host's init, with its pods running.
 func releaseOp() Definition {
 	return Definition{
-		Name:   lifecycle.DoRelease,
+		Name: lifecycle.DoRelease, Verb: lifecycle.Release,
 		Permit: func(_ context.Context, r *Run) error { return checkRelease(r.Member, true) },
 		Steps: func(*Run) steps {
 			return steps{

@@ -20,7 +20,7 @@ import (
 // pending, because a pending repair blocks all others. The check detects any unfinished work again.
 func repairOp() Definition {
 	return Definition{
-		Name: lifecycle.DoRepair, AllowsRepairs: true, NeedsStart: true,
+		Name: lifecycle.DoRepair, Verb: lifecycle.Renew, AllowsRepairs: true, NeedsStart: true,
 		Setup: func(r *Run) {
 			r.Node.Renew, r.Member.MayMove = r.Entry.Repair == repair.Certificates, r.Entry.Repair == repair.Address
 		},

@@ -13,7 +13,7 @@ import (
 // resetOp removes the node and kubetend from the host. The cluster's data is set aside.
 func resetOp() Definition {
 	return Definition{
-		Name:   lifecycle.DoReset,
+		Name: lifecycle.DoReset, Verb: lifecycle.Reset,
 		Permit: permitReset,
 		Begin:  fromHere,
 		Setup:  func(r *Run) { r.Resetting = true },

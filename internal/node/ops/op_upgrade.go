@@ -16,7 +16,7 @@ import (
 // the stage, only when it comes from starting the changed component or from the stage's prove step.
 func upgradeOp() Definition {
 	return Definition{
-		Name: lifecycle.DoUpgrade, Hooks: lifecycle.NewVersion,
+		Name: lifecycle.DoUpgrade, Hooks: lifecycle.NewVersion, Options: Options{KeepsRuntime: true},
 		Transient: func(entry state.Operation) bool { return entry.Stage == upgrade.Prepare },
 		Setup: func(r *Run) {
 			r.Restarts = r.Entry.Stage == upgrade.Kubelet || r.Entry.Stage == upgrade.Whole
@@ -30,7 +30,9 @@ func upgradeOp() Definition {
 			return list
 		},
 		Outdated: stageOutdated,
-		Finish:   failStage,
+		// The old datastore may not be able to open what the new one has written.
+		Irreversible: func(entry state.Operation) bool { return entry.OneWay && entry.Did(state.StepInstall) },
+		Finish:       failStage,
 		// The upgrade record holds the cause, and says whether to roll back.
 		AfterUndo: func(context.Context, *Run, Undone) (problem.List, error) { return nil, nil },
 	}

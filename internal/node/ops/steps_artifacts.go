@@ -33,7 +33,7 @@ func fetchArtifacts(ctx context.Context, r *Run) (err error) {
 	}
 	// A member takes a newer runtime from a bundle of any Kubernetes version. Skip
 	// this on resume, when the bundle's medium may be gone.
-	if r.Entry.Bundle != "" && r.Entry.Stage == "" && !r.Entry.Did("fetch-artifacts") && r.Store.Get().Node.Stage == state.Member {
+	if r.Entry.Bundle != "" && !r.KeepsRuntime && !r.Entry.Did("fetch-artifacts") && r.Store.Get().Node.Stage == state.Member {
 		if err := r.Artifacts.ExtractRuntime(ctx, artifact.Request{Bundle: r.Entry.Bundle, Progress: operation.Progress(ctx)}); err != nil {
 			return err
 		}
