@@ -34,6 +34,20 @@ func (c Config) After(was Config) Config {
 	return c
 }
 
+// Unproven returns what [Config.After] may keep of a config that has never brought a node up. It leaves out the
+// keys that the components start with, as deleting a bad one is how an operator mends a first start that fails.
+func (c Config) Unproven() Config {
+	defaults := c.Distribution.Default()
+	c.Statements = maps.Clone(c.Statements)
+	for _, k := range taggedKeys() {
+		if k.protects && k.effect == Restart && !slices.Contains(c.Kept, k.String()) {
+			k.field(&c).Set(k.field(&defaults))
+			delete(c.Statements, k.String())
+		}
+	}
+	return c
+}
+
 // weakens reports whether the key's change from one config to the other could cost data or secrecy, or would reach the whole cluster.
 func (k key) weakens(was, now Config) bool {
 	if same(k.get(was), k.get(now)) {

@@ -130,10 +130,10 @@ func refusedCatchUps(h host) {
 		h.equal("processes", h.sh("pgrep -x 'etcd|kube-.*|kubelet' | xargs"), processes)
 	}
 	refused(nil, "while preparing v1.35.12", "unknown flag: --pod-infra-container-image")
-	h.apply("components: {etcd: {args: {experimental-compaction-batch-limit: '500'}}}")
+	h.apply("components: {kubelet: {args: {}}, etcd: {args: {experimental-compaction-batch-limit: '500'}}}")
 	refused(map[string]string{"v1.36.8": ""}, "while preparing v1.36.8", "--bundle")
 	refused(nil, "while preparing "+current, "no flag --experimental-compaction-batch-limit")
-	h.apply("")
+	h.apply("components: {etcd: {args: {}}}")
 
 	const corefile = `kubectl -n kube-system get configmap coredns -o yaml | sed '%s' | kubectl replace -f -`
 	h.sh(fmt.Sprintf(corefile, "s/loadbalance/loadbalanse/"))

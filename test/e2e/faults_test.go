@@ -160,7 +160,7 @@ func budget(h host) {
 	h.apply("repairs: {disabled: [pod-network]}\n" + awkward)
 	h.sh("nft delete table ip kubetend")
 	h.await("repairs.disabled has pod-network", "kubetend", "status")
-	h.apply(awkward)
+	h.apply("repairs: {disabled: []}\n" + awkward)
 	h.await("masquerade", "nft", "list", "table", "ip", "kubetend")
 }
 

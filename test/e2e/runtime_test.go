@@ -54,7 +54,7 @@ func TestOldPodsKeepTheirRunc(t *testing.T) {
 	h := hostOf(t, startWithRelease(t, 1), 1)
 	h.upAsReleased("upgrade: {window: {duration: 1m, start: '" + never + "'}}")
 	h.swapBinary(h.useCurrent)
-	h.apply("upgrade: {runtime: with-kubernetes}")
+	h.apply("upgrade: {runtime: with-kubernetes, window: null}")
 	h.want(h.Run("kubetend", "status"), 0, "replaced in the next upgrade")
 	h.Must("kubetend", "upgrade", "v1.36.8", "--bundle", kubeadm.bundle("v1.35.12"), "--bundle", kubeadm.bundle("v1.36.8"))
 	h.wantRuntime("2.3.")

@@ -139,3 +139,14 @@ func TestCommandsRefuseAHostThatIsNoNode(t *testing.T) {
 		})
 	})
 }
+
+func TestDeletingABadFlagMendsAFirstStart(t *testing.T) {
+	history(t, sitesOf(config.Kubeadm, "").empty, func(w *world) error {
+		h := w.n(1)
+		if w.set(h, brokenSetting); w.up(h, oldVersion) == nil {
+			return errors.New("the flag has done no harm")
+		}
+		w.set(h)
+		return w.up(h, oldVersion)
+	})
+}

@@ -122,8 +122,10 @@ func (src *Source) shape(input Input, st state.State, bundle string) (d Config) 
 // SettingsOf returns the settings that the files give this node, before the cluster's settings are applied.
 func SettingsOf(input Input, st state.State) state.Settings {
 	asked := input.Config
-	if st.Node.Stage != state.Untouched {
+	if st.Node.Stage == state.Member {
 		asked = asked.After(st.Node.Asked)
+	} else if st.Node.Stage != state.Untouched {
+		asked = asked.After(st.Node.Asked.Unproven())
 	}
 	s := state.Settings{Config: asked, Asked: asked, FromFile: input.FromFile}
 	s.Config.Origin = config.Origin{}
