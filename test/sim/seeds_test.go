@@ -118,7 +118,7 @@ func (w *world) checkRescue(troubled []*machine) {
 	for _, h := range troubled {
 		rescues.Go(func() {
 			w.set(h)
-			for _, remedy := range []move{command(lifecycle.Start), applying(), command(lifecycle.Rollback), (*world).leaveByForce, (*world).startAfresh} {
+			for _, remedy := range []move{command(lifecycle.Start), applying(), command(lifecycle.Rollback), (*world).leaveByForce, (*world).startAfresh, (*world).adopt} {
 				if w.troubleOf(h) == "" {
 					return
 				}
