@@ -147,7 +147,7 @@ func (m *manager) reconcile(ctx context.Context, c controller, r round) (again t
 	}
 	// The quorum controller is about to stop a node that the view shows as removed.
 	if r.JudgeByAPI(r.view) != nil {
-		return 0, nil
+		return 0, nil //nolint:nilerr // That controller reports it.
 	}
 	if r.api, err = r.API(); err != nil {
 		return 0, err
