@@ -150,3 +150,19 @@ func TestDeletingABadFlagMendsAFirstStart(t *testing.T) {
 		return w.up(h, oldVersion)
 	})
 }
+
+func TestAVoterTakesNoLockInAClusterThatWasRestoredWithoutIt(t *testing.T) {
+	// Which API server answers first is a race.
+	for range 5 {
+		history(t, sitesOf(config.K3s, "").trio, func(w *world) error {
+			w.cutAt(w.n(3), "restore/reset-record")
+			if restoring(w, w.n(3)) == nil {
+				return errors.New("the power has not been cut")
+			}
+			if err := applying(kubeletSetting)(w, w.n(1)); !problem.Has(err, cluster.CodeSuperseded) {
+				return fmt.Errorf("want %s, got: %w", cluster.CodeSuperseded, err)
+			}
+			return nil
+		})
+	}
+}

@@ -16,7 +16,9 @@ import (
 const Briefly = 30 * time.Second
 
 func hopeless(err error) bool {
-	return cluster.Refusal(err) || slices.ContainsFunc(problem.From(err, "", ""), func(p problem.Problem) bool { return p.Code == addon.CodeFailed })
+	return cluster.Refusal(err) || slices.ContainsFunc(problem.From(err, "", ""), func(p problem.Problem) bool {
+		return p.Code == addon.CodeFailed || p.Code == cluster.CodeSuperseded || p.Code == cluster.CodeRemoved
+	})
 }
 
 // Waiter returns a waiter that reports what it waits for in progress events

@@ -63,6 +63,12 @@ func tryLock(ctx context.Context, r *Run) error {
 func askForLock(ctx context.Context, r *Run, api *kube.Connection) error {
 	lock := cluster.Lock{Holder: r.Node.Config.Name, For: r.Entry.Name}
 	if r.Node.Config.Role.Votes() {
+		// The API server that answered may have been restored without this node. Its lock would protect nobody.
+		if now := r.Current(); now.HasEtcd() {
+			if err := now.NoteRemoval(now.AskPeers(ctx)); err != nil {
+				return err
+			}
+		}
 		_, err := cluster.Update(ctx, api, func(record *cluster.Record) error { return record.TakeLock(lock) })
 		return err
 	}
