@@ -73,7 +73,7 @@ func (d driver) failedUpgrade(h host) {
 	h.want(h.Run("kubetend", "upgrade", d.new(), "--bundle", d.bundle(d.new())), 1, "was rolled back", "PodDisruptionConditions")
 	d.wantVersion(h, d.old())
 	h.kubectl("get", "configmap", "before-failure")
-	h.apply(d.config(""))
+	h.apply(d.config("components: {apiServer: {args: {}}}"))
 }
 
 func (d driver) upgradeAndRollBack(h host) {
