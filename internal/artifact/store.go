@@ -30,7 +30,10 @@ import (
 //
 // Each JSON file is written after the files that it describes are on disk, so a
 // power cut leaves only work that is seen to be unfinished.
-type Store struct{ dir string }
+type Store struct {
+	dir        string
+	installing sync.Mutex
+}
 
 // NewStore returns the store in dir, which need not exist yet.
 func NewStore(dir string) *Store { return &Store{dir: dir} }
@@ -56,6 +59,8 @@ type Request struct {
 	Fresh        bool
 	// Bundle is the path of a bundle to copy in.
 	Bundle string
+	// Former is where a bundle was once copied from. It is used again if that copy is no longer whole.
+	Former string
 	Mirror string
 	// Digests are the operator's SHA-256 digests by published file name.
 	Digests   map[string]string
@@ -75,6 +80,8 @@ type Set struct {
 	ImageNames []string
 	// Bridge names one more image in it, which only an upgrade to this version may need.
 	Bridge string
+	// Origin is the path that the bundle was copied from.
+	Origin string
 }
 
 // RuntimeDirs lists the folders of containerd, its shim, ctr and runc, if those are the store's.
@@ -87,12 +94,14 @@ func (s Set) RuntimeDirs() []string {
 
 // Ensure makes the store hold what req asks for, taking it from the bundle, the
 // store itself, the mirror or the official sites, in that order. When all is
-// there it reads a few small files and writes none. Calls must not overlap.
+// there it reads a few small files and writes none.
 func (s *Store) Ensure(ctx context.Context, req Request) (Set, error) {
 	var err error
 	if req.Version, err = ParseVersion(req.Version); err != nil {
 		return Set{}, err
 	}
+	s.installing.Lock()
+	defer s.installing.Unlock()
 	req.Progress = oneAtATime(req.Progress)
 	set, err := s.ensure(ctx, req)
 	if errors.Is(err, errDamagedCopy) {
@@ -104,6 +113,11 @@ func (s *Store) Ensure(ctx context.Context, req Request) (Set, error) {
 
 func (s *Store) ensure(ctx context.Context, req Request) (Set, error) {
 	copied := s.bundleCopy(req.Version)
+	if req.Bundle == "" && req.Former != "" && (copied.Manifest.Files == nil || copied.missing() != nil) {
+		if m, err := bundle.Inspect(req.Former); err == nil && checkFit(m, req) == nil {
+			req.Bundle = req.Former
+		}
+	}
 	if err := copied.refresh(ctx, req); err != nil {
 		return Set{}, err
 	}
@@ -125,6 +139,9 @@ func (s *Store) ensure(ctx context.Context, req Request) (Set, error) {
 	}
 	set.Kubeadm, set.Kubelet, set.Kubectl, set.K3s = filepath.Join(bin, kubeadm), filepath.Join(bin, kubelet), filepath.Join(bin, kubectl), filepath.Join(bin, k3s)
 	set.Images, set.ImageNames, set.Bridge = copied.images()
+	if n := len(copied.Origins); n > 0 {
+		set.Origin = copied.Origins[n-1]
+	}
 	if _, listed := copied.Manifest.File(bundle.ImagesComponent); listed && set.Images == "" {
 		// The runtime most likely has them already, so this must not stop a boot.
 		req.Progress("the copy of the bundle's images is damaged; supply the bundle again to restore it")

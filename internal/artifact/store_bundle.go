@@ -54,8 +54,18 @@ func (b *bundleCopy) has(f bundle.File) bool {
 	return err == nil && info.Mode().IsRegular() && info.Size() == f.Size
 }
 
+// missing lists the files of the copy that are gone or cut short.
+func (b *bundleCopy) missing() (paths []string) {
+	for _, f := range b.Manifest.Files {
+		if !b.has(f) {
+			paths = append(paths, b.path(f))
+		}
+	}
+	return paths
+}
+
 func (b *bundleCopy) holds(m bundle.Manifest) bool {
-	return b.Manifest.Equal(m) && !slices.ContainsFunc(m.Files, func(f bundle.File) bool { return !b.has(f) })
+	return b.Manifest.Equal(m) && b.missing() == nil
 }
 
 // release describes one of its files as a part of the runtime.

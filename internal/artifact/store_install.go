@@ -2,10 +2,11 @@ package artifact
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -16,25 +17,6 @@ import (
 )
 
 const downloadSuffix = ".download"
-
-// receipt records an installed component: the published file that it came from,
-// and the size of each of its programs.
-type receipt struct {
-	Version string           `json:"version,omitempty"`
-	Name    string           `json:"name"`
-	SHA256  string           `json:"sha256"`
-	Sizes   map[string]int64 `json:"sizes"`
-}
-
-func (r receipt) intact(bin string) bool {
-	for name, size := range r.Sizes {
-		info, err := os.Stat(filepath.Join(bin, name))
-		if err != nil || !info.Mode().IsRegular() || info.Mode()&0o100 == 0 || info.Size() != size {
-			return false
-		}
-	}
-	return len(r.Sizes) > 0
-}
 
 type installer struct {
 	Request
@@ -55,7 +37,7 @@ func (in installer) ensure(ctx context.Context, dir string, components []compone
 
 func (in installer) ensureOne(ctx context.Context, s slot) error {
 	have := readRecord[receipt](s.receiptPath())
-	usable := have.intact(s.bin()) && checkPin(in.Digests, have.Name, have.SHA256) == nil
+	usable := s.damaged(false) == nil && checkPin(in.Digests, have.Name, have.SHA256) == nil
 
 	f, bundled := in.copied.Manifest.File(s.name)
 	bundled = bundled && in.copied.has(f) && checkPin(in.Digests, f.Name, f.SHA256) == nil
@@ -115,11 +97,18 @@ func (s slot) unpack(file string, r receipt) error {
 	if err := errors.Join(sweep(s.dir, isTemporary), sweep(s.bin(), isTemporary), writeRecord(s.receiptPath(), r)); err != nil {
 		return err
 	}
-	r.Sizes = map[string]int64{}
+	r.Sizes, r.Sums, r.Changed = map[string]int64{}, map[string]string{}, map[string]int64{}
 	err := s.eachProgram(file, runtime.GOARCH, func(name string, content io.Reader) error {
 		var counter download.Meter
-		err := durable.WriteFrom(filepath.Join(s.bin(), name), io.TeeReader(content, &counter), 0o755)
-		r.Sizes[name] = counter.Done
+		path, sum := filepath.Join(s.bin(), name), sha256.New()
+		// A bare program has the digest of its file, which has been checked.
+		if s.archiveDir != "" {
+			content = io.TeeReader(content, sum)
+		}
+		err := durable.WriteFrom(path, io.TeeReader(content, &counter), 0o755)
+		if r.Sizes[name], r.Changed[name] = counter.Done, durable.Changed(path); s.archiveDir != "" {
+			r.Sums[name] = hex.EncodeToString(sum.Sum(nil))
+		}
 		return err
 	})
 	if err != nil {

@@ -160,7 +160,7 @@ var errNotAtHand = errors.New("its file is missing or damaged")
 // unpack makes a release's programs whole. It removes the damaged files that it meets.
 func (s *Store) unpack(r state.Release, progress func(string)) error {
 	slot := s.slotOf(r)
-	if readRecord[receipt](slot.receiptPath()).intact(slot.bin()) {
+	if slot.damaged(false) == nil {
 		return nil
 	}
 	for _, o := range s.atHand() {

@@ -84,7 +84,7 @@ func (a *app) commands() []*cobra.Command {
 		a.verbCommand(lifecycle.Start, "Run the hooks and start kubelet after 'kubetend stop'"),
 		a.tokenCommand(), a.memberCommand(), a.leaveCommand(), a.recoverCommand(),
 		a.upgradeCommand(), a.rollbackCommand(), a.backupCommand(), a.asideCommand(), a.addonsCommand(),
-		a.certsCommand(), a.maintenanceCommand(), a.clockCommand(), checkEtcdCommand(),
+		a.certsCommand(), a.maintenanceCommand(), a.clockCommand(), checkEtcdCommand(), checkContainerdCommand(),
 		a.adoptCommand(), a.releaseCommand(), a.resetCommand(), a.bundleCommand(), a.debugCommand(),
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/host/apiproxy"
 )
@@ -31,7 +32,7 @@ func (a *app) apiProxyCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return apiproxy.Serve(cmd.Context(), listen, backends, slog.New(slog.NewTextHandler(a.stderr, nil)))
+			return apiproxy.Serve(cmd.Context(), listen, backends, layout.UnreadyFile, slog.New(slog.NewTextHandler(a.stderr, nil)))
 		},
 	}
 	cmd.Flags().StringVar(&listen, "listen", "", "the address to listen on")

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/kubetend/kubetend/internal/daemon"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/host/clock"
+	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/node"
 	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/state"
@@ -60,5 +62,13 @@ func checkEtcdCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: etcd.CheckCommand + " FOLDER", Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error { return etcd.CheckFiles(args[0]) },
+	}
+}
+
+// checkContainerdCommand is checkEtcdCommand for containerd's databases.
+func checkContainerdCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: cri.CheckCommand + " ROOT COPIES", Hidden: true, Args: cobra.ExactArgs(2),
+		RunE: func(_ *cobra.Command, args []string) error { return cri.CheckCopies(os.Stdout, args[0], args[1]) },
 	}
 }

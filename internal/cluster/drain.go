@@ -17,28 +17,6 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 )
 
-// Cordon keeps new pods off a Node.
-func Cordon(ctx context.Context, api kube.API, name string) error {
-	return kube.ChangeNode(ctx, api, name, func(node *corev1.Node) error {
-		if !node.Spec.Unschedulable {
-			node.Spec.Unschedulable = true
-			metav1.SetMetaDataAnnotation(&node.ObjectMeta, cordonedAnnotation, "")
-		}
-		return nil
-	})
-}
-
-// Uncordon undoes Cordon. It leaves a cordon that someone else has set.
-func Uncordon(ctx context.Context, api kube.API, name string) error {
-	return kube.ChangeNode(ctx, api, name, func(node *corev1.Node) error {
-		if _, ours := node.Annotations[cordonedAnnotation]; ours {
-			node.Spec.Unschedulable = false
-			delete(node.Annotations, cordonedAnnotation)
-		}
-		return nil
-	})
-}
-
 // evict requests a pod's eviction, which the server refuses if a disruption budget forbids it.
 func evict(ctx context.Context, api kube.API, pod *corev1.Pod) error {
 	return api.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}})

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster/etcd"
@@ -14,6 +15,7 @@ const (
 	CodeRemoved    problem.Code = "member-removed"
 	CodeSuperseded problem.Code = "epoch-superseded"
 	CodeSplit      problem.Code = "cluster-split"
+	CodeCopy       problem.Code = "identity-in-use"
 )
 
 // Learn updates the membership from a copy of the record, and reports false if a newer copy has been
@@ -29,7 +31,8 @@ func Learn(m *state.Membership, r Record) bool {
 	case r.Epoch.ID != m.Seen.ID:
 		m.Left = m.Seen.ID
 	}
-	m.Shared, m.Servers, m.Grow, m.ClearUntil, m.Revision, m.Seen = r.Shared, r.Servers, r.Grow, r.ClearUntil, r.Revision, r.Epoch
+	m.SetServers(r.Servers)
+	m.Shared, m.Grow, m.ClearUntil, m.Revision, m.Seen, m.Quota = r.Shared, r.Grow, r.ClearUntil, r.Revision, r.Epoch, max(m.Quota, r.Quota)
 	if r.Epoch.Number == m.Epoch && cmp.Or(m.EpochID, r.Epoch.ID) == r.Epoch.ID {
 		m.EpochID, m.Former = r.Epoch.ID, r.Former
 	}
@@ -63,6 +66,13 @@ func JudgeByDatastore(m state.Membership, s etcd.Survey) *problem.Problem {
 // Expelled is the problem of a node whose member has been removed from the datastore.
 func Expelled() *problem.Problem {
 	return removed(CodeRemoved, "this node has been removed from its cluster's datastore")
+}
+
+// Copy is the problem of a host whose disk is a copy of that of the node at an address.
+func Copy(name string, at netip.Addr) *problem.Problem {
+	return failure(CodeCopy, fmt.Sprintf("the node %s runs at %s, so this host's disk is a copy of that host's", name, at),
+		"This host serves nothing, and has not touched the cluster.",
+		"give it an identity of its own: run 'kubetend reset', set another host name or name, and run 'kubetend up --join TOKEN'")
 }
 
 // Outvoted is the problem of a node that has given up its copy of the data to recover alone, and

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +26,7 @@ const (
 	createdAnnotation  = "kubetend.io/created-by"
 	joinedAnnotation   = "kubetend.io/joined-from"
 	cordonedAnnotation = "kubetend.io/cordoned"
+	probeAnnotation    = "kubetend.io/probe"
 	requestAnnotation  = "kubetend.io/request"
 	answerAnnotation   = "kubetend.io/answer"
 )
@@ -35,9 +37,13 @@ type Node struct {
 	Role                    config.Role
 	Addresses               []netip.Addr
 	// JoinedFrom is the node's address as of its join, known before kubelet reports one.
-	JoinedFrom      string
-	PodCIDRs        []netip.Prefix
+	JoinedFrom string
+	PodCIDRs   []netip.Prefix
+	// Probe is the address of the node's probe on the pod network, if it has one.
+	Probe           netip.Addr
 	Ready, Cordoned bool
+	// ReadOnly means that the cordon is for a disk that cannot be written.
+	ReadOnly bool
 	// Lost means that the node's kubelet has stopped reporting.
 	Lost    bool
 	Request Request
@@ -52,7 +58,7 @@ func slim(node *corev1.Node) Node {
 		Name: node.Name, Instance: node.Labels[InstanceLabel], Version: node.Status.NodeInfo.KubeletVersion, Role: config.Worker,
 		Ready: readiness(node) == corev1.ConditionTrue, Lost: readiness(node) == corev1.ConditionUnknown, Cordoned: node.Spec.Unschedulable,
 		Request: Request(node.Annotations[requestAnnotation]), Answer: node.Annotations[answerAnnotation], Purpose: node.Annotations[purposeAnnotation],
-		JoinedFrom: node.Annotations[joinedAnnotation], Upgrade: progressOf(node),
+		JoinedFrom: node.Annotations[joinedAnnotation], Upgrade: progressOf(node), Probe: ProbeOf(node), ReadOnly: node.Annotations[cordonedAnnotation] == forReadOnly,
 	}
 	for _, role := range []config.Role{config.ControlPlane, config.TieBreaker} {
 		if _, has := node.Labels[RolePrefix+string(role)]; has {
@@ -79,6 +85,29 @@ func readiness(node *corev1.Node) corev1.ConditionStatus {
 		}
 	}
 	return ""
+}
+
+// AnnounceProbe stores the address of a node's probe, which is valid until its next boot.
+func AnnounceProbe(ctx context.Context, api kube.API, name string, address netip.Addr) error {
+	return kube.ChangeNode(ctx, api, name, func(node *corev1.Node) error {
+		if delete(node.Annotations, probeAnnotation); address.IsValid() {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, probeAnnotation, address.String()+" "+node.Status.NodeInfo.BootID)
+		}
+		return nil
+	})
+}
+
+// ProbeOf returns what AnnounceProbe has stored, or an invalid address.
+func ProbeOf(node *corev1.Node) netip.Addr {
+	text, _ := strings.CutSuffix(node.Annotations[probeAnnotation], " "+node.Status.NodeInfo.BootID)
+	address, _ := netip.ParseAddr(text)
+	// A Node's own word must not make other nodes connect to anything but its pods.
+	for _, text := range node.Spec.PodCIDRs {
+		if cidr, err := netip.ParsePrefix(text); err == nil && cidr.Contains(address) {
+			return address
+		}
+	}
+	return netip.Addr{}
 }
 
 // GetNode returns a Node, and whether there is one.
@@ -149,6 +178,7 @@ func CheckName(ctx context.Context, api kube.API, name string, own []netip.Addr,
 type Claimant struct {
 	Name, Instance string
 	Addresses      []netip.Addr
+	PodCIDRs       []netip.Prefix
 	Metadata       kube.Metadata
 	Cordoned       bool
 	// Capacity is used until kubelet reports its own. On a Node without capacity, kubelet permanently
@@ -169,6 +199,9 @@ func Claim(ctx context.Context, api kube.API, c Claimant, waiting func(string)) 
 			ObjectMeta: metav1.ObjectMeta{Name: c.Name, Annotations: map[string]string{createdAnnotation: c.Instance, joinedAnnotation: c.Addresses[0].String()}},
 			Spec:       corev1.NodeSpec{Unschedulable: c.Cordoned},
 			Status:     corev1.NodeStatus{Capacity: c.Capacity, Allocatable: c.Capacity},
+		}
+		for _, cidr := range c.PodCIDRs {
+			node.Spec.PodCIDR, node.Spec.PodCIDRs = c.PodCIDRs[0].String(), append(node.Spec.PodCIDRs, cidr.String())
 		}
 		if c.Cordoned {
 			node.Annotations[cordonedAnnotation] = ""

@@ -58,6 +58,8 @@ type Record struct {
 	StaysClear bool `json:"staysClear,omitempty"`
 	// ClearUntil is when an API server last switched to encrypting Secrets.
 	ClearUntil time.Time `json:"clearUntil,omitzero"`
+	// Quota is the size in bytes to which etcd's quota has been raised.
+	Quota int64 `json:"quota,omitempty"`
 	// Removed lists the removed nodes as NAME/INSTANCE. The name is included because a kubelet can label
 	// its own Node with any instance.
 	Removed []string `json:"removed"`

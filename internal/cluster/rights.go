@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	applymeta "k8s.io/client-go/applyconfigurations/meta/v1"
 	applyrbac "k8s.io/client-go/applyconfigurations/rbac/v1"
@@ -42,12 +43,27 @@ func grantRights(ctx context.Context, api kube.API) error {
 	err := errors.Join(errRole, errBinding,
 		right{name: "kubetend:read-record", namespace: metav1.NamespaceSystem, rule: reading("", "configmaps", recordName)}.grant(ctx, api, nodes, joiners),
 		right{name: "kubetend:read-kube-proxy", namespace: metav1.NamespaceSystem, rule: reading("apps", "daemonsets", kube.KubeProxy)}.grant(ctx, api, nodes),
+		readPolicies().grant(ctx, api, nodes),
 		right{name: "kubetend:read-heartbeats", namespace: corev1.NamespaceNodeLease, rule: reading("coordination.k8s.io", "leases")}.grant(ctx, api, joiners),
 	)
 	if err != nil {
 		return fmt.Errorf("grant the nodes their rights: %w", err)
 	}
 	return nil
+}
+
+// readPolicies lets a node tell a NetworkPolicy from a fault.
+func readPolicies() right {
+	return right{name: "kubetend:read-policies", namespace: metav1.NamespaceSystem, rule: reading("networking.k8s.io", "networkpolicies")}
+}
+
+// GrantNewRights gives the nodes of an older cluster the rights that they lack.
+func GrantNewRights(ctx context.Context, api kube.API) error {
+	newest := readPolicies()
+	if _, err := api.RbacV1().RoleBindings(newest.namespace).Get(ctx, newest.name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return grantRights(ctx, api)
 }
 
 // right is a Role with one rule, and its binding.

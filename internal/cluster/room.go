@@ -84,6 +84,27 @@ func newCandidate(node corev1.Node) *candidate {
 	return c
 }
 
+// Shortage names a resource of which a node's pods request more than would be left beside a reservation, or returns "".
+func Shortage(ctx context.Context, api kube.API, name string, reserved corev1.ResourceList) (corev1.ResourceName, error) {
+	node, err := api.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return "", fmt.Errorf("read Node %s: %w", name, err)
+	}
+	pods, err := podsOn(ctx, api, name)
+	for _, kind := range slices.Sorted(maps.Keys(reserved)) {
+		need := reserved[kind].DeepCopy()
+		for _, pod := range pods {
+			if requests, _ := needsOf(&pod); !ended(&pod) {
+				need.Add(requests[kind])
+			}
+		}
+		if need.Cmp(node.Status.Capacity[kind]) > 0 {
+			return kind, err
+		}
+	}
+	return "", err
+}
+
 func needsOf(pod *corev1.Pod) (corev1.ResourceList, []int32) {
 	needs := resource.PodRequests(pod, resource.PodResourcesOptions{})
 	needs[corev1.ResourcePods] = *apiresource.NewQuantity(1, apiresource.DecimalSI)

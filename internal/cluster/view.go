@@ -9,8 +9,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -65,6 +67,8 @@ type Mirror struct {
 	Changed chan struct{}
 	nodes   *copies[*corev1.Node, Node]
 	records *copies[*corev1.ConfigMap, *corev1.ConfigMap]
+	// sound is the last copy of the record that could be read.
+	sound atomic.Pointer[corev1.ConfigMap]
 }
 
 // NewMirror returns a mirror that is empty until it runs.
@@ -97,7 +101,25 @@ func (m *Mirror) View() (View, error) {
 	}
 	slices.SortFunc(nodes, byName)
 	record, err := decodeRecord(records[0])
+	if err == nil {
+		m.sound.Store(records[0])
+	}
 	return View{record, nodes}, err
+}
+
+// LostRecord reports whether the record has been seen, and is gone now.
+func (m *Mirror) LostRecord() bool {
+	records, _ := m.records.all()
+	return len(records) == 0 && m.sound.Load() != nil
+}
+
+// RestoreRecord creates the record as it was last seen. Another control plane may have been faster.
+func (m *Mirror) RestoreRecord(ctx context.Context, api kube.API) error {
+	record := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: recordName}, Data: m.sound.Load().Data}
+	if _, err := api.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(ctx, record, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("store the cluster's record again: %w", err)
+	}
+	return nil
 }
 
 // Size returns how many Nodes there are.

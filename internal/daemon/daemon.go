@@ -47,7 +47,7 @@ type Daemon struct {
 // New returns a daemon that has not started.
 func New(sources Sources) *Daemon {
 	d := &Daemon{sources: sources, opened: make(chan struct{}), inbox: make(chan message), pulse: make(chan struct{}), exited: make(chan struct{})}
-	d.board.state, d.board.changed = lifecycle.Starting, make(chan struct{}, 1)
+	d.board.state, d.board.shown, d.board.changed = lifecycle.Starting, lifecycle.Starting, make(chan struct{}, 1)
 	return d
 }
 
@@ -84,6 +84,7 @@ func (d *Daemon) Serve(ctx context.Context) {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var wg sync.WaitGroup
 	wg.Go(func() { d.monitor(background) })
+	wg.Go(func() { d.followWorkload(background) })
 	wg.Go(func() { d.node.Run(background) })
 	wg.Go(func() { d.Reconcile(lifecycle.Boot) })
 	d.loop(ctx)

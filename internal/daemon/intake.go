@@ -43,7 +43,7 @@ func (d *Daemon) Submit(ctx context.Context, request control.Request) (uint64, <
 	if !d.send(m) {
 		return 0, nil, errors.New("it is shutting down")
 	}
-	return after, reply, nil
+	return after, d.onceWorking(ctx, request.Verb, reply), nil
 }
 
 // accept stores what a request asks for, so that it outlasts the daemon.

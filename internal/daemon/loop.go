@@ -95,12 +95,16 @@ func (l *loop) handle(ctx context.Context, m message) {
 		l.board.jobEnded(l.result)
 	}
 
-	before := l.machine.State
 	next, effects := lifecycle.Step(l.machine, m.Event)
 	l.machine = next
-	l.board.update(func(b *board) { b.state, b.attempt = next.State, next.Attempt })
-	if next.State != before {
-		l.publish(event.Event{Type: event.StateChanged, Message: string(next.State)})
+	var before, shown lifecycle.State
+	l.board.update(func(b *board) {
+		b.state, b.attempt = next.State, next.Attempt
+		before, shown = b.shown, l.shownState(b.boardState)
+		b.shown, b.workload = shown, l.workload().Cause
+	})
+	if shown != before {
+		l.publish(event.Event{Type: event.StateChanged, Message: string(shown)})
 	}
 	for _, effect := range effects {
 		l.carryOut(ctx, effect)

@@ -46,7 +46,7 @@ func (d *Daemon) keepNotifying(ctx context.Context, notify func(string) error, w
 
 // statusLine contains only names that kubetend defines, because every user of the host can read it.
 func (p boardState) statusLine() string {
-	line := string(p.state)
+	line := string(p.shown)
 	if p.operation.Name != "" {
 		line += ": " + strings.TrimSuffix(p.operation.Name+"/"+p.operation.Step, "/")
 	}
@@ -58,6 +58,9 @@ func (p boardState) statusLine() string {
 		problems = p.report.Problems()
 	}
 	var codes []string
+	if p.workload != nil {
+		codes = append(codes, string(p.workload.Code))
+	}
 	for _, problem := range problems {
 		codes = append(codes, string(problem.Code))
 	}

@@ -56,6 +56,8 @@ func Run(ctx context.Context, stderr io.Writer) error {
 		return err
 	}
 	spareMemory()
+	// kubelet and the runtime inherit it. With a stricter one, pods that are not root could not read the files that they make.
+	syscall.Umask(0o022)
 	release, err := Lock(ctx)
 	if err != nil {
 		return err

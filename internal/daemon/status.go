@@ -31,12 +31,15 @@ type board struct {
 }
 
 type boardState struct {
-	state     lifecycle.State
-	attempt   int
-	jobStart  uint64 // the number of the last event before the newest job
-	operation control.Operation
-	report    health.Report
-	failure   problem.List // stays while the job is tried again
+	// state is the lifecycle's, and shown is what users see. A node whose components are ready is
+	// shown as ready only while a workload would work on it.
+	state, shown lifecycle.State
+	attempt      int
+	jobStart     uint64 // the number of the last event before the newest job
+	operation    control.Operation
+	report       health.Report
+	workload     *problem.Problem
+	failure      problem.List // stays while the job is tried again
 }
 
 func (b *board) update(change func(*board)) {
@@ -106,7 +109,7 @@ func (d *Daemon) Status(ctx context.Context, fresh bool) control.Status {
 		status.Upgrade, status.Addons, status.Aside = d.node.Status.Progress(d.node.Store.Get()), d.node.Addons.Statuses(), d.node.Backups.AsideTotal()
 	default:
 	}
-	status.State = b.state
+	status.State = d.shownState(b)
 	status.Daemon = control.Daemon{Version: release.Version(), PID: os.Getpid()}
 	if b.operation.Name != "" {
 		status.Operation = &b.operation
@@ -121,6 +124,9 @@ func (d *Daemon) Status(ctx context.Context, fresh bool) control.Status {
 	for _, result := range b.report {
 		status.Components = append(status.Components, control.Component{Name: result.Name, Healthy: result.Healthy})
 	}
+	if verdict := d.workload(); b.report != nil && verdict.Known() {
+		status.Components = append(status.Components, control.Component{Name: "workload", Healthy: verdict.Works})
+	}
 	status.Ready = status.State == lifecycle.Ready
 	status.Problems = problem.List{}
 	for _, p := range slices.Concat(b.failure, b.report.Problems(), warnings) {
@@ -128,6 +134,9 @@ func (d *Daemon) Status(ctx context.Context, fresh bool) control.Status {
 		if !slices.ContainsFunc(status.Problems, func(q problem.Problem) bool { return q.Code == p.Code && strings.HasPrefix(q.Message, p.Message) }) {
 			status.Problems = append(status.Problems, p)
 		}
+	}
+	if !status.Ready {
+		status.Problems = node.ByCause(status.Problems)
 	}
 	return status
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"strconv"
 
 	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/base/pki"
@@ -17,6 +18,7 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/health"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -42,6 +44,10 @@ type Node struct {
 	Cluster state.Membership
 	// Keys are what Enroll returned. They are set until the node has its own files.
 	Keys Keys
+	// Reserved is set only to start the main process.
+	Reserved Reservation
+	// Source is the address from which the host connects to its subnet, if that is not the node's.
+	Source netip.Addr
 	// Renew forces new certificates, even if the current ones are valid.
 	Renew bool
 }
@@ -56,6 +62,17 @@ func (s Node) As(version string) Node {
 	}
 	s.ComponentVersions = state.Parts{}
 	return s
+}
+
+// QuotaFlag is etcd's flag for the most that its database may hold.
+const QuotaFlag = "quota-backend-bytes"
+
+// RaisedQuota returns the value for QuotaFlag if the quota has been raised past the operator's value, and else "".
+func (s Node) RaisedQuota(configured string) string {
+	if own, _ := strconv.ParseInt(configured, 10, 64); s.Cluster.Quota > cmp.Or(own, etcd.DefaultQuota) {
+		return strconv.FormatInt(s.Cluster.Quota, 10)
+	}
+	return ""
 }
 
 // Keys are credentials, under names that only the driver knows.
@@ -137,6 +154,8 @@ type Driver interface {
 	Publish(context.Context, Node, *kube.Connection) error
 	// PublishAddons is Publish for kube-proxy and CoreDNS.
 	PublishAddons(context.Context, Node, *kube.Connection) error
+	// Services says how the node's pods get Services and DNS.
+	Services(context.Context, Node, kube.Connections) Services
 
 	// SetAside moves a cluster's data and credentials into dir.
 	SetAside(node Node, dir string) error
@@ -158,7 +177,17 @@ type Folders struct {
 	// Runtime is where the containerd within its main process keeps its files, if there is one.
 	Runtime state.Folders
 	// Network is where a pod network of its own keeps its files.
-	Network cri.Network
+	Network podnet.Dirs
+}
+
+// Services describes what the distribution runs for Services and DNS.
+type Services struct {
+	// NoProxy and NoDNS mean that the operator has turned kube-proxy or CoreDNS off.
+	NoProxy, NoDNS bool
+	// ProxyInMain means that kube-proxy is part of the main process, and not a pod.
+	ProxyInMain bool
+	// DNS is the name server that kubelet gives to pods. If it is invalid, that is the address of the DNS Service.
+	DNS netip.Addr
 }
 
 // Store is a datastore that can be copied, and replaced by a copy.

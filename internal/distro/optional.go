@@ -66,6 +66,12 @@ type Encrypter interface {
 	MayEncrypt(Node) bool
 }
 
+// StaticPodOwner is a driver whose control plane runs from a folder of manifests.
+type StaticPodOwner interface {
+	// StrayManifests lists the other files there that describe one of its pods. kubelet would run either.
+	StrayManifests(Node) []string
+}
+
 // Staggerer is a driver whose control planes must not all start at once.
 type Staggerer interface {
 	// StartsAfter returns how many control planes start before this node.

@@ -41,7 +41,7 @@ func (p Proxy) Spec() ([]supervisor.Spec, error) {
 
 // Reach tells the proxy where the API servers are.
 func (Proxy) Reach(node Node) error {
-	backends := apiproxy.Backends{Peers: node.PeerAPIs()}
+	backends := apiproxy.Backends{Peers: node.PeerAPIs(), Former: node.Cluster.FormerAPIsExcept(node.Config.Name)}
 	if node.Config.Role.Votes() {
 		backends.Local = node.LocalAPI()
 	}

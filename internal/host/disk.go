@@ -8,8 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Disk is a file system, and the bytes that are free on it.
-type Disk struct{ Device, Free uint64 }
+// Disk is a file system, as it is mounted at some path.
+type Disk struct {
+	Device uint64
+	// Size and Free are in bytes.
+	Size, Free       uint64
+	ReadOnly, NoExec bool
+}
 
 // DiskOf measures the file system that holds path, or that will once it is made.
 func DiskOf(path string) (Disk, error) {
@@ -23,7 +28,10 @@ func DiskOf(path string) (Disk, error) {
 	case err != nil:
 		return Disk{}, &fs.PathError{Op: "measure", Path: path, Err: err}
 	}
-	return Disk{Device: file.Dev, Free: usage.Bavail * uint64(usage.Frsize)}, nil
+	return Disk{
+		Device: file.Dev, Size: usage.Blocks * uint64(usage.Frsize), Free: usage.Bavail * uint64(usage.Frsize),
+		ReadOnly: usage.Flags&unix.ST_RDONLY != 0, NoExec: usage.Flags&unix.ST_NOEXEC != 0,
+	}, nil
 }
 
 // Resolve returns where a folder would lie once its links are followed, and

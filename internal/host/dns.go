@@ -41,6 +41,16 @@ func Nameservers(path string) []netip.Addr {
 	return servers
 }
 
+// HasOldNameServers reports whether a container's resolv.conf is older than the host's file, and has
+// other name servers. A pod gets its copy only when it is created.
+func HasOldNameServers(pid int, hostFile string) bool {
+	const most = 3 // kubelet passes on no more
+	podFile := fmt.Sprintf("/proc/%d/root%s", pid, resolvConf)
+	theirs, ours := Nameservers(podFile), Nameservers(hostFile)
+	return theirs != nil && slices.ContainsFunc(ours, ReachableFromPods) && durable.Changed(podFile) < durable.Changed(hostFile) &&
+		!slices.Equal(theirs, ours[:min(len(ours), most)])
+}
+
 // ReachableFromPods reports whether a name server's address means the same in a
 // pod as on the host.
 func ReachableFromPods(server netip.Addr) bool {

@@ -36,6 +36,9 @@ type Facts struct {
 	CPUs int
 	// Memory is in bytes.
 	Memory uint64
+	// MemoryLimit is what the host's own cgroup allows of that.
+	MemoryLimit uint64
+	PIDs        Capacity
 	// Systemd says that systemd is the running init.
 	Systemd  bool
 	CgroupV2 bool
@@ -77,6 +80,7 @@ func Inspect() (Facts, error) {
 		CanLowerOOMScore: capable(unix.CAP_SYS_RESOURCE) && !userns.RunningInUserNS(),
 		ResolvConf:       podResolvConf(),
 	}
+	f.MemoryLimit, f.PIDs = capacity(f.Memory, "memory.max", "memory/memory.limit_in_bytes").Host, pidCapacity()
 	if f.Systemd {
 		f.CgroupDriver = "systemd"
 	}

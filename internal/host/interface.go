@@ -89,7 +89,7 @@ func assign(link netlink.Link, want assignment) error {
 }
 
 func addAddress(link netlink.Link, want assignment, added []assignment) error {
-	address := &netlink.Addr{IPNet: toIPNet(want.Address)}
+	address := &netlink.Addr{IPNet: IPNet(want.Address)}
 	if want.Address.Addr().Is6() {
 		address.Flags = unix.IFA_F_NODAD // or the node could not use it at once
 		// A link cannot hold one IPv6 address with two prefix lengths.
@@ -122,7 +122,7 @@ func withdraw(a assignment) error {
 	if err := setSysctl(promote, "1"); err != nil {
 		return err
 	}
-	if err = netlink.AddrDel(link, &netlink.Addr{IPNet: toIPNet(a.Address)}); err != nil {
+	if err = netlink.AddrDel(link, &netlink.Addr{IPNet: IPNet(a.Address)}); err != nil {
 		err = fmt.Errorf("remove the earlier address %s: %w", a.Address, err)
 	}
 	return errors.Join(err, setSysctl(promote, before))
@@ -142,7 +142,7 @@ func setGateway(link netlink.Link, want config.Interface) error {
 	if slices.ContainsFunc(n.Routes, func(r Route) bool { return r.To == everywhere && r.Link == want.Name && r.Gateway == gateway }) {
 		return nil
 	}
-	route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(everywhere), Gw: gateway.AsSlice()}
+	route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: IPNet(everywhere), Gw: gateway.AsSlice()}
 	if want.Address.IsSingleIP() {
 		route.SetFlag(netlink.FLAG_ONLINK) // no subnet holds the gateway
 	}

@@ -111,6 +111,18 @@ func (n Network) Holder(addr netip.Addr) (LinkAddress, bool) {
 	return holders[0], true
 }
 
+// SourceBeside returns the address from which the host connects to the subnet of addr, if that is another than addr.
+func (n Network) SourceBeside(addr netip.Addr) netip.Addr {
+	for _, r := range n.Routes {
+		if r.To.Bits() > 0 && r.To.Contains(addr) && r.Source.IsValid() && r.Source != addr {
+			return r.Source
+		} else if r.To.Bits() > 0 && r.To.Contains(addr) {
+			break
+		}
+	}
+	return netip.Addr{}
+}
+
 // PodLink reports whether a link's name is one that a pod network or kube-proxy uses.
 func PodLink(name string) bool {
 	return hasAnyPrefix(name, "cni", "flannel", "cali", "tunl0", "vxlan.calico", "vxlan-v6.calico", "wireguard.cali",
@@ -138,6 +150,7 @@ func toPrefix(n *net.IPNet) netip.Prefix {
 	return netip.PrefixFrom(toAddr(n.IP), bits)
 }
 
-func toIPNet(p netip.Prefix) *net.IPNet {
+// IPNet converts a prefix for netlink.
+func IPNet(p netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
 }

@@ -28,7 +28,7 @@ func RouteServices(cidrs []netip.Prefix, own netip.Addr) error {
 		}
 		link, errLink := netlink.LinkByName(holder.Link)
 		if errLink == nil {
-			errLink = netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(cidr), Scope: netlink.SCOPE_LINK, Priority: serviceMetric})
+			errLink = netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: IPNet(cidr), Scope: netlink.SCOPE_LINK, Priority: serviceMetric})
 		}
 		if errLink != nil {
 			err = errors.Join(err, fmt.Errorf("add a route to %s: %w", cidr, errLink))

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/kubetend/kubetend/internal/config"
 )
 
 const (
@@ -43,31 +45,51 @@ func Sysctl(name string) (string, error) {
 	return singleSpaced(string(value)), err
 }
 
-// setSysctls sets what the pod networks need and then what the user asked for,
-// whose values win.
+// setSysctls sets what the node needs and then what the user asked for, whose values win.
 func setSysctls(podCIDRs []netip.Prefix, configured map[string]string) []error {
 	var errs []error
-	need := func(name, value string) {
-		if _, overridden := configured[name]; !overridden {
-			errs = append(errs, setSysctl(name, value))
-		}
-	}
-	for _, cidr := range podCIDRs {
-		// A link whose accept_ra is 1 loses its default route when forwarding is turned on.
-		if forwarding, _ := Sysctl(ipv6Forwarding); cidr.Addr().Is6() && forwarding == "0" {
-			for _, name := range acceptRASysctls("1") {
-				need(name, "2")
+	// A link whose accept_ra is 1 loses its default route when forwarding is turned on.
+	if forwarding, _ := Sysctl(ipv6Forwarding); forwarding == "0" && slices.ContainsFunc(podCIDRs, func(cidr netip.Prefix) bool { return cidr.Addr().Is6() }) {
+		for _, name := range acceptRASysctls("1") {
+			if _, overridden := configured[name]; !overridden {
+				errs = append(errs, setSysctl(name, "2"))
 			}
 		}
-		need(ForwardingSysctl(cidr), "1")
-		if _, err := Sysctl(BridgeSysctl(cidr)); !absent(err) { // preflight reports a missing module
-			need(BridgeSysctl(cidr), "1")
+	}
+	// A node works with the stock limits until it has many pods, and one that is nearly used up is reported.
+	for name, floor := range lowLimits(configured) {
+		_ = setSysctl(name, floor)
+	}
+	for _, values := range []map[string]string{networkSysctls(podCIDRs, configured), configured} {
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			errs = append(errs, setSysctl(name, values[name]))
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(configured)) {
-		errs = append(errs, setSysctl(name, configured[name]))
-	}
 	return errs
+}
+
+// networkSysctls returns what the pod networks need, except for what the config sets.
+func networkSysctls(podCIDRs []netip.Prefix, configured map[string]string) map[string]string {
+	values := map[string]string{}
+	for _, cidr := range podCIDRs {
+		values[ForwardingSysctl(cidr)] = "1"
+		if _, err := Sysctl(BridgeSysctl(cidr)); !absent(err) { // preflight reports a missing module
+			values[BridgeSysctl(cidr)] = "1"
+		}
+	}
+	maps.DeleteFunc(values, func(name, _ string) bool { _, overridden := configured[name]; return overridden })
+	return values
+}
+
+// ChangedSysctls names the sysctls that [Prepare] has set for the pod network, and that have other values now.
+func ChangedSysctls(cfg config.Config) (names []string) {
+	for name, want := range networkSysctls(cfg.Network.PodCIDRs, cfg.Host.Sysctls) {
+		if have, err := Sysctl(name); err == nil && have != want {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // acceptRASysctls names the accept_ra of each link on which it has this value.

@@ -13,6 +13,7 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/node/ops"
+	"github.com/kubetend/kubetend/internal/node/repair"
 	"github.com/kubetend/kubetend/internal/node/status"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -168,9 +169,11 @@ func (j *job) next(ctx context.Context) (lifecycle.Action, state.Operation, erro
 
 	// A stopped node ignores config changes, but still obeys a command to recover or leave.
 	told := j.asked == lifecycle.DoRecover || d.Request != "" && d.Request == st.Intent.Serial && st.Intent.Token == "" && (d.Move == lifecycle.MoveOut || desired.Joining(st))
+	request := j.Repairs.Pending()
 	switch action := lifecycle.Classify(lifecycle.Desired{
 		Reset: j.asked == lifecycle.DoReset, Recover: j.asked == lifecycle.DoRecover, Release: j.asked == lifecycle.DoRelease,
-		Repair: j.asked == lifecycle.DoRepair || j.Repairs.Pending() != nil, Stopped: st.Stopped && !told, Restart: st.HooksOwed,
+		Repair: j.asked == lifecycle.DoRepair || request != nil, NewAddress: request != nil && request.Name == repair.Address,
+		Stopped: st.Stopped && !told, Restart: st.HooksOwed,
 		Adopt: st.Adopting, Restore: st.Restore.Name != "", Unknown: !d.Known, Move: d.Move, Difference: d.Difference,
 		Due: lifecycle.Action(due.Name), Upgrade: stage.Name != "", RollBack: stage.Back,
 	}, have); action {

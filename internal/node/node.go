@@ -23,6 +23,7 @@ import (
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/ops"
 	"github.com/kubetend/kubetend/internal/node/repair"
+	"github.com/kubetend/kubetend/internal/node/workload"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -56,11 +57,12 @@ func (n *Node) Close() {
 // Admin returns the commands that need no job.
 func (n *Node) Admin() *admin.Admin { return &admin.Admin{Env: n.Env} }
 
-// Run runs the scheduled backups, the cleanup of set-aside data and the checks, until ctx is done.
+// Run runs the scheduled backups, the cleanup of set-aside data, the workload probe and the checks, until ctx is done.
 func (n *Node) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { n.Backups.Run(ctx) })
 	wg.Go(func() { n.Backups.KeepAside(ctx) })
+	wg.Go(func() { (&workload.Prober{Deps: n.Deps, Repairs: n.Repairs}).Run(ctx) })
 	n.Repairs.Keep(ctx, append(checks.All(n.Env), upkeep.Check{Name: "awaited-address", Every: 5 * time.Second, Detect: n.awaitAddress})...)
 	wg.Wait()
 }
@@ -83,11 +85,14 @@ func (n *Node) Problems() problem.List {
 		repair.Maintenance(st), checks.KubernetesSupport(st, time.Now()), n.Replacement.Plan().Problems(st))
 	found := n.Repairs.Problems()
 	// Only a node that is not ready has errors. On a ready node, the checks' findings are warnings.
-	if !n.Status.Unwell() {
+	if !n.Status.Troubled() {
 		found, warnings = nil, slices.Concat(found, warnings)
 	}
 	for i := range warnings {
 		warnings[i].Severity = problem.Warning
+	}
+	if verdict, _ := n.Status.Workload(); verdict.Cause != nil {
+		found = append(found, *verdict.Cause)
 	}
 	return slices.Concat(n.Status.Waiting(), found, warnings)
 }

@@ -40,6 +40,10 @@ type Membership struct {
 	// Seen is the epoch that those copies are from, and Left is the ID of the previous epoch.
 	Seen Epoch  `json:"seen,omitzero"`
 	Left string `json:"left,omitempty"`
+	// FormerAPIs has the last few addresses that each of those servers has had before, the newest first.
+	FormerAPIs map[string][]string `json:"formerAPIs,omitempty"`
+	// Quota is the size in bytes to which etcd's quota has been raised.
+	Quota int64 `json:"quota,omitempty"`
 	// Others means that the cluster has more nodes than this one.
 	Others bool `json:"others,omitempty"`
 
@@ -52,6 +56,32 @@ type Membership struct {
 
 // Belongs reports whether the node is still a member, as far as it knows.
 func (m Membership) Belongs() bool { return m.Removed == nil }
+
+// keptAddresses is how many former addresses of a server are kept.
+const keptAddresses = 4
+
+// SetServers replaces the servers, and remembers the addresses that they have left. A server that goes
+// back to one cannot tell a node that knows no other way to it.
+func (m *Membership) SetServers(servers Servers) {
+	former := map[string][]string{}
+	for name, server := range servers {
+		had := slices.DeleteFunc(slices.Concat([]string{m.Servers[name].API}, m.FormerAPIs[name]), func(api string) bool { return api == "" || api == server.API })
+		if len(had) > 0 {
+			former[name] = had[:min(len(had), keptAddresses)]
+		}
+	}
+	m.Servers, m.FormerAPIs = servers, former
+}
+
+// FormerAPIsExcept lists the former addresses of the other servers.
+func (m Membership) FormerAPIsExcept(name string) (addresses []string) {
+	for _, key := range slices.Sorted(maps.Keys(m.FormerAPIs)) {
+		if key != name {
+			addresses = append(addresses, m.FormerAPIs[key]...)
+		}
+	}
+	return addresses
+}
 
 // MustGrow reports whether the node has been asked to move its data to etcd.
 func (m Membership) MustGrow() bool { return !m.Replicated && m.Grow != "" && m.Grow != m.Declined }

@@ -30,6 +30,8 @@ type State struct {
 	Intent Intent `json:"intent,omitzero"`
 	// Bundle is the bundle that was given to 'up', until the first boot has used it.
 	Bundle string `json:"bundle,omitempty"`
+	// FormerBundle is where the bundle of the node's version was, in case the copy of it is lost.
+	FormerBundle string `json:"formerBundle,omitempty"`
 	// Adopting is set from 'adopt' until the adoption has ended.
 	Adopting bool `json:"adopting,omitempty"`
 	// Origin is what ran an adopted node before.
@@ -40,6 +42,9 @@ type State struct {
 	Reapply bool `json:"reapply,omitempty"`
 	// Maintenance suspends all repairs.
 	Maintenance bool `json:"maintenance,omitempty"`
+	// Reserves means that kubelet keeps some of the host from pods. A node from before that begins
+	// to at a restart that was asked for.
+	Reserves bool `json:"reserves,omitempty"`
 	// HooksOwed is set from the request for a restart until its last hook has
 	// passed, so that no other operation can skip a required hook.
 	HooksOwed bool        `json:"hooksOwed,omitempty"`
@@ -134,7 +139,9 @@ type Intent struct {
 // RetryState counts the failures of one request to join or leave.
 type RetryState struct {
 	// Request is empty once a failed command has been dropped.
-	Request  string `json:"wish,omitempty"`
+	Request string `json:"wish,omitempty"`
+	// Dropped names the operation of that command.
+	Dropped  string `json:"dropped,omitempty"`
 	Attempts int    `json:"attempts,omitempty"`
 	Rebooted bool   `json:"rebooted,omitempty"`
 	// Until is when to retry a request that could not begin.

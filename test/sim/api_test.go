@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -195,6 +196,10 @@ func (t apiTransport) serve(g group, r apiRequest) (kruntime.Object, error) {
 	switch err := t.authorize(g.data, r); {
 	case err != nil:
 		return nil, err
+	case r.query.Has("dryRun"):
+		return cmp.Or(r.object, old), nil
+	case r.method == http.MethodGet && r.name == "" && r.kind.Kind == "":
+		return nil, apierrors.NewNotFound(r.groupResource(), "")
 	case r.method == http.MethodGet && r.name == "":
 		return listOf(g.data, r), nil
 	case r.method == http.MethodGet && old == nil:
@@ -227,7 +232,7 @@ func (t apiTransport) authorize(c *contents, r apiRequest) error {
 		readable = readable || r.namespace == corev1.NamespaceNodeLease || r.resource == "secrets" && r.name == "kubetend-join-"+id
 	} else {
 		selected := r.query.Get("fieldSelector")
-		readable = readable || r.name == kube.KubeProxy || selected == "metadata.name="+recordKey().name || r.resource == "pods" && selected == "spec.nodeName="+t.who.Node
+		readable = readable || r.name == kube.KubeProxy || selected == "metadata.name="+recordKey().name || r.resource == "pods" && slices.Contains(strings.Split(selected, ","), "spec.nodeName="+t.who.Node)
 	}
 	if t.who.Admin || r.method == http.MethodGet && readable || r.objectKey == nodeKey(t.who.Node) && r.method != http.MethodDelete {
 		return nil

@@ -122,3 +122,5 @@ func (artifacts) Renews(bundle.Manifest) bool                            { retur
 func (artifacts) Extracted(bundle.Manifest) bool                         { return false }
 func (artifacts) ExtractRuntime(context.Context, artifact.Request) error { return nil }
 func (artifacts) FetchRuntime(context.Context, artifact.Request) error   { return nil }
+
+func (artifacts) Damaged(string, bool, bool) []string { return nil }

@@ -258,3 +258,8 @@ func (d driver) PutBack(_ distro.Node, dir string) error {
 }
 
 func (d driver) Remove(context.Context, distro.Node) error { return d.files().Remove(backendsFile) }
+
+// Services leaves the pod network out of the simulation.
+func (driver) Services(context.Context, distro.Node, kube.Connections) distro.Services {
+	return distro.Services{NoProxy: true, NoDNS: true}
+}

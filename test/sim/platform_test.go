@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -56,6 +57,9 @@ func (k kernel) Persist(config.Config) error                           { return 
 func (k kernel) Restore() error                                        { return k.touch("restore the host") }
 func (k kernel) Hostname() (string, error)                             { return k.host.name, nil }
 func (kernel) Preflight(context.Context, preflight.Input) problem.List { return nil }
+func (kernel) ChangedSysctls(config.Config) []string                   { return nil }
+func (kernel) Limits() []host.Use                                      { return nil }
+func (kernel) HasOldNameServers(int, string) bool                      { return false }
 func (kernel) HasSRIOV() bool                                          { return false }
 func (kernel) Capacity() (cpus, memory int64, err error)               { return 2, 4 << 30, nil }
 func (kernel) CPUTime() time.Duration                                  { return 0 }
@@ -147,6 +151,8 @@ func (n network) Listening(_ context.Context, addresses []string) (first string)
 }
 
 func (n network) Address(host.AddressQuery) (netip.Addr, error) { return n.host.address, nil }
+func (network) AvoidServers([]string) error                     { return nil }
+func (network) ServedNames(context.Context, string) []string    { return nil }
 func (network) HasLink(string) bool                             { return false }
 func (network) Isolated([]netip.Prefix) bool                    { return false }
 func (network) Routable(netip.Addr) bool                        { return true }
@@ -168,13 +174,24 @@ func (podNetwork) InstallPlugins(string) error                         { return 
 func (podNetwork) LinkPlugins([]string) error                          { return nil }
 func (podNetwork) CapturingPortmap(context.Context) string             { return "" }
 func (podNetwork) Exists() bool                                        { return true }
-func (podNetwork) Check(podnet.Network) error                          { return nil }
-func (podNetwork) Route([]netip.Prefix, []podnet.Peer) error           { return nil }
 func (podNetwork) Admit(context.Context, []netip.Prefix) error         { return nil }
 func (podNetwork) CheckAdmitted(context.Context, []netip.Prefix) error { return nil }
-func (podNetwork) HasProxyTable() bool                                 { return true }
 func (podNetwork) Scrub() error                                        { return nil }
 func (podNetwork) SetAsideAddons(string, string) error                 { return nil }
+
+func (podNetwork) Route(netip.Addr, []netip.Prefix, []podnet.Peer) error           { return nil }
+func (podNetwork) DamagedPlugins(string) []string                                  { return nil }
+func (podNetwork) Probeable(podnet.Dirs) bool                                      { return false }
+func (podNetwork) DetachProbe(context.Context, podnet.Dirs) error                  { return nil }
+func (podNetwork) Faults(context.Context, podnet.Expected) ([]podnet.Fault, error) { return nil, nil }
+
+func (podNetwork) AttachProbe(context.Context, podnet.Dirs, bool) (netip.Addr, error) {
+	return netip.Addr{}, nil
+}
+
+func (podNetwork) Dial(context.Context, bool, string, string) (net.Conn, error) {
+	return nil, errRefused
+}
 
 type programs struct{ *process }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/host/supervisor"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/state"
@@ -58,7 +59,11 @@ func (r runtimes) Setup(context.Context, cri.Runtime, cri.Settings) (member.Runt
 
 func (r runtimes) Dial(cri.Runtime) (member.CRI, error) { return runtimeClient(r), nil }
 func (runtimes) Scrub(cri.Runtime) error                { return nil }
-func (runtimes) Wake(cri.Runtime) error                 { return nil }
+func (runtimes) Stamp(cri.Runtime, podnet.Dirs) string  { return "" }
+func (runtimes) CheckStore(context.Context, cri.Runtime) (cri.StoreDamage, error) {
+	return cri.StoreDamage{}, nil
+}
+func (runtimes) Wake(cri.Runtime) error { return nil }
 
 func (r runtimes) EndContainers(cri.Runtime) error {
 	return r.effect("end the containers", func() error { clear(r.host.pods); return nil })
@@ -148,3 +153,9 @@ func (runtimeClient) RemoveFuturePods(context.Context, time.Time) (int, error)  
 func (runtimeClient) NeverStarted(context.Context, map[string]bool) ([]string, map[string]bool, error) {
 	return nil, nil, nil
 }
+
+func (runtimeClient) Sandboxes(context.Context) (map[string]bool, error) {
+	return map[string]bool{}, nil
+}
+func (runtimeClient) StopSandbox(context.Context, string) error                 { return nil }
+func (runtimeClient) RestoreSnapshots(context.Context, map[string]string) error { return nil }

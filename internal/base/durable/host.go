@@ -82,3 +82,13 @@ func withFile(path string, do func(*os.File) error) error {
 	}
 	return errors.Join(do(f), f.Close())
 }
+
+// Changed returns when a file's content or mode last changed, in nanoseconds, or 0 if there is no
+// such file. Unlike the time of modification, no program can set it.
+func Changed(path string) int64 {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return 0
+	}
+	return stat.Ctim.Nano()
+}

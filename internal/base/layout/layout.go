@@ -30,9 +30,11 @@ const (
 	BreakpointFile = StateDir + "/breakpoints.json"
 	ArtifactDir    = StateDir + "/artifacts"
 	// StateCopy lies with the node's own files, so that it outlasts the loss of StateDir.
-	StateCopy = "/var/lib/kubelet/kubetend-state.json"
+	StateCopy = KubeletDir + "/kubetend-state.json"
 	// TimeFile has the last time that the node has seen.
 	TimeFile = StateDir + "/last-time"
+	// ObjectsFile has copies of the objects that the cluster cannot work without.
+	ObjectsFile = StateDir + "/objects.json"
 	// AddonDir keeps the manifests that add-ons have downloaded.
 	AddonDir = StateDir + "/addons"
 	// RestoreDir holds a backup that has been checked and unpacked.
@@ -48,16 +50,24 @@ const (
 	BackupDir = "/var/lib/kubetend-backups"
 )
 
+// kubelet's own places, which are the same for each distribution.
+const (
+	KubeletDir = "/var/lib/kubelet"
+	PodLogDir  = "/var/log/pods"
+)
+
 // SystemPodLogs matches the folders in which kubelet keeps the logs of the pods in kube-system.
-const SystemPodLogs = "/var/log/pods/kube-system_*/"
+const SystemPodLogs = PodLogDir + "/kube-system_*/"
 
 // What lasts for one boot.
 const (
-	RunDir      = "/run/kubetend"
-	Socket      = RunDir + "/control.sock"
-	LockFile    = RunDir + "/daemon.lock"
-	BackupLock  = RunDir + "/backup.lock"
-	PIDFile     = RunDir + "/daemon.pid"
+	RunDir     = "/run/kubetend"
+	Socket     = RunDir + "/control.sock"
+	LockFile   = RunDir + "/daemon.lock"
+	BackupLock = RunDir + "/backup.lock"
+	PIDFile    = RunDir + "/daemon.pid"
+	// UnreadyFile lists the API servers that the API proxy should pass over.
+	UnreadyFile = RunDir + "/unready-servers"
 	ChildrenDir = RunDir + "/children"
 )
 

@@ -137,6 +137,15 @@ func (c *Certificate) Compare(ctx context.Context) {
 	}
 }
 
+// ServedNames returns the names in the certificate of the server at an address, or nil if none answers.
+func ServedNames(ctx context.Context, address string) []string {
+	served, err := servedAt(ctx, address)
+	if err != nil {
+		return nil
+	}
+	return served.DNSNames
+}
+
 // servedAt goes by the first half of a handshake, as the server may refuse the second.
 func servedAt(ctx context.Context, address string) (served *x509.Certificate, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)

@@ -28,6 +28,49 @@ func (a Access) Full(ctx context.Context) bool {
 	return err != nil && strings.Contains(err.Error(), "NOSPACE")
 }
 
+// DefaultQuota is etcd's own, and LargestQuota the most that its makers advise.
+const (
+	DefaultQuota = 2 << 30
+	LargestQuota = 8 << 30
+)
+
+// Space is a member's use of its quota, in bytes.
+type Space struct {
+	// InUse is what the database would take if it were defragmented.
+	InUse int64
+	// Quota is zero for an etcd before 3.6, which does not tell.
+	Quota int64
+}
+
+// Crowded reports whether the keys themselves take so much that the quota would soon be reached again.
+func (s Space) Crowded() bool { return s.Quota > 0 && s.InUse > s.Quota/4*3 }
+
+// Compact drops the history, and returns what is left on the member at a URL.
+func (c *Client) Compact(ctx context.Context, url string) (space Space, err error) {
+	err = c.call(ctx, url, defragmentTimeout, func(ctx context.Context, member *clientv3.Client) error {
+		now, err := member.Get(ctx, epochKey)
+		if err != nil {
+			return err
+		}
+		if _, err := member.Compact(ctx, now.Header.Revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+			return err
+		}
+		// Pages count as free only after the next commit, which hashing forces.
+		if _, err := member.HashKV(ctx, url, 0); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+			return err
+		}
+		status, err := member.Status(ctx, url)
+		if err == nil {
+			space = Space{status.DbSizeInUse, status.DbSizeQuota}
+		}
+		return err
+	})
+	if err != nil {
+		return space, fmt.Errorf("compact etcd: %w", err)
+	}
+	return space, nil
+}
+
 // Leads reports whether a member is the leader.
 func (s Survey) Leads(id uint64) bool { return s.leader == id }
 

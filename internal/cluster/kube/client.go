@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	kubetransport "k8s.io/client-go/transport"
 	"k8s.io/client-go/util/cert"
@@ -75,6 +76,8 @@ type Connection struct {
 	Streams rest.Interface
 	// Objects is for any kind, and ObjectStreams for watching them.
 	Objects, ObjectStreams dynamic.Interface
+	// Metadata is for the names and versions of any kind.
+	Metadata metadata.Interface
 }
 
 // Close closes the idle connections.
@@ -176,10 +179,11 @@ func Over(server string, transport http.RoundTripper) (*Connection, error) {
 	streams, errStreams := corev1.NewForConfigAndClient(&compact, unbounded)
 	objects, errObjects := dynamic.NewForConfigAndClient(config, client)
 	objectStreams, errObjectStreams := dynamic.NewForConfigAndClient(config, unbounded)
-	if err := errors.Join(err, errStreams, errObjects, errObjectStreams); err != nil {
+	names, errNames := metadata.NewForConfigAndClient(config, client)
+	if err := errors.Join(err, errStreams, errObjects, errObjectStreams, errNames); err != nil {
 		return nil, err
 	}
-	return &Connection{typed, server, client, streams.RESTClient(), objects, objectStreams}, nil
+	return &Connection{typed, server, client, streams.RESTClient(), objects, objectStreams, names}, nil
 }
 
 func stale(access Access, err error) error {

@@ -23,6 +23,9 @@ const (
 	KubeProxy = "kube-proxy"
 )
 
+// DNSService is the Service in kube-system at which pods reach CoreDNS.
+const DNSService = "kube-dns"
+
 // TolerateInDNS makes CoreDNS tolerate the taints of a cluster's only node, as it has nowhere else to run.
 func TolerateInDNS(ctx context.Context, client API, taints []corev1.Taint) error {
 	taints = slices.DeleteFunc(slices.Clone(taints), func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })

@@ -16,7 +16,7 @@ import (
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
 	"github.com/kubetend/kubetend/internal/host"
-	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/state"
 )
 
@@ -71,6 +71,7 @@ const (
 // The driver's files.
 const (
 	ownDropIn      = dropInDir + "/10-kubetend.yaml"
+	reservedDropIn = dropInDir + "/20-kubetend-reserved.yaml"
 	overrideDropIn = dropInDir + "/99-kubetend-override.yaml"
 
 	ownDir         = layout.StateDir + "/k3s"
@@ -101,7 +102,7 @@ type Driver struct{}
 func (Driver) Folders() distro.Folders {
 	return distro.Folders{
 		Runtime: state.Folders{Root: agentDir + "/containerd", State: runDir + "/containerd"},
-		Network: cri.Network{ConfDir: agentDir + "/etc/cni/net.d", BinDir: pluginDir},
+		Network: podnet.Dirs{ConfDir: agentDir + "/etc/cni/net.d", BinDir: pluginDir},
 	}
 }
 

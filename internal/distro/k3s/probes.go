@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -76,7 +77,7 @@ func (d Driver) Probes(node distro.Node, running distro.Running) (serving, rest 
 		{"kube-controller-manager", "controller-manager", false, local(secure, "https", portOf(components.ControllerManager, "secure-port", 10257))},
 		{"kube-scheduler", "scheduler", false, local(secure, "https", portOf(components.Scheduler, "secure-port", 10259))},
 		{"kube-proxy", "kube-proxy", false, kubeProxy},
-		{"packaged-manifests", "coredns", host.Exists(serverDir + "/manifests/coredns.yaml.skip"), func(ctx context.Context) error { return deployed(ctx, running.Kube, access) }},
+		{"packaged-manifests", "coredns", host.Exists(skipCoreDNS), func(ctx context.Context) error { return deployed(ctx, running.Kube, access) }},
 	} {
 		if !c.off && !switches.off(c.key) {
 			rest = append(rest, probe(c.name, distro.API, c.check))
@@ -84,6 +85,22 @@ func (d Driver) Probes(node distro.Node, running distro.Running) (serving, rest 
 	}
 	return serving, rest
 }
+
+// Services implements [distro.Driver]. An agent finds no DNS Service if its servers have turned CoreDNS off.
+func (d Driver) Services(ctx context.Context, node distro.Node, client kube.Connections) distro.Services {
+	services := distro.Services{ProxyInMain: true}
+	services.DNS, _ = netip.ParseAddr(node.Config.Components.Kubelet.Args["cluster-dns"])
+	if !node.Config.Role.Votes() {
+		services.NoProxy = !hasKubeProxy(ctx, client, d.Access(node))
+		return services
+	}
+	switches := readSwitches(mainConfig)
+	services.NoProxy, services.NoDNS = switches.off("kube-proxy"), switches.off("coredns") || host.Exists(skipCoreDNS)
+	return services
+}
+
+// skipCoreDNS is the file by which an operator keeps k3s from deploying CoreDNS.
+const skipCoreDNS = serverDir + "/manifests/coredns.yaml.skip"
 
 // deployed keeps the node from being ready before k3s has created CoreDNS, whose absence the DNS
 // check accepts.

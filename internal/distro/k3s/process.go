@@ -8,8 +8,12 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
+	"strings"
 	"time"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/kubetend/kubetend/internal/base/durable"
 	"github.com/kubetend/kubetend/internal/config"
@@ -34,7 +38,7 @@ func (Driver) Processes(node distro.Node) (spec supervisor.Spec, helpers []super
 		Spare: []string{"containerd-shim*"},
 		// k3s waits 5 seconds between stopping its datastore and its other components.
 		StopTimeout: 20 * time.Second,
-		Clear:       func() error { return prepareStart(node.Config) },
+		Clear:       func() error { return errors.Join(prepareStart(node.Config), writeReservation(node.Reserved)) },
 	}
 	for _, port := range ports(node) {
 		spec.Ports = append(spec.Ports, port.Number)
@@ -77,6 +81,35 @@ func prepareStart(cfg config.Config) error {
 	return errors.Join(append(errs, tryOtherToken())...)
 }
 
+// writeReservation gives kubelet the flags that none of the operator's files has a say in.
+func writeReservation(reserved distro.Reservation) error {
+	var own strings.Builder
+	for path, values := range readConfigs(mainConfig) {
+		if path != reservedDropIn {
+			fmt.Fprintln(&own, values["kubelet-arg"], values["kubelet-arg+"])
+		}
+	}
+	configs, _ := filepath.Glob(agentDir + "/etc/kubelet.conf.d/*.conf") // The pattern is valid.
+	// k3s copies there the file that a flag names, but only once it starts.
+	for _, match := range regexp.MustCompile(`config=(/[^\s\]]+)`).FindAllStringSubmatch(own.String(), -1) {
+		configs = append(configs, match[1])
+	}
+	for _, path := range configs {
+		if filepath.Base(path) != "00-k3s-defaults.conf" {
+			own.WriteString(read(path))
+		}
+	}
+	args := flags(config.Component{Args: reserved.Flags(own.String())})
+	if args == nil {
+		return durable.Remove(reservedDropIn)
+	}
+	data, err := yaml.Marshal(map[string][]string{"kubelet-arg+": args})
+	if err != nil || durable.Holds(reservedDropIn, data, 0o600) {
+		return err
+	}
+	return durable.WriteFile(reservedDropIn, data, 0o600)
+}
+
 // keepFoldersFilled makes k3s restore missing keys from etcd. Up to v1.34.3, k3s generates new keys
 // instead if one of these folders is empty.
 func keepFoldersFilled() (err error) {
@@ -88,6 +121,8 @@ func keepFoldersFilled() (err error) {
 
 // Flush implements [distro.Driver].
 func (Driver) Flush(node distro.Node) error {
+	// The programs are known to work. A full disk must not keep the node from being ready.
+	_ = listUnpacked(node)
 	if !node.Config.Role.Votes() {
 		return keepAgentCredentials()
 	}

@@ -28,7 +28,7 @@ func (Driver) PutBack(_ distro.Node, dir string) error { return distro.PutBack(i
 // Remove implements [distro.Driver]. Operators' own manifests, images and
 // templates stay, and so do the volumes of the local-path provisioner.
 func (Driver) Remove(ctx context.Context, node distro.Node) error {
-	paths := []string{ownDropIn, overrideDropIn, registriesFile, runDir}
+	paths := []string{ownDropIn, reservedDropIn, overrideDropIn, registriesFile, runDir}
 	for dir, patterns := range map[string][]string{
 		serverDir:                {"node-token", "agent-token", "kine.sock", "etc", "static/charts/traefik*"},
 		serverDir + "/manifests": {"ccm.yaml", "coredns.yaml", "local-storage.yaml", "metrics-server", "rolebindings.yaml", "runtimes.yaml", "traefik.yaml"},

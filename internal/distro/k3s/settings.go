@@ -96,6 +96,13 @@ func serverSettingsOf(node distro.Node) serverSettings {
 	if node.Cluster.Replicated {
 		// Once it has joined, a server depends on no other to start.
 		s.ClusterInit, s.Etcd = !node.Cluster.Learner, flags(cfg.Components.Etcd)
+		if raised := node.RaisedQuota(cfg.Components.Etcd.Args[distro.QuotaFlag]); raised != "" {
+			s.Etcd = append(slices.DeleteFunc(s.Etcd, func(arg string) bool { return strings.HasPrefix(arg, distro.QuotaFlag+"=") }), distro.QuotaFlag+"="+raised)
+		}
+		// k3s gives etcd's certificates these names too. A peer refuses a connection from an address that is not among them.
+		if node.Source.IsValid() {
+			s.SANs = append(s.SANs, node.Source.String())
+		}
 	} else {
 		s.Datastore = endpoint
 	}

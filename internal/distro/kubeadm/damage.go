@@ -118,3 +118,11 @@ func cutShort(path string) bool {
 	have, whole := bytes.TrimRight(files[path], "\x00\n"), bytes.TrimRight(files[copyOf(path)], "\n")
 	return len(have) == 0 || len(have) < len(whole) && bytes.HasPrefix(whole, have)
 }
+
+// StrayManifests implements [distro.StaticPodOwner].
+func (d Driver) StrayManifests(node distro.Node) []string {
+	return slices.DeleteFunc(d.Traces(node.Config).Own, func(path string) bool {
+		m, err := parseManifest(readTree(path)[path])
+		return err != nil || m.Namespace != systemNamespace || !slices.ContainsFunc(podsOf(node), func(pod staticPod) bool { return pod.name == m.Name })
+	})
+}

@@ -65,8 +65,9 @@ type clusterConfiguration struct {
 	Etcd              struct {
 		Local struct {
 			component
-			DataDir  string `json:"dataDir"`
-			ImageTag string `json:"imageTag,omitempty"`
+			DataDir      string   `json:"dataDir"`
+			ImageTag     string   `json:"imageTag,omitempty"`
+			PeerCertSANs []string `json:"peerCertSANs,omitempty"`
 		} `json:"local"`
 	} `json:"etcd"`
 	DNS   addon `json:"dns,omitzero"`
@@ -132,6 +133,10 @@ func (d documents) all() []byte {
 }
 
 func newDocuments(node distro.Node) (documents, error) {
+	return documentsWith(node, clusterDocument(node))
+}
+
+func documentsWith(node distro.Node, c clusterConfiguration) (documents, error) {
 	var (
 		d    documents
 		errs [4]error
@@ -139,7 +144,7 @@ func newDocuments(node distro.Node) (documents, error) {
 	)
 	d.init, errs[0] = json.Marshal(initDocument(node))
 	// clusterDocument starts from the operator's values, so it may go on top.
-	d.cluster, errs[1] = merge(user.Cluster, clusterDocument(node))
+	d.cluster, errs[1] = merge(user.Cluster, c)
 	d.kubelet, errs[2] = merge(kubeletDocument(node), user.Kubelet)
 	d.kubeProxy, errs[3] = merge(kubeProxyDocument(node), user.KubeProxy)
 	return d, errors.Join(errs[:]...)
@@ -221,6 +226,20 @@ func clusterDocument(node distro.Node) clusterConfiguration {
 	c.Scheduler.ExtraArgs = c.Scheduler.ExtraArgs.or(cfg.Components.Scheduler.Args)
 	c.Etcd.Local.ImageTag = cmp.Or(node.ComponentVersions.Bridge, c.Etcd.Local.ImageTag)
 	c.Etcd.Local.ExtraArgs = c.Etcd.Local.ExtraArgs.or(cfg.Components.Etcd.Args)
+	return c
+}
+
+// memberDocument adds what is particular to this node's member of etcd, and so is never published.
+func memberDocument(node distro.Node) clusterConfiguration {
+	c := clusterDocument(node)
+	local := &c.Etcd.Local
+	// A peer refuses a connection from an address that the certificate lacks.
+	if node.Source.IsValid() {
+		local.PeerCertSANs = append(local.PeerCertSANs, node.Source.String())
+	}
+	if raised := node.RaisedQuota(local.ExtraArgs.get(distro.QuotaFlag)); raised != "" {
+		local.ExtraArgs = append(slices.DeleteFunc(local.ExtraArgs, func(a arg) bool { return a.Name == distro.QuotaFlag }), arg{distro.QuotaFlag, raised})
+	}
 	return c
 }
 

@@ -2,16 +2,21 @@ package kubeadm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sync/singleflight"
 
 	"github.com/kubetend/kubetend/internal/base/pki"
+	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
 )
@@ -40,6 +45,26 @@ func (Driver) Probes(node distro.Node, running distro.Running) (serving, rest []
 		p.staticPod(scheduler, selfSigned(schedulerPort)),
 	}
 	return serving, rest
+}
+
+// Services implements [distro.Driver].
+func (Driver) Services(_ context.Context, node distro.Node, _ kube.Connections) distro.Services {
+	var kubelet struct {
+		ClusterDNS []string `json:"clusterDNS"`
+	}
+	// The loader has checked the document's types; an absent one leaves the default.
+	_ = json.Unmarshal(node.Config.Documents.Kubelet, &kubelet)
+	first, _, _ := strings.Cut(cmp.Or(node.Config.Components.Kubelet.Args["cluster-dns"], strings.Join(kubelet.ClusterDNS, ",")), ",")
+	dns, err := netip.ParseAddr(first)
+	if err != nil {
+		// kubeadm takes the tenth address.
+		dns = node.Config.Network.ServiceCIDRs[0].Masked().Addr()
+		for range 10 {
+			dns = dns.Next()
+		}
+	}
+	c := userCluster(node.Config)
+	return distro.Services{NoProxy: c.Proxy.Disabled, NoDNS: c.DNS.Disabled, DNS: dns}
 }
 
 type prober struct {

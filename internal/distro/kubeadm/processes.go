@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -49,7 +50,8 @@ func (Driver) Processes(node distro.Node) (supervisor.Spec, []supervisor.Spec, e
 	if !verifiesPulls(node.Config) {
 		main.Clear = distro.ForgetPulls
 	}
-	for _, a := range kubeletArgs(node).or(map[string]string{"config": kubeletConfig, "kubeconfig": kubeletConf}) {
+	own := fmt.Sprint(string(node.Config.Documents.Kubelet), node.Config.Components.Kubelet.Args)
+	for _, a := range kubeletArgs(node).or(node.Reserved.Flags(own)).or(map[string]string{"config": kubeletConfig, "kubeconfig": kubeletConf}) {
 		main.Args = append(main.Args, "--"+a.Name+"="+a.Value)
 	}
 	helpers, err := proxy.Spec()

@@ -110,7 +110,7 @@ func runPhases(ctx context.Context, roots tree, phases ...phase) (files tree, er
 		}
 	}
 	for _, p := range phases {
-		docs, err := newDocuments(p.node)
+		docs, err := documentsWith(p.node, memberDocument(p.node))
 		if err := errors.Join(err, os.MkdirAll(dir, 0o700), os.WriteFile(dir+configFile, docs.all(), 0o600)); err != nil {
 			return nil, err
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -108,4 +109,9 @@ func CrashLoop(name, exit, output, remedy string) *problem.Problem {
 		Code: Crashing, Severity: problem.Error,
 		Message: fmt.Sprintf("%s keeps exiting (%s)", name, exit), Evidence: output, Remedy: remedy,
 	}
+}
+
+// IsCrashLoop reports whether a problem is the [CrashLoop] of the named component.
+func IsCrashLoop(p problem.Problem, name string) bool {
+	return p.Code == Crashing && strings.HasPrefix(p.Message, name+" ")
 }

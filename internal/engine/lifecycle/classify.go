@@ -40,6 +40,8 @@ type Desired struct {
 	Restore        bool
 	// Repair means that a check, or the operator, has requested a repair that needs an operation.
 	Repair bool
+	// NewAddress means that this repair moves the node to another address.
+	NewAddress bool
 	// Due is an operation that a ready node should start by itself.
 	Due Action
 	// Upgrade and RollBack mean that a stage of an upgrade or a rollback may begin.
@@ -106,6 +108,10 @@ func (a Action) Ends() bool { return a == DoReset || a == DoRelease }
 // started over. Such an operation may be waiting for the very fault that a repair would fix.
 func (a Action) OnlyWaits() bool { return a == DoStart || a == DoUpdate || a == DoRestart }
 
+// GivesWay reports whether a pending operation is abandoned for a repair. A change of config cannot
+// end on an address that the host has lost, so it gives way to a move, and is begun again after that.
+func (a Action) GivesWay(toMove bool) bool { return a.OnlyWaits() || toMove && a == DoReconfigure }
+
 // Classify picks the next action. It is asked again after each one, until it
 // says Nothing or Refuse.
 func Classify(want Desired, have Observed) Action {
@@ -144,7 +150,7 @@ func Classify(want Desired, have Observed) Action {
 		return DoStop
 	case have.Removed && !have.Settled && have.Pending != DoJoin:
 		return DoWithdraw
-	case have.Pending != Nothing && (have.PendingOutdated || want.Recover || want.Repair && have.Pending.OnlyWaits()):
+	case have.Pending != Nothing && (have.PendingOutdated || want.Recover || want.Repair && have.Pending.GivesWay(want.NewAddress)):
 		return Abandon
 	case have.Pending != Nothing:
 		return Resume

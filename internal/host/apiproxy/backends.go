@@ -20,6 +20,8 @@ type Backends struct {
 	// Local is this node's own, if it has one.
 	Local string   `json:"local,omitempty"`
 	Peers []string `json:"peers,omitempty"`
+	// Former are addresses that the peers have had, and may go back to.
+	Former []string `json:"former,omitempty"`
 }
 
 // WriteBackends stores the list that Serve uses from its next connection on.

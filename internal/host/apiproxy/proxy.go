@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -29,22 +30,27 @@ const (
 
 // Serve relays each connection on listen to the first server in backendsFile
 // that accepts it. It returns nil once ctx has ended.
-func Serve(ctx context.Context, listen, backendsFile string, log *slog.Logger) error {
+func Serve(ctx context.Context, listen, backendsFile, avoidFile string, log *slog.Logger) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", listen)
 	if err != nil {
 		return fmt.Errorf("start the API proxy: %w", err)
 	}
-	serve(ctx, listener, backendsFile, log)
+	serve(ctx, listener, backendsFile, avoidFile, log)
 	return nil
 }
 
-func serve(ctx context.Context, listener net.Listener, backendsFile string, log *slog.Logger) {
-	p := &proxy{self: listener.Addr().String(), file: backendsFile, log: log}
+func serve(ctx context.Context, listener net.Listener, backendsFile, avoidFile string, log *slog.Logger) {
+	p := &proxy{self: listener.Addr().String(), file: backendsFile, log: log, open: map[net.Conn]string{}}
 	p.candidates() // Gives a good list to fall back on.
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 
 	var relays sync.WaitGroup
 	defer relays.Wait()
+	relays.Go(func() {
+		if err := p.followAvoided(ctx, avoidFile); err != nil {
+			log.Warn("servers that are not ready will not be passed over", "error", err)
+		}
+	})
 	for ctx.Err() == nil {
 		client, err := listener.Accept()
 		if err == nil {
@@ -67,6 +73,8 @@ type proxy struct {
 	damaged  bool   // the file could not be used last time
 	lastPeer string // tried first, so that a dead peer delays only one connection
 	lastNote string
+	avoided  []string
+	open     map[net.Conn]string // the address of each connection to a server
 }
 
 // candidates reads the file anew: that costs far less than the TLS handshake
@@ -81,7 +89,11 @@ func (p *proxy) candidates() []string {
 		p.log.Warn("keeping the last good list of API servers", "error", err)
 	}
 	p.damaged = err != nil
-	return p.backends.inOrder(p.lastPeer)
+	// The former addresses come last, as another machine may have one by now.
+	current := p.backends.inOrder(p.lastPeer)
+	avoided := func(address string) bool { return slices.Contains(p.avoided, address) }
+	return slices.Concat(
+		slices.DeleteFunc(slices.Clone(current), avoided), slices.DeleteFunc(current, func(address string) bool { return !avoided(address) }), p.backends.Former)
 }
 
 func (p *proxy) dial(ctx context.Context) (net.Conn, error) {
@@ -101,7 +113,7 @@ func (p *proxy) dial(ctx context.Context) (net.Conn, error) {
 			continue
 		}
 		p.mu.Lock()
-		if address != p.backends.Local {
+		if p.open[server] = address; slices.Contains(p.backends.Peers, address) {
 			p.lastPeer = address
 		}
 		p.mu.Unlock()
@@ -136,7 +148,12 @@ func (p *proxy) relay(ctx context.Context, client net.Conn) {
 		p.note("no API server can be reached", "error", err)
 		return
 	}
-	defer server.Close()
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.open, server)
+		server.Close()
+	}()
 
 	abort := func() { _, _ = client.Close(), server.Close() }
 	defer context.AfterFunc(ctx, abort)()

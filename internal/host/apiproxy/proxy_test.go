@@ -51,7 +51,7 @@ func startProxy(t *testing.T, b Backends) (address, file string) {
 	check(t, WriteBackends(file, b))
 	l := listen(t)
 	var serving sync.WaitGroup
-	serving.Go(func() { serve(t.Context(), l, file, slog.New(slog.NewTextHandler(t.Output(), nil))) })
+	serving.Go(func() { serve(t.Context(), l, file, file+".unready", slog.New(slog.NewTextHandler(t.Output(), nil))) })
 	t.Cleanup(serving.Wait)
 	return l.Addr().String(), file
 }

@@ -146,7 +146,7 @@ func newContainerdConfig(s Settings, release *version.Version, byHost map[string
 	runtime.DisableHugetlb = !s.Facts.Hugetlb
 	runtime.PodsOwnDevices = s.Config.EVE.Enabled // CDI writes to block volumes without root
 	runtime.SELinux = s.Config.Runtime.SELinux
-	runtime.CNI.ConfDir = s.network().ConfDir
+	runtime.CNI.ConfDir = s.Network.OrUsual().ConfDir
 	runtime.Containerd.Runtimes = map[string]runtimeHandler{"runc": {
 		Type:    "io.containerd.runc.v2",
 		Options: runcOptions{SystemdCgroup: s.Facts.CgroupDriver == "systemd"},
@@ -161,10 +161,10 @@ func newContainerdConfig(s Settings, release *version.Version, byHost map[string
 	}
 
 	if release.AtLeast(version.MajorMinor(2, 1)) {
-		runtime.CNI.BinDirs = []string{s.network().BinDir}
+		runtime.CNI.BinDirs = []string{s.Network.OrUsual().BinDir}
 		images.LocalPull = true // the transfer service knows neither the logins nor the sync option
 	} else {
-		runtime.CNI.BinDir = s.network().BinDir
+		runtime.CNI.BinDir = s.Network.OrUsual().BinDir
 	}
 
 	var cfg containerdConfig

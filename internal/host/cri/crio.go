@@ -42,8 +42,8 @@ func setUpCRIO(s Settings) (Setup, error) {
 		"--listen=" + Runtime{Endpoint: crioEndpoint}.socket(),
 		"--cgroup-manager=" + s.Facts.CgroupDriver,
 		"--pause-image=" + s.SandboxImage,
-		"--cni-config-dir=" + s.network().ConfDir,
-		"--cni-plugin-dir=" + s.network().BinDir,
+		"--cni-config-dir=" + s.Network.OrUsual().ConfDir,
+		"--cni-plugin-dir=" + s.Network.OrUsual().BinDir,
 		"--internal-repair",
 	}
 	if s.Facts.CgroupDriver != "systemd" {

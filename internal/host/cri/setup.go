@@ -1,7 +1,6 @@
 package cri
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,13 +37,8 @@ type Settings struct {
 	// Direct lists more hosts that bypass the proxy: the node's name and address.
 	Direct []string
 	// Network is zero for the usual places.
-	Network Network
+	Network podnet.Dirs
 }
-
-// Network is where the configs and the plugins of a pod network are.
-type Network struct{ ConfDir, BinDir string }
-
-func (s Settings) network() Network { return cmp.Or(s.Network, Network{podnet.ConfDir, podnet.BinDir}) }
 
 // Setup is a managed runtime's configuration, and the child that runs with it.
 type Setup struct {

@@ -24,6 +24,7 @@ type store interface {
 	Unpin(ctx context.Context, outdated func(name string) bool) error
 	Release(ctx context.Context) error
 	Compare(ctx context.Context, name string, mend bool) (damaged []string, err error)
+	Restore(ctx context.Context, folders map[string]string) error
 }
 
 func (c *Client) openStore(ctx context.Context, live liveConfig) (store, error) {
@@ -53,6 +54,8 @@ func (*crioStore) Recover(context.Context) ([]string, error)      { return nil, 
 func (*crioStore) Pin(context.Context, string) error              { return nil }
 func (*crioStore) Unpin(context.Context, func(string) bool) error { return nil }
 func (*crioStore) Release(context.Context) error                  { return nil }
+
+func (*crioStore) Restore(context.Context, map[string]string) error { return nil }
 
 func (*crioStore) Compare(context.Context, string, bool) ([]string, error) { return nil, nil }
 

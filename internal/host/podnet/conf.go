@@ -73,13 +73,13 @@ func newConfList(cidrs []netip.Prefix, mtu int, mapPorts bool) confList {
 	return list
 }
 
-func (l confList) write() error {
-	data, err := json.MarshalIndent(l, "", "  ")
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(confFile, append(data, '\n'), 0o644)
+func (l confList) encode() []byte {
+	data, _ := json.MarshalIndent(l, "", "  ") // Plain data always encodes.
+	return append(data, '\n')
 }
+
+func (l confList) write() error    { return durable.WriteFile(confFile, l.encode(), 0o644) }
+func (l confList) installed() bool { return durable.Holds(confFile, l.encode(), 0o644) }
 
 func canMapPorts() bool {
 	_, iptables := host.Program("iptables")

@@ -12,10 +12,13 @@ import (
 // flannelNetwork is the name in Flannel's CNI config.
 const flannelNetwork = "cbr0"
 
+// FlannelTunnel is the link by which Flannel reaches other nodes, unless it has been given another backend.
+const FlannelTunnel = "flannel.1"
+
 // RemoveFlannelLinks removes Flannel's tunnels, which it makes again at its start.
 // One that is left may be bound to an address that the host no longer has.
 func RemoveFlannelLinks() error {
-	return errors.Join(removeLink("flannel.1"), removeLink("flannel-v6.1"), removeLink("flannel-wg"), removeLink("flannel-wg-v6"))
+	return errors.Join(removeLink(FlannelTunnel), removeLink("flannel-v6.1"), removeLink("flannel-wg"), removeLink("flannel-wg-v6"))
 }
 
 // RemoveFlannel removes what a Flannel that has stopped leaves behind, but for the bridge.

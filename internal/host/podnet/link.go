@@ -13,11 +13,7 @@ import (
 
 const ethernetMTU = 1500
 
-func linkMTU(address netip.Addr) (int, error) {
-	n, err := host.ReadNetwork()
-	if err != nil {
-		return 0, err
-	}
+func linkMTU(n host.Network, address netip.Addr) (int, error) {
 	holder, ok := n.Holder(address)
 	if !ok {
 		return 0, fmt.Errorf("no link of the host has the node's address %s", address)

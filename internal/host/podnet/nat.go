@@ -109,3 +109,10 @@ func holds(conn *nftables.Conn, chain *nftables.Chain, want []*nftables.Rule) bo
 	return err == nil && len(want) > 0 &&
 		slices.EqualFunc(have, want, func(a, b *nftables.Rule) bool { return bytes.Equal(a.UserData, b.UserData) })
 }
+
+func hasNAT(n Network) bool {
+	return !slices.ContainsFunc(families(), func(f family) bool {
+		rules := f.masquerade(f.chain(), n)
+		return len(rules) > 0 && !holds(new(nftables.Conn), f.chain(), rules)
+	})
+}

@@ -2,9 +2,11 @@ package podnet
 
 import (
 	"context"
+	"debug/elf"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -72,7 +74,7 @@ func (inv inventory) install(source string) error {
 	name := filepath.Base(source)
 	target := filepath.Join(BinDir, name)
 	unchanged := inv[name].Size == info.Size() && inv[name].Modified.Equal(info.ModTime())
-	if isPlugin(target) && (unchanged || !inv.owns(name) || filepath.Dir(source) == BinDir) {
+	if isPlugin(target) && (filepath.Dir(source) == BinDir || !inv.damaged(name) && (unchanged || !inv.owns(name))) {
 		return nil
 	}
 	sum, _, err := download.Measure(source)
@@ -96,6 +98,35 @@ func (inv inventory) install(source string) error {
 		return err
 	}
 	return errors.Join(durable.WriteFrom(target, f, 0o755), f.Close())
+}
+
+// DamagedPlugins lists the copies in BinDir that InstallPlugins would have to make again.
+func DamagedPlugins(from string) (paths []string) {
+	ours := readInventory()
+	for _, name := range []string{"bridge", "host-local", "loopback", "portmap"} {
+		_, listed := ours[name]
+		if path := filepath.Join(BinDir, name); ours.damaged(name) || !isPlugin(path) && (listed || from == "" || isPlugin(filepath.Join(from, name))) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// damaged tells a copy that has been harmed from one that an add-on has replaced. Another build has another size, and all of its sections.
+func (inv inventory) damaged(name string) bool {
+	path := filepath.Join(BinDir, name)
+	info, err := os.Stat(path)
+	entry, listed := inv[name]
+	if err != nil || !listed {
+		return false
+	} else if info.Size() == entry.Size {
+		return !inv.owns(name)
+	}
+	program, err := elf.Open(path)
+	if err == nil {
+		program.Close()
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 func removePlugins() error {

@@ -11,10 +11,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/google/nftables"
-
 	"github.com/kubetend/kubetend/internal/base/durable"
-	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/host"
 )
 
@@ -47,7 +44,11 @@ func Ensure(n Network) error {
 	if len(n.NodeCIDRs) == 0 {
 		return errors.New("the node has no pod CIDR")
 	}
-	mtu, err := linkMTU(n.Address)
+	network, err := host.ReadNetwork()
+	if err != nil {
+		return err
+	}
+	mtu, err := linkMTU(network, n.Address)
 	if err != nil {
 		return err
 	}
@@ -78,28 +79,11 @@ func Release() error {
 	return list.write()
 }
 
-// CodeRulesLost is the problem of NAT rules that something else has removed.
-const CodeRulesLost problem.Code = "pod-network-rules-lost"
-
-// Check fails if the NAT of [Ensure] is gone, as after the reload of a firewall.
-func Check(n Network) error {
-	for _, f := range families() {
-		chain := f.chain()
-		if rules := f.masquerade(chain, n); len(rules) > 0 && !holds(new(nftables.Conn), chain, rules) {
-			return &problem.Problem{
-				Code: CodeRulesLost, Severity: problem.Error, Message: "the rules by which pods reach other networks are gone",
-				Evidence: "The nftables table " + natTable + " is missing or changed.", Remedy: "make the host's firewall leave that table alone when it reloads",
-			}
-		}
-	}
-	return nil
-}
-
 // Remove takes away what [InstallPlugins], [LinkPlugins], [Ensure], [Admit], [Route] and the plugins made.
 // It carries on past a failure and reports them all.
 func Remove() error {
 	ctx, cancel := context.WithTimeout(context.Background(), removeTimeout)
 	defer cancel()
-	return errors.Join(durable.Remove(confFile), removeBridge(), Route(nil, nil), removeTables(natTable), removeAdmissions(ctx),
+	return errors.Join(removeProbeNamespace(), durable.Remove(confFile), removeBridge(), Route(netip.Addr{}, nil, nil), removeTables(natTable), removeAdmissions(ctx),
 		removeAttachments(ctx, networkName), removeLinks(), removePlugins())
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
-// inNamespace calls do on a thread that ends with it.
-func inNamespace(t *testing.T, name string, do func() error) {
+// within calls do on a thread that ends with it.
+func within(t *testing.T, name string, do func() error) {
 	t.Helper()
 	done := make(chan error)
 	go func() {
@@ -40,11 +40,11 @@ func seenAs(t *testing.T, from, to, address string) string {
 		listener net.Listener
 		client   net.Conn
 	)
-	inNamespace(t, to, func() (err error) {
+	within(t, to, func() (err error) {
 		listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp", ":80")
 		return err
 	})
-	inNamespace(t, from, func() (err error) {
+	within(t, from, func() (err error) {
 		client, err = (&net.Dialer{Timeout: 15 * time.Second}).DialContext(t.Context(), "tcp", address)
 		return err
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/google/nftables"
@@ -11,6 +12,9 @@ import (
 
 	"github.com/kubetend/kubetend/internal/host"
 )
+
+// portMapDispatch is the chain of iptables that leads to each pod's.
+const portMapDispatch = "CNI-HOSTPORT-DNAT"
 
 // removePortMaps removes portmap's rules for a network from both of its
 // backends. What it shares between networks goes only with the last mapping.
@@ -33,18 +37,17 @@ func removePortMaps(ctx context.Context, network string, containers map[string]b
 
 // portMapChains finds each pod's chain by the comment on the rule that leads to it.
 func portMapChains(t iptablesTable, network string) map[string]bool {
-	const dispatch = "CNI-HOSTPORT-DNAT"
 	doomed, shared := map[string]bool{}, false
 	for _, rule := range t.rules {
 		switch {
-		case rule.chain != dispatch:
+		case rule.chain != portMapDispatch:
 		case strings.Contains(rule.spec, `dnat name: \"`+network+`\"`):
 			doomed[rule.target] = true
 		default:
 			shared = true
 		}
 	}
-	for _, chain := range []string{dispatch, "CNI-HOSTPORT-SETMARK", "CNI-HOSTPORT-MASQ"} {
+	for _, chain := range []string{portMapDispatch, "CNI-HOSTPORT-SETMARK", "CNI-HOSTPORT-MASQ"} {
 		doomed[chain] = !shared
 	}
 	return doomed
@@ -69,4 +72,30 @@ func removeNFTPortMaps(table *nftables.Table, containers map[string]bool) error 
 	conn := new(nftables.Conn)
 	conn.DelTable(table)
 	return conn.Flush()
+}
+
+// portMapRules returns the comments of the rules by which portmap forwards host ports. They name each pod's sandbox.
+func portMapRules(ctx context.Context) (string, error) {
+	var comments strings.Builder
+	tables, err := tablesNamed("cni_hostport")
+	for _, table := range tables {
+		rulesOf := func(chain string) []*nftables.Rule {
+			rules, _ := new(nftables.Conn).GetRules(table, &nftables.Chain{Name: chain}) // A chain that is gone has none.
+			return rules
+		}
+		if len(rulesOf("prerouting")) == 0 {
+			continue
+		}
+		for _, rule := range slices.Concat(rulesOf("hostports"), rulesOf("hostip_hostports")) {
+			comment, _ := userdata.GetString(rule.UserData, userdata.TypeComment)
+			comments.WriteString(comment + "\n")
+		}
+	}
+	for _, program := range []string{"iptables-save", "ip6tables-save"} {
+		// A program that is missing, or has no table to show, has written no rules either.
+		if saved, _ := runTool(ctx, "", program, "-t", "nat"); strings.Contains(saved, "-A PREROUTING -m addrtype --dst-type LOCAL -j "+portMapDispatch) {
+			comments.WriteString(saved)
+		}
+	}
+	return comments.String(), err
 }

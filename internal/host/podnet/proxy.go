@@ -13,9 +13,3 @@ func RemoveProxyRules(ctx context.Context) error {
 }
 
 func isKubeChain(name string) bool { return strings.HasPrefix(name, "KUBE-") }
-
-// HasProxyTable reports whether kube-proxy has its rules in nftables.
-func HasProxyTable() bool {
-	tables, _ := tablesNamed("kube-proxy") // A kernel that cannot list them has none.
-	return len(tables) > 0
-}

@@ -3,7 +3,6 @@ package podnet
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -30,13 +29,13 @@ type Peer struct {
 
 // Route makes kubetend's routes lead to the pods of just these peers, and changes
 // none that is right. If it has to leave a peer out, it does the rest and returns
-// a problem with [CodeOtherSubnet].
-func Route(clusterCIDRs []netip.Prefix, peers []Peer) error {
+// a problem with [CodeOtherSubnet]. own is the node's address.
+func Route(own netip.Addr, clusterCIDRs []netip.Prefix, peers []Peer) error {
 	network, err := host.ReadNetwork()
 	if err != nil {
 		return err
 	}
-	want, distant := nextHops(network, clusterCIDRs, peers)
+	want, distant := nextHops(network, own, clusterCIDRs, peers)
 	have, err := host.Uninterrupted(func() ([]netlink.Route, error) {
 		return netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Protocol: routeProtocol}, netlink.RT_FILTER_PROTOCOL)
 	})
@@ -52,8 +51,7 @@ func Route(clusterCIDRs []netip.Prefix, peers []Peer) error {
 		}
 	}
 	for to, via := range want {
-		destination := &net.IPNet{IP: to.Addr().AsSlice(), Mask: net.CIDRMask(to.Bits(), to.Addr().BitLen())}
-		if err := netlink.RouteReplace(&netlink.Route{Dst: destination, Gw: via.AsSlice(), Protocol: routeProtocol}); err != nil {
+		if err := netlink.RouteReplace(&netlink.Route{Dst: host.IPNet(to), Gw: via.AsSlice(), Protocol: routeProtocol}); err != nil {
 			errs = append(errs, fmt.Errorf("route %s via %s: %w", to, via, err))
 		}
 	}
@@ -68,7 +66,7 @@ func Route(clusterCIDRs []netip.Prefix, peers []Peer) error {
 	}
 }
 
-func nextHops(network host.Network, clusterCIDRs []netip.Prefix, peers []Peer) (hops map[netip.Prefix]netip.Addr, distant []string) {
+func nextHops(network host.Network, own netip.Addr, clusterCIDRs []netip.Prefix, peers []Peer) (hops map[netip.Prefix]netip.Addr, distant []string) {
 	// Most routes are those to the peers, so they are sorted out only once.
 	subnets := slices.DeleteFunc(slices.Clone(network.Routes), func(r host.Route) bool {
 		return r.Gateway.IsValid() || r.To.Bits() <= 0 || host.PodLink(r.Link)
@@ -76,6 +74,7 @@ func nextHops(network host.Network, clusterCIDRs []netip.Prefix, peers []Peer) (
 	onLink := func(address netip.Addr) bool {
 		return slices.ContainsFunc(subnets, func(r host.Route) bool { return r.To.Contains(address) })
 	}
+	holder, held := network.Holder(own)
 	hops = map[netip.Prefix]netip.Addr{}
 	for _, peer := range peers {
 		for _, pods := range peer.PodCIDRs {
@@ -86,7 +85,8 @@ func nextHops(network host.Network, clusterCIDRs []netip.Prefix, peers []Peer) (
 			case i < 0 || !inside:
 			case onLink(peer.Addresses[i]):
 				hops[pods.Masked()] = peer.Addresses[i]
-			default:
+			// While the node's own link is down or has no address, no peer is on it.
+			case held && !holder.Down && !holder.Prefix.Contains(peer.Addresses[i]):
 				distant = append(distant, fmt.Sprintf("%s at %s has %s", peer.Name, peer.Addresses[i], pods))
 			}
 		}

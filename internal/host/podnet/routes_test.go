@@ -9,14 +9,15 @@ import (
 )
 
 func TestRoutesLeadOnlyToPodsOfNeighbours(t *testing.T) {
-	network := host.Network{Routes: []host.Route{
+	own := netip.MustParsePrefix("192.0.2.11/24")
+	network := host.Network{Addresses: []host.LinkAddress{{Link: "eth0", Prefix: own}}, Routes: []host.Route{
 		{To: netip.MustParsePrefix("192.0.2.0/24"), Link: "eth0"},
 		{To: netip.MustParsePrefix("0.0.0.0/0"), Link: "eth0", Gateway: netip.MustParseAddr("192.0.2.1")},
 	}}
 	peer := func(name, address, pods string) Peer {
 		return Peer{name, []netip.Addr{netip.MustParseAddr(address)}, []netip.Prefix{netip.MustParsePrefix(pods)}}
 	}
-	hops, distant := nextHops(network, []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}, []Peer{
+	hops, distant := nextHops(network, own.Addr(), []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}, []Peer{
 		peer("near", "192.0.2.12", "10.244.1.0/24"),
 		peer("far", "198.51.100.7", "10.244.2.0/24"),
 		peer("outside", "192.0.2.13", "172.16.0.0/24"),
@@ -25,6 +26,13 @@ func TestRoutesLeadOnlyToPodsOfNeighbours(t *testing.T) {
 	})
 	if got, want := fmt.Sprint(hops, distant), "map[10.244.1.0/24:192.0.2.12] [far at 198.51.100.7 has 10.244.2.0/24]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+
+	near := []Peer{peer("near", "192.0.2.12", "10.244.1.0/24")}
+	for name, flapping := range map[string]host.Network{"without its routes": {Addresses: network.Addresses}, "without its address": {}} {
+		if _, distant := nextHops(flapping, own.Addr(), []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}, near); distant != nil {
+			t.Errorf("a link %s makes a neighbour distant: %s", name, distant)
+		}
 	}
 }
 
@@ -41,7 +49,7 @@ func BenchmarkNextHops(b *testing.B) {
 		b.Run(fmt.Sprint("nodes=", count), func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if hops, _ := nextHops(network, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, peers); len(hops) != count {
+				if hops, _ := nextHops(network, netip.Addr{}, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, peers); len(hops) != count {
 					b.Fatal(len(hops))
 				}
 			}

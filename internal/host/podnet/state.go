@@ -40,7 +40,8 @@ func Scrub() error {
 	errs = append(errs, err)
 	for _, network := range networks {
 		if network.IsDir() {
-			errs = append(errs, scrubLeases(filepath.Join(networksDir, network.Name())))
+			dir := filepath.Join(networksDir, network.Name())
+			errs = append(errs, withLeases(dir, func() error { return scrubLeases(dir) }))
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -49,16 +50,18 @@ func Scrub() error {
 	return nil
 }
 
-func scrubLeases(dir string) (err error) {
-	// Under host-local's own lock, no lease is half written.
+// withLeases calls do under host-local's own lock, so that no lease is half written.
+func withLeases(dir string, do func() error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), lockTimeout)
 	defer cancel()
 	lock := flock.New(filepath.Join(dir, "lock"))
 	if _, err := lock.TryLockContext(ctx, lockInterval); err != nil {
 		return fmt.Errorf("wait for host-local to release %s: %w", lock.Path(), err)
 	}
-	defer func() { err = errors.Join(err, lock.Unlock()) }()
+	return errors.Join(do(), lock.Unlock())
+}
 
+func scrubLeases(dir string) error {
 	// The plugin makes the bridge before it takes a lease, so without the bridge
 	// no lease is in use. Unlike file times, that holds whatever the clock does.
 	bridge, err := findLink(Bridge)

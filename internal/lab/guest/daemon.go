@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -46,8 +47,11 @@ func keepDaemon(c *children) {
 }
 
 func installed() bool {
-	_, err := os.Stat(layout.StateFile)
-	return err == nil
+	// A real service outlasts the loss of kubetend's folder.
+	return slices.ContainsFunc([]string{layout.StateFile, layout.StateCopy}, func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
+	})
 }
 
 // daemonPID returns 0 if no daemon has said its PID.

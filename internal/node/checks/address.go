@@ -10,6 +10,7 @@ import (
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/host"
 	"github.com/kubetend/kubetend/internal/node/repair"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // This file follows the host's addresses when they change.
@@ -67,6 +68,10 @@ func (c *checker) followAddress(ctx context.Context) (string, error) {
 	network, err := c.Network.Read()
 	if errPick != nil || err != nil {
 		return "", upkeep.HeldError("the host has no address to move to")
+	}
+	if verdict := m.FindOriginal(ctx); verdict != nil {
+		defer c.Status.RequestJob()
+		return "stopped serving, as the node still runs at that address", m.Remember(func(membership *state.Membership) { membership.Removed = verdict })
 	}
 	holder, _ := network.Holder(addresses[0])
 	switch peers := m.Node.PeerAPIs(); {

@@ -28,7 +28,7 @@ func All(env ops.Env) []upkeep.Check {
 	list := c.checks()
 	for i, check := range list {
 		list[i].Detect = func(ctx context.Context) error {
-			if st := c.Store.Get(); !st.InCluster() || st.Stopped || check.Repair != nil && !c.allowsRepair(st.Operation) {
+			if st := c.Store.Get(); !st.InCluster() || st.Stopped || check.Repair != nil && !c.allowsRepair(check.Name, st.Operation) {
 				return nil
 			}
 			return check.Detect(ctx)
@@ -40,12 +40,12 @@ func All(env ops.Env) []upkeep.Check {
 // checks gathers the list of each file.
 func (c *checker) checks() []upkeep.Check {
 	return slices.Concat(c.fileChecks(), c.hostChecks(), c.addressChecks(), c.networkChecks(), c.certificateChecks(),
-		c.datastoreChecks(), c.processChecks(), c.imageChecks(), c.supportChecks())
+		c.datastoreChecks(), c.processChecks(), c.imageChecks(), c.runtimeChecks(), c.objectChecks(), c.diskChecks(), c.supportChecks())
 }
 
 // RepairNames lists the repairs that can be switched off.
 func RepairNames() []string {
-	names := []string{repair.KubeletState}
+	names := []string{repair.KubeletState, repair.Quota}
 	for _, c := range new(checker).checks() {
 		if c.Repair != nil {
 			names = append(names, c.Name)
@@ -55,9 +55,9 @@ func RepairNames() []string {
 }
 
 // allowsRepair reports whether a repair may run while op is in the journal.
-func (c *checker) allowsRepair(op state.Operation) bool {
+func (c *checker) allowsRepair(name string, op state.Operation) bool {
 	inHooks := op.Began("stop-"+c.Drivers.Of(op.Target.Config).Main()) && !op.Did(state.StepEndHooks)
-	return op.Name == "" || lifecycle.Action(op.Name).OnlyWaits() && !inHooks
+	return op.Name == "" || lifecycle.Action(op.Name).GivesWay(name == repair.Address) && !inHooks
 }
 
 // byOperation returns a repair that requests a repair operation and waits for it to end.

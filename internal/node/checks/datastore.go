@@ -230,27 +230,3 @@ func (d *datastoreWatch) restore(ctx context.Context) (string, error) {
 	d.Status.RequestJob()
 	return fmt.Sprintf("began to restore %s, which is %s old", e.Name, time.Since(e.Created).Round(time.Second)), err
 }
-
-func (c *checker) findFullDatastore(ctx context.Context) error {
-	if m := c.Current(); !m.HasEtcd() || !m.Driver.Datastore(m.Node).Full(ctx) {
-		return nil
-	}
-	return &problem.Problem{
-		Code: CodeDatastoreFull, Severity: problem.Error, Message: "etcd has reached its quota, and takes no writes",
-		Remedy: "kubetend compacts old revisions; if the objects themselves fill it, delete some, and then raise quota-backend-bytes in components.etcd.args",
-	}
-}
-
-// reclaimSpace runs only on the node of etcd's leader. The disruption lock
-// would also do, but a full etcd accepts no write to it.
-func (c *checker) reclaimSpace(ctx context.Context) (string, error) {
-	m := c.Current()
-	d := m.Datastore()
-	defer d.Close()
-	s := d.SurveyAll(ctx)
-	if !s.Agreed || !s.Leads(m.Node.Cluster.Member) {
-		return "", upkeep.HeldError("only the node of etcd's leader makes this repair")
-	}
-	size, err := d.Reclaim(ctx, s)
-	return fmt.Sprintf("compacted, defragmented each member in turn to %d MiB, and lifted the alarm", size>>20), err
-}

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/host"
@@ -21,18 +19,17 @@ import (
 // The problems of a host that has changed since the node was set up.
 const (
 	CodeHostChanged  problem.Code = "host-changed"
-	CodeDiskFull     problem.Code = "disk-full"
+	CodeSysctls      problem.Code = "sysctls-changed"
+	CodeLimit        problem.Code = "kernel-limit"
 	CodeIdlePolicies problem.Code = "network-policy-unenforced"
 )
-
-// fullDisk is less than etcd needs for its next log file.
-const fullDisk = 64 << 20
 
 func (c *checker) hostChecks() []upkeep.Check {
 	return []upkeep.Check{
 		{Name: repair.HostFit, Every: 30 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: c.findChangedHost, Repair: c.byOperation(repair.HostFit, "rendered the node's files for the host as it is")},
 		{Name: "runtime", Every: 30 * time.Second, Detect: c.findUnusableRuntime},
-		{Name: "disk", Every: 10 * time.Second, Detect: c.findFullDisk},
+		{Name: "sysctls", Every: 10 * time.Second, Grace: 2 * time.Second, Budget: 20, Detect: c.findChangedSysctls, Repair: c.restoreSysctls},
+		{Name: "limits", Every: time.Minute, Unhurried: true, Detect: c.findNearLimits},
 		{Name: "clock", Every: 10 * time.Second, Detect: func(context.Context) error { return c.Clock.Check() }},
 		{Name: "host", Every: 30 * time.Second, Unhurried: true, Detect: c.recheckHost},
 	}
@@ -84,16 +81,33 @@ func (c *checker) recheckHost(ctx context.Context) error {
 	return err
 }
 
-func (c *checker) findFullDisk(context.Context) error {
-	m := c.Current()
-	for _, path := range []string{layout.StateDir, layout.LogDir, filepath.Dir(layout.StateCopy), m.Driver.Store(m.Node).Folder()} {
-		if disk, err := c.Storage.DiskOf(path); err != nil || disk.Free >= fullDisk {
-			continue
-		}
-		return &problem.Problem{
-			Code: CodeDiskFull, Severity: problem.Error, Message: "the disk for " + path + " is full", Evidence: fmt.Sprintf("Less than %d MiB are free.", fullDisk>>20),
-			Remedy: "free some space; 'du -xhd2 /var' shows what uses it, and 'kubetend aside list' the old data that only you may delete",
+func (c *checker) findChangedSysctls(context.Context) error {
+	changed := c.Host.ChangedSysctls(c.Store.Get().Node.Config)
+	if changed == nil {
+		return nil
+	}
+	return &problem.Problem{
+		Code: CodeSysctls, Severity: problem.Error, Message: "settings of the kernel that the node needs have been changed: " + strings.Join(changed, ", "),
+		Remedy: "kubetend sets them again by itself; take them out of /etc/sysctl.conf and /etc/sysctl.d, or give your values in host.sysctls",
+	}
+}
+
+func (c *checker) restoreSysctls(ctx context.Context) (string, error) {
+	return "set them again", c.Host.Prepare(ctx, c.Store.Get().Node.Config)
+}
+
+func (c *checker) findNearLimits(context.Context) error {
+	var found problem.List
+	for _, use := range c.Host.Limits() {
+		if use.Used >= use.Limit-use.Limit/10 {
+			found = append(found, problem.Problem{
+				Code: CodeLimit, Severity: problem.Warning, Message: "the kernel's limit " + use.Sysctl + " is nearly used up",
+				Evidence: fmt.Sprintf("%d of %d are in use.", use.Used, use.Limit), Remedy: "end what uses them, or raise the limit in host.sysctls",
+			})
 		}
 	}
-	return nil
+	if found == nil {
+		return nil
+	}
+	return found
 }

@@ -2,6 +2,9 @@ package checks
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,32 +13,150 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
+	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/repair"
 )
 
+// The problems of a pod network that has been changed or has gone stale.
+const (
+	CodeNetworkDamaged problem.Code = "pod-network-rules-lost"
+	CodeServiceRules   problem.Code = "service-rules-lost"
+	CodeNameServers    problem.Code = "name-servers-changed"
+)
+
 func (c *checker) networkChecks() []upkeep.Check {
+	pods := &networkWatch{checker: c}
 	return []upkeep.Check{
-		{Name: "pod-network", Every: 10 * time.Second, Detect: c.findLostRules, Repair: c.restoreRules},
+		{Name: "pod-network", Every: 10 * time.Second, Grace: 2 * time.Second, Budget: 20, Detect: pods.find, Repair: pods.repair},
+		{Name: repair.ServiceRules, Every: 10 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: c.findLostServices, Repair: c.restartProxy},
+		{Name: "name-servers", Grace: 5 * time.Second, Budget: 20, Unhurried: true, Detect: c.findOldNameServers, Repair: c.restartOldDNS},
 		{Name: repair.ForwardRules, Budget: 20, Detect: c.findDroppedPods, Repair: c.admitPods},
 		{Name: "network-policy", Every: time.Minute, Unhurried: true, Detect: c.findIdlePolicies},
 	}
 }
 
-func (c *checker) findLostRules(context.Context) error {
-	return c.PodNetwork.Check(c.Started.Network())
+// networkWatch is the check of the pod network's links, addresses, rules and files.
+type networkWatch struct {
+	*checker
+	// hadTunnel means that the main process has been seen with its tunnel to the other nodes.
+	hadTunnel bool
 }
 
-func (c *checker) restoreRules(ctx context.Context) (string, error) {
-	if err := c.PodNetwork.Ensure(c.Started.Network()); err != nil || c.PodNetwork.HasProxyTable() {
-		return "added them again", err
+func (w *networkWatch) faults(ctx context.Context) ([]podnet.Fault, error) {
+	m := w.Current()
+	client, err := w.Dial(w.Store.Get().Node.Runtime)
+	if err != nil {
+		return nil, err
 	}
-	// kube-proxy would notice only at its next full sync, which may be an hour away.
+	want := podnet.Expected{Network: w.Started.Network(), Dirs: m.NetworkDirs(), Stop: client.StopSandbox}
+	// The runtime's probe reports a runtime that is down.
+	if want.Sandboxes, err = client.Sandboxes(ctx); err != nil {
+		return nil, nil //nolint:nilerr // See above.
+	}
+	// A Node that has been registered again may have other addresses for its pods.
+	if own, _ := m.OwnNode(); want.NodeCIDRs != nil && own.PodCIDRs != nil {
+		want.NodeCIDRs = own.PodCIDRs
+	}
+	faults, err := w.PodNetwork.Faults(ctx, want)
+	hasTunnel := m.Node.Config.Network.CNI.BringsPlugins() && w.Network.HasLink(podnet.FlannelTunnel)
+	if w.hadTunnel = hasTunnel || w.hadTunnel && w.Status.BroughtUp(); w.hadTunnel && !hasTunnel {
+		faults = append(faults, podnet.Fault{What: "the link " + podnet.FlannelTunnel + " is gone", Mend: func(ctx context.Context) error {
+			return w.Repairs.Ask(ctx, repair.ServiceRules)
+		}})
+	}
+	return faults, err
+}
+
+func (w *networkWatch) find(ctx context.Context) error {
+	faults, err := w.faults(ctx)
+	if faults == nil {
+		return err
+	}
+	var others []string
+	for _, f := range faults[1:min(len(faults), 10)] {
+		others = append(others, f.What)
+	}
+	return &problem.Problem{
+		Code: CodeNetworkDamaged, Severity: problem.Error, Message: faults[0].What, Evidence: strings.Join(others, "\n"),
+		Remedy: "kubetend puts it back by itself; make the host's firewall and network manager leave the pod network alone",
+	}
+}
+
+func (w *networkWatch) repair(ctx context.Context) (string, error) {
+	faults, err := w.faults(ctx)
+	for _, f := range faults {
+		err = errors.Join(err, f.Mend(ctx))
+	}
+	return "put the pod network back as it was", err
+}
+
+// findLostServices finds that the host itself cannot reach the API's Service, although the API
+// answers. kube-proxy would notice its lost rules only at its next full sync, which may be an hour away.
+func (c *checker) findLostServices(ctx context.Context) error {
+	m := c.Current()
+	service := m.APIService()
+	if c.Status.Unwell() || !c.Network.Routable(service.Addr()) {
+		return nil
+	}
+	// Each connection may go to another API server, and one of those may be down.
+	if c.Network.Listening(ctx, slices.Repeat([]string{service.String()}, min(1+4*len(m.Servers()), 9))) != "" || m.Driver.Services(ctx, m.Node, c.Kube).NoProxy {
+		return nil
+	}
+	return &problem.Problem{
+		Code: CodeServiceRules, Severity: problem.Error, Message: "kube-proxy's rules do not lead to the Service at " + service.String(),
+		Remedy: "kubetend restarts kube-proxy; make the host's firewall leave its rules alone",
+	}
+}
+
+func (c *checker) restartProxy(ctx context.Context) (string, error) {
+	const done = "restarted kube-proxy to restore its rules"
+	if m := c.Current(); m.Driver.Services(ctx, m.Node, c.Kube).ProxyInMain {
+		return done, c.Repairs.Ask(ctx, repair.ServiceRules)
+	}
 	client, err := c.Dial(c.Store.Get().Node.Runtime)
 	if err != nil {
 		return "", err
 	}
-	return "added them again, and restarted kube-proxy to restore its rules", client.RemoveSystemPods(ctx, kube.KubeProxy+"-")
+	return done, client.RemoveSystemPods(ctx, kube.KubeProxy+"-")
+}
+
+// oldDNS returns a pod of CoreDNS that was made with other name servers than the host has now, or "".
+func (c *checker) oldDNS(ctx context.Context) (pod string, client member.CRI, err error) {
+	st := c.Store.Get()
+	if client, err = c.Dial(st.Node.Runtime); err != nil || c.Status.Unwell() {
+		return "", nil, err
+	}
+	containers, _ := client.Containers(ctx, metav1.NamespaceSystem) // The runtime's probe reports a failure.
+	for _, container := range containers {
+		if container.Name != kube.CoreDNS || !container.Running {
+			continue
+		}
+		if pid, err := client.PID(ctx, container.ID); err == nil && c.Host.HasOldNameServers(pid, st.HostSettings.ResolvConf) {
+			return container.PodName, client, nil
+		}
+	}
+	return "", nil, nil
+}
+
+func (c *checker) findOldNameServers(ctx context.Context) error {
+	pod, _, err := c.oldDNS(ctx)
+	if pod == "" {
+		return err
+	}
+	return &problem.Problem{
+		Code: CodeNameServers, Severity: problem.Warning, Message: "the host's name servers have changed, and " + pod + " still asks the old ones",
+		Remedy: "kubetend restarts CoreDNS by itself; or run 'kubectl -n kube-system rollout restart deployment coredns'",
+	}
+}
+
+// restartOldDNS restarts one pod, so that the other keeps answering. The next round finds that one.
+func (c *checker) restartOldDNS(ctx context.Context) (string, error) {
+	pod, client, err := c.oldDNS(ctx)
+	if pod == "" {
+		return "found it restarted already", err
+	}
+	return "restarted it", client.RemoveSystemPods(ctx, pod)
 }
 
 func (c *checker) findDroppedPods(ctx context.Context) error {

@@ -48,6 +48,8 @@ func (m *manager) controllers() []controller {
 	return []controller{
 		{name: "record", reconcile: m.followRecord},
 		{name: "quorum", reconcile: (&quorumWatch{manager: m}).reconcile},
+		{name: "lost-record", votersOnly: true, reconcile: m.restoreRecord},
+		{name: "api-proxy", reconcile: new(proxyGuide).reconcile},
 		{name: "anchor", reconcile: keepAnchor},
 		{name: "node", needsQuorum: true, reconcile: new(nodeKeeper).reconcile},
 		{name: "upgrade", needsQuorum: true, reconcile: m.followUpgrade},

@@ -33,6 +33,23 @@ func (m *manager) followRecord(_ context.Context, r round) (time.Duration, error
 	return r.pollInterval(), err
 }
 
+// restoreRecord puts back a record that someone has deleted. A release deletes it on purpose.
+func (m *manager) restoreRecord(ctx context.Context, r round) (time.Duration, error) {
+	if !m.mirror.LostRecord() {
+		return 0, nil
+	} else if !r.state.Idle() {
+		return idleInterval, nil
+	}
+	api, err := r.API()
+	if err == nil {
+		err = m.mirror.RestoreRecord(ctx, api)
+	}
+	if err == nil {
+		r.Status.Notice("stored the cluster's record again, which had been deleted")
+	}
+	return 0, err
+}
+
 // informAddons passes the view to the add-on keeper. A lone node is the leader without a Lease.
 func informAddons(r round) {
 	cfg := r.Node.Config

@@ -80,9 +80,7 @@ func (src *Source) Weigh(input Input, st state.State) Config {
 	if st.Node.Stage == state.Member && d.Move == lifecycle.Stay {
 		d.Difference = d.differenceFrom(st.Node.Settings)
 	}
-	if st.Retry.GaveUp && st.Retry.Request == "" {
-		d.Notes = slices.Concat(d.Notes, st.Retry.Cause)
-	}
+	d.Notes = slices.Concat(d.Notes, droppedRequest(st.Retry))
 	return d
 }
 

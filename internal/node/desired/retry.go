@@ -50,11 +50,27 @@ func NoteFailure(s *state.State, op state.Operation, cause problem.List) {
 		}}, cause...)
 	}
 	if b.GaveUp && revocable {
-		b.Request = ""
+		b.Request, b.Dropped = "", op.Name
 		before := s.Intent.Before
 		if s.Intent = (state.Intent{}); before != nil {
 			s.Intent = *before
 		}
 	}
 	s.Retry = b
+}
+
+// droppedRequest reports a request that has been given up. The causes of a command's failure are not
+// shown as problems of the node, because nothing would notice that they have ended.
+func droppedRequest(retry state.RetryState) problem.List {
+	switch {
+	case !retry.GaveUp || retry.Request != "" || retry.Dropped == string(lifecycle.DoLeave):
+		return nil
+	case retry.Dropped == string(lifecycle.DoJoin):
+		return problem.List{{
+			Code: CodeJoinFailed, Message: "the last join has failed, and the node is as it was before", Evidence: problem.Quote(retry.Cause),
+			Remedy: "try again with 'kubetend up --join TOKEN', or dismiss this with 'kubetend up'",
+		}}
+	default:
+		return retry.Cause
+	}
 }

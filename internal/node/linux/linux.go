@@ -55,6 +55,14 @@ func (kernel) Hostname() (string, error) { return os.Hostname() }
 
 func (kernel) HasSRIOV() bool { return host.HasSRIOV() }
 
+func (kernel) ChangedSysctls(cfg config.Config) []string { return host.ChangedSysctls(cfg) }
+
+func (kernel) Limits() []host.Use { return host.Limits() }
+
+func (kernel) HasOldNameServers(pid int, hostFile string) bool {
+	return host.HasOldNameServers(pid, hostFile)
+}
+
 func (kernel) CPUTime() time.Duration { return host.CPUTime() }
 
 func (kernel) Runs(pid int) bool { return unix.Kill(pid, 0) == nil }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host/cri"
+	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/state"
 )
@@ -32,4 +33,10 @@ func (runtimes) Dial(r cri.Runtime) (member.CRI, error) {
 func (runtimes) Setup(ctx context.Context, r cri.Runtime, s cri.Settings) (member.RuntimeSetup, error) {
 	setup, err := r.Setup(ctx, s)
 	return member.RuntimeSetup{Spec: setup.Spec, Installed: err == nil && setup.Installed(), Install: setup.Install}, err
+}
+
+func (runtimes) Stamp(r cri.Runtime, dirs podnet.Dirs) string { return r.Stamp(dirs) }
+
+func (runtimes) CheckStore(ctx context.Context, r cri.Runtime) (cri.StoreDamage, error) {
+	return r.CheckStore(ctx)
 }

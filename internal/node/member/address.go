@@ -64,6 +64,9 @@ func (m *Member) ChooseAddresses() (err error) {
 	if m.Node.Addresses, m.StandIn, err = m.PickAddresses(); err != nil {
 		return err
 	}
+	if network, err := m.Network.Read(); err == nil {
+		m.Node.Source = network.SourceBeside(m.Node.Addresses[0])
+	}
 	if had := m.Store.Get().Node.Addresses; m.Node.Founded && !m.MovesAddress() && !slices.Equal(m.Node.Addresses, had) {
 		return &problem.Problem{
 			Code: host.CodeAddress, Severity: problem.Error,

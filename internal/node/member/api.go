@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/cluster"
@@ -60,6 +61,29 @@ func (m *Member) AnyAPI(ctx context.Context) (*kube.Connection, error) {
 		}
 	}
 	return nil, cluster.Unreachable(failures)
+}
+
+// UnreadyServers lists the API servers that are not ready, as host:port. It lists none unless another one is.
+func (m *Member) UnreadyServers(ctx context.Context) []string {
+	ctx, cancel := context.WithTimeout(ctx, PeerTimeout)
+	defer cancel()
+	servers := m.Node.Cluster.Servers.Except("")
+	unready := make([]string, len(servers))
+	var wg sync.WaitGroup
+	for i, server := range servers {
+		wg.Go(func() {
+			access := m.Driver.Access(m.Node)
+			access.Server = "https://" + server.API
+			if api, err := m.Kube.Get(access); err != nil || health.Get(ctx, api.HTTP, access.Server+"/readyz") != nil {
+				unready[i] = server.API
+			}
+		})
+	}
+	wg.Wait()
+	if unready = slices.DeleteFunc(unready, func(address string) bool { return address == "" }); len(unready) == 0 || len(unready) == len(servers) {
+		return nil
+	}
+	return unready
 }
 
 // WithAnyAPI calls use with any server that is ready, until it succeeds.

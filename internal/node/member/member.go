@@ -48,6 +48,14 @@ func (m *Member) Certificates() []pki.Certificate {
 	return m.Inventory.Read(m.Driver.Certificates(m.Node))
 }
 
+// StrayManifests lists the files that describe a pod of the control plane a second time.
+func (m *Member) StrayManifests() []string {
+	if owner, owns := m.Driver.(distro.StaticPodOwner); owns {
+		return owner.StrayManifests(m.Node)
+	}
+	return nil
+}
+
 // Running lets the driver look at what runs.
 func (m *Member) Running() distro.Running {
 	return distro.Running{Child: m.Children.Status, Runtime: m.CRI, Kube: m.Kube}

@@ -3,6 +3,8 @@ package member
 import (
 	"context"
 	"errors"
+	"net/netip"
+	"slices"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
@@ -48,6 +50,29 @@ func (m *Member) AskAPI(ctx context.Context, api *kube.Connection) (*problem.Pro
 // JudgeByAPI returns why the node is no longer a member, if the view shows that.
 func (m *Member) JudgeByAPI(view cluster.View) *problem.Problem {
 	return cluster.JudgeByAPI(m.Node.Cluster, m.Node.Config.Name, m.Node.Config.Role.Votes(), view)
+}
+
+// FindOriginal returns a problem if this very node runs on another host, at the address that it had or at
+// that of its Node. A disk that has moved to new hardware has no such rival, and a copy of a lone node harms nothing.
+func (m *Member) FindOriginal(ctx context.Context) *problem.Problem {
+	stored, name := m.Store.Get().Node, m.Node.Config.Name
+	network, err := m.Network.Read()
+	if err != nil || !m.Node.Cluster.Others || stored.Stage != state.Member {
+		return nil
+	}
+	addresses := stored.Addresses[:1:1]
+	if api, err := m.AnyAPI(ctx); err == nil {
+		if node, _, _ := cluster.GetNode(ctx, api, name); node.Instance == m.Node.Cluster.Instance && node.Addresses != nil {
+			addresses = slices.Compact(append(addresses, node.Addresses[0]))
+		}
+	}
+	kubelet := uint16(m.Driver.PeerPorts(m.Node)[0])
+	for _, address := range addresses {
+		if _, own := network.Holder(address); !own && slices.Contains(m.Network.ServedNames(ctx, netip.AddrPortFrom(address, kubelet).String()), name) {
+			return cluster.Copy(name, address)
+		}
+	}
+	return nil
 }
 
 // NoteRemoval records why the node was removed, and returns that as an error. It does nothing if verdict is nil.

@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/netip"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
+	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/node/status"
 )
 
@@ -68,4 +71,26 @@ func (m *Member) Metadata() kube.Metadata {
 		meta.Taints = append(meta.Taints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
 	}
 	return meta
+}
+
+// Claim creates the node's Node, or takes over that of a dead node. Without podCIDRs, the cluster allots some.
+func (m *Member) Claim(ctx context.Context, api *kube.Connection, podCIDRs []netip.Prefix) error {
+	cpus, memory, err := m.Host.Capacity()
+	if err != nil {
+		return err
+	}
+	cfg := m.Node.Config
+	claimant := cluster.Claimant{
+		Name: cfg.Name, Instance: m.Node.Cluster.Instance, Addresses: m.Node.Addresses, PodCIDRs: podCIDRs,
+		Metadata: m.Metadata(), Cordoned: cfg.Role == config.TieBreaker,
+		Capacity: corev1.ResourceList{
+			corev1.ResourcePods:   resource.MustParse("110"),
+			corev1.ResourceCPU:    *resource.NewQuantity(cpus, resource.DecimalSI),
+			corev1.ResourceMemory: *resource.NewQuantity(memory, resource.BinarySI),
+		},
+	}
+	if !cfg.Role.Votes() {
+		claimant.Metadata = claimant.Metadata.ForKubelet()
+	}
+	return cluster.Claim(ctx, api, claimant, operation.Progress(ctx))
 }

@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"net"
 	"net/netip"
 	"time"
 
@@ -71,6 +72,9 @@ type Host interface {
 	Preflight(context.Context, preflight.Input) problem.List
 	Hostname() (string, error)
 	HasSRIOV() bool
+	ChangedSysctls(config.Config) []string
+	Limits() []host.Use
+	HasOldNameServers(pid int, hostFile string) bool
 	// Capacity returns the number of processors and the bytes of memory.
 	Capacity() (cpus, memory int64, err error)
 	// CPUTime returns the CPU time that the daemon has used.
@@ -121,6 +125,10 @@ type Network interface {
 	SetStandIn(netip.Addr) error
 	SetAnchor(netip.Addr) error
 	RouteServices(cidrs []netip.Prefix, own netip.Addr) error
+	// AvoidServers has the API proxy prefer all other servers to these.
+	AvoidServers(addresses []string) error
+	// ServedNames returns the names in the certificate of the server at an address.
+	ServedNames(ctx context.Context, address string) []string
 	// Listening returns the first of the addresses to accept a connection, or "".
 	Listening(ctx context.Context, addresses []string) string
 }
@@ -130,15 +138,20 @@ type Network interface {
 type PodNetwork interface {
 	Plugins() (dir string, ok bool)
 	InstallPlugins(from string) error
+	DamagedPlugins(from string) []string
 	LinkPlugins(dirs []string) error
 	CapturingPortmap(context.Context) string
 	Exists() bool
 	Ensure(podnet.Network) error
-	Check(podnet.Network) error
-	Route(clusterCIDRs []netip.Prefix, peers []podnet.Peer) error
+	Faults(context.Context, podnet.Expected) ([]podnet.Fault, error)
+	Probeable(podnet.Dirs) bool
+	AttachProbe(ctx context.Context, dirs podnet.Dirs, afresh bool) (netip.Addr, error)
+	DetachProbe(context.Context, podnet.Dirs) error
+	// Dial connects from the probe, or else from the host.
+	Dial(ctx context.Context, fromProbe bool, network, address string) (net.Conn, error)
+	Route(own netip.Addr, clusterCIDRs []netip.Prefix, peers []podnet.Peer) error
 	Admit(ctx context.Context, pods []netip.Prefix) error
 	CheckAdmitted(ctx context.Context, pods []netip.Prefix) error
-	HasProxyTable() bool
 	Scrub() error
 	SetAsideAddons(from, dir string) error
 	Release() error
@@ -197,6 +210,7 @@ type Artifacts interface {
 	Ensure(context.Context, artifact.Request) (artifact.Set, error)
 	Take(version string, paths map[string]string) error
 	Lookup(version string) artifact.Set
+	Damaged(version string, ownRuntime, thorough bool) []string
 	Staged() []string
 	AddonPacks() []string
 	// DropOlder deletes the releases that are older than all the given versions.
@@ -222,6 +236,8 @@ type Runtimes interface {
 	Setup(context.Context, cri.Runtime, cri.Settings) (RuntimeSetup, error)
 	Scrub(cri.Runtime) error
 	Wake(cri.Runtime) error
+	CheckStore(context.Context, cri.Runtime) (cri.StoreDamage, error)
+	Stamp(cri.Runtime, podnet.Dirs) string
 	EndContainers(cri.Runtime) error
 	Remove(cri.Runtime) error
 }
@@ -251,6 +267,9 @@ type CRI interface {
 
 	PID(ctx context.Context, id string) (int, error)
 	NeverStarted(ctx context.Context, known map[string]bool) (images []string, exited map[string]bool, err error)
+	Sandboxes(context.Context) (map[string]bool, error)
+	StopSandbox(ctx context.Context, id string) error
+	RestoreSnapshots(ctx context.Context, folders map[string]string) error
 	TrySandbox(ctx context.Context, cgroupDriver string, hostNetwork bool) error
 	RemoveDead(context.Context, cri.Container) error
 	EndPods(ctx context.Context, names []string) error

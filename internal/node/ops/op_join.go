@@ -95,7 +95,7 @@ func enterAsJoiner(ctx context.Context, r *Run) error {
 
 func registerNode(ctx context.Context, r *Run) error {
 	return r.Member.WithAnyAPI(ctx, r.Member.StallTimeout, func(api *kube.Connection) error {
-		if err := claimNode(ctx, r, api); err != nil || !r.Node.Config.Role.Votes() {
+		if err := r.Member.Claim(ctx, api, nil); err != nil || !r.Node.Config.Role.Votes() {
 			return err
 		}
 		_, err := r.Member.FreeName(ctx, api, r.Node.Config.Name)

@@ -165,7 +165,7 @@ func leaveSettings(ctx context.Context, r *Run) error {
 		s := setup.Spec
 		r.Entry.Services = []state.Service{{Name: filepath.Base(s.Path), Unit: filepath.Base(s.Path) + ".service", Path: s.Path, Args: s.Args, Env: s.Env, Words: strings.Join(s.Args, " ")}, state.Service(main)}
 	}
-	err = r.Init.Detach(r.Entry.Services, settings)
+	err = errors.Join(r.Init.Detach(r.Entry.Services, settings), r.PodNetwork.DetachProbe(ctx, r.Member.NetworkDirs()))
 	if cfg.Network.CNI == config.CNIBridge {
 		err = errors.Join(err, r.PodNetwork.Release())
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/engine/operation"
+	"github.com/kubetend/kubetend/internal/host/cri"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/repair"
 	"github.com/kubetend/kubetend/internal/state"
@@ -45,6 +46,12 @@ func repairSteps(r *Run) steps {
 		// Rerun the install, because the address may change again after a power cut.
 		return slices.Concat(prepare(), replace, renderStep(), stopStep(r),
 			steps{{Name: state.StepInstall, Do: installFiles, Rerun: true}, {Name: "note-address", Do: noteAddress}})
+	case repair.Quota:
+		return slices.Concat(prepare(), renderStep(), stopStep(r), installStep(nil))
+	case repair.RuntimeStore:
+		return slices.Concat(prepareHostStep(), lock, stopStep(r), steps{{Name: "set-aside-store", Do: setAsideStore}})
+	case repair.ServiceRules, repair.StrayManifests:
+		return slices.Concat(prepare(), lock, stopStep(r))
 	case repair.Datastore:
 		return slices.Concat(prepare(), runtimeSteps(r), steps{{Name: "ask-peers", Do: checkReplaceable}}, renderStep(), lock, stopStep(r),
 			steps{{Name: state.StepStopControlPlane, Do: stopControlPlane}, {Name: "set-aside-member", Do: setAsideMember}, {Name: "add-learner", Do: addLearner}},
@@ -82,4 +89,16 @@ func setAsideMember(_ context.Context, r *Run) error {
 	}
 	r.Status.Notice("the member's old data is kept in " + asideDir(r))
 	return r.Storage.SetAside([]string{r.Driver.Datastore(*r.Node).MemberDir()}, asideDir(r))
+}
+
+// setAsideStore ends every container, as the new store will not know them. Volumes are kubelet's, and stay.
+func setAsideStore(ctx context.Context, r *Run) error {
+	runtime := cri.Runtime(r.Store.Get().Node.Runtime)
+	if err := r.Children.Stop(ctx, string(runtime.Kind)); err != nil {
+		return err
+	}
+	if err := r.Runtimes.EndContainers(runtime); err != nil {
+		return err
+	}
+	return r.Storage.SetAside([]string{runtime.Folder()}, asideDir(r))
 }

@@ -49,7 +49,7 @@ func lockStep(take func(context.Context, *Run) error) steps {
 }
 
 func stopStep(r *Run) steps {
-	return steps{{Name: "stop-" + r.Driver.Main(), Do: stopMain, Uninterruptible: true}}
+	return steps{{Name: "stop-" + r.Driver.Main(), Do: stopForRestart, Uninterruptible: true}}
 }
 
 func removePodsStep() steps { return steps{{Name: "remove-pods", Do: removePods}} }

@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/kubetend/kubetend/internal/artifact"
@@ -23,6 +22,7 @@ func fetchArtifacts(ctx context.Context, r *Run) (err error) {
 	}
 	own := request(cfg.Version)
 	own.Fresh = r.Store.Get().Node.Stage == state.Untouched
+	own.Former = r.Store.Get().FormerBundle
 	own.Runtime, own.CNI = runtimeNeeds(r, own.Fresh)
 	// The digests apply only to the version that the config names, because every release uses the same file names.
 	if asked := r.Entry.Target.Asked.Version; asked == "" || asked == cfg.Version {
@@ -30,6 +30,11 @@ func fetchArtifacts(ctx context.Context, r *Run) (err error) {
 	}
 	if r.Node.Programs, err = r.Artifacts.Ensure(ctx, own); err != nil {
 		return err
+	}
+	// An upgrade that only prepares must not displace the bundle of the version that runs.
+	if st, origin := r.Store.Get(), r.Node.Programs.Origin; origin != "" && origin != st.FormerBundle && (own.Fresh || st.Node.Config.Version == cfg.Version) {
+		// A full disk must not keep the node down, and the next start tries again.
+		_ = r.Store.Update(func(s *state.State) { s.FormerBundle = origin })
 	}
 	// A member takes a newer runtime from a bundle of any Kubernetes version. Skip
 	// this on resume, when the bundle's medium may be gone.
@@ -99,11 +104,16 @@ func installTools(ctx context.Context, r *Run) error {
 	if r.Node.Config.Network.CNI.BringsPlugins() {
 		return nil
 	}
-	plugins, _ := r.PodNetwork.Plugins()
-	if err := r.PodNetwork.InstallPlugins(cmp.Or(r.Node.Programs.CNIDir, plugins)); err != nil || r.Member.Runtime.Managed || r.Member.Runtime.Embedded() {
+	if err := r.PodNetwork.InstallPlugins(r.Member.PluginSource(r.Node.Programs)); err != nil || r.Member.Runtime.Managed || r.Member.Runtime.Embedded() {
 		return err
 	}
 	// The next step reports a runtime that is down.
 	searched, _, _ := r.Member.CRI.CNIDirs(ctx)
 	return r.PodNetwork.LinkPlugins(searched)
+}
+
+// RestorePrograms installs those of the node's programs again that are gone or damaged. It restarts nothing.
+func RestorePrograms(ctx context.Context, e Env) error {
+	r := NewRun(e, Definition{}, state.Operation{Target: e.Store.Get().Node.Settings})
+	return do(ctx, r, inspect, installTools)
 }

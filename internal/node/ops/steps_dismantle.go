@@ -32,6 +32,9 @@ func removePodsAnd(ctx context.Context, r *Run, images bool) error {
 	if node.Stage == state.Untouched {
 		return nil
 	}
+	if err := r.PodNetwork.DetachProbe(ctx, r.Current().NetworkDirs()); err != nil {
+		return err
+	}
 	if node.Runtime.Embedded() {
 		return r.Runtimes.EndContainers(cri.Runtime(node.Runtime))
 	}

@@ -88,7 +88,8 @@ func enterClusterAnd(_ context.Context, r *Run, also func(*state.State)) error {
 	return r.Store.Update(func(s *state.State) {
 		recordNode(r, s, state.Founded)
 		s.Life, s.Stopped = state.Life{Node: s.Node, Cluster: r.Node.Cluster}, false
-		s.Rewound = false
+		// No pod runs yet, so all fit.
+		s.Rewound, s.Reserves = false, true
 		also(s)
 	})
 }

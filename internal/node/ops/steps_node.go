@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
@@ -17,7 +17,6 @@ import (
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/health"
-	"github.com/kubetend/kubetend/internal/engine/operation"
 	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/repair"
@@ -31,7 +30,7 @@ import (
 // before it serves anything. It then starts the controllers, which keep checking.
 func checkMembership(ctx context.Context, r *Run) error {
 	if r.Store.Get().Node.Stage == state.Member && r.Member.Servers() != nil && !r.Children.Status(r.Driver.Main()).Running {
-		if err := r.Member.NoteRemoval(r.Member.AskPeers(ctx)); err != nil {
+		if err := r.Member.NoteRemoval(cmp.Or(r.Member.AskPeers(ctx), r.Member.FindOriginal(ctx))); err != nil {
 			return err
 		}
 		registerAgain(ctx, r)
@@ -49,30 +48,9 @@ func registerAgain(ctx context.Context, r *Run) {
 	// A later wait reports an unreachable cluster.
 	if api, err := r.Member.AnyAPI(ctx); err == nil {
 		if _, found, err := cluster.GetNode(ctx, api, r.Node.Config.Name); err == nil && !found {
-			r.Status.NoteError(status.AboutMetadata, claimNode(ctx, r, api))
+			r.Status.NoteError(status.AboutMetadata, r.Member.Claim(ctx, api, nil))
 		}
 	}
-}
-
-func claimNode(ctx context.Context, r *Run, api *kube.Connection) error {
-	cpus, memory, err := r.Host.Capacity()
-	if err != nil {
-		return err
-	}
-	cfg := r.Node.Config
-	claimant := cluster.Claimant{
-		Name: cfg.Name, Instance: r.Node.Cluster.Instance, Addresses: r.Node.Addresses,
-		Metadata: r.Member.Metadata(), Cordoned: cfg.Role == config.TieBreaker,
-		Capacity: corev1.ResourceList{
-			corev1.ResourcePods:   resource.MustParse("110"),
-			corev1.ResourceCPU:    *resource.NewQuantity(cpus, resource.DecimalSI),
-			corev1.ResourceMemory: *resource.NewQuantity(memory, resource.BinarySI),
-		},
-	}
-	if !cfg.Role.Votes() {
-		claimant.Metadata = claimant.Metadata.ForKubelet()
-	}
-	return cluster.Claim(ctx, api, claimant, operation.Progress(ctx))
 }
 
 func configureNode(ctx context.Context, r *Run) error {

@@ -68,10 +68,7 @@ func runtimeSetup(ctx context.Context, r *Run) (member.RuntimeSetup, error) {
 	}
 	settings := cri.Settings{
 		Config: r.Node.Config, Facts: r.Node.Facts, ProgramDirs: r.Node.Programs.RuntimeDirs(),
-		SandboxImage: r.Member.Images.Sandbox, Direct: direct,
-	}
-	if r.Node.Config.Network.CNI.BringsPlugins() {
-		settings.Network = r.Driver.Folders().Network
+		SandboxImage: r.Member.Images.Sandbox, Direct: direct, Network: r.Member.NetworkDirs(),
 	}
 	return r.Runtimes.Setup(ctx, r.Member.Runtime, settings)
 }
@@ -130,6 +127,9 @@ func startMain(ctx context.Context, r *Run) error {
 	// Stop outdated pods first: a starting kubelet would run the new pods next to
 	// the old ones, which hold their ports.
 	if !r.Children.Status(main.Name).Running {
+		if err := setAsideStrays(r); err != nil {
+			return err
+		}
 		outdated, err := r.Driver.OutdatedPods(ctx, *r.Node, r.Member.Running())
 		if outdated != nil {
 			err = r.Member.CRI.EndPods(ctx, outdated)
@@ -145,6 +145,9 @@ func startHelpers(ctx context.Context, r *Run) (main supervisor.Spec, err error)
 	if err := r.Member.Reach(); err != nil {
 		return main, err
 	}
+	if r.Store.Get().Reserves {
+		r.Node.Reserved = reservation(r.Member)
+	}
 	main, helpers, err := r.Driver.Processes(*r.Node)
 	// The proxy may be left from an earlier role.
 	if !slices.ContainsFunc(helpers, func(s supervisor.Spec) bool { return s.Name == distro.ProxyName }) {
@@ -154,6 +157,16 @@ func startHelpers(ctx context.Context, r *Run) (main supervisor.Spec, err error)
 		err = errors.Join(err, r.Children.Start(ctx, helper))
 	}
 	return main, err
+}
+
+func stopForRestart(ctx context.Context, r *Run) error {
+	// Only a restart that was asked for has hooks, and a stop is the first half of one.
+	if r.hooks != nil || r.Store.Get().Stopped {
+		if err := beginReserving(ctx, r); err != nil {
+			return err
+		}
+	}
+	return stopMain(ctx, r)
 }
 
 func stopMain(ctx context.Context, r *Run) error {

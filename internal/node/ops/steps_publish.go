@@ -50,6 +50,11 @@ func publishConfig(ctx context.Context, r *Run) error {
 		} else if err != nil {
 			return err
 		}
+		if !founding {
+			if err := cluster.GrantNewRights(ctx, api); err != nil {
+				return err
+			}
+		}
 		if upgrader, looksAhead := r.Driver.(distro.Upgrader); looksAhead && !founding {
 			if err := upgrader.GrantAhead(ctx, api); err != nil {
 				return err
@@ -97,6 +102,7 @@ func updateRecord(ctx context.Context, r *Run) error {
 		record, err := cluster.Update(ctx, api, func(record *cluster.Record) error {
 			record.Servers[name] = state.Server{API: strings.TrimPrefix(r.Driver.Access(*r.Node).Server, "https://"), Datastore: d.URL}
 			record.Shared = share(r, record.Shared)
+			record.Quota = max(record.Quota, r.Store.Get().Cluster.Quota)
 			recordEncryption(r, record)
 			record.Enter(r.Node.Cluster, d.URL)
 			record.Report(name, releases(r))

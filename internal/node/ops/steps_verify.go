@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
@@ -142,4 +145,16 @@ func clearKubeletState(r *Run, main supervisor.Spec) supervisor.Spec {
 		return err
 	}
 	return main
+}
+
+// setAsideStrays needs kubelet to be stopped. One that runs would take the removal of the copy for that of the pod.
+func setAsideStrays(r *Run) error {
+	strays := r.Member.StrayManifests()
+	if strays == nil || r.Repairs.Allow(repair.StrayManifests) != nil {
+		return nil
+	}
+	// They are the operator's files, so they do not go where a repair's are deleted in time.
+	dir := layout.Aside(time.Now(), "edits")
+	r.Status.Notice(fmt.Sprintf("moved %s to %s, because kubelet would run it in place of the control plane's own manifest", strings.Join(strays, ", "), dir))
+	return r.Storage.SetAside(strays, dir)
 }

@@ -64,6 +64,7 @@ func checks() []check {
 		{"cpu", hostTimeout, node.checkCPU},
 		{"memory", hostTimeout, node.checkMemory},
 		{"disk", hostTimeout, node.checkDisk},
+		{"noexec", hostTimeout, node.checkExec},
 		{"swap", hostTimeout, node.checkSwap},
 		{"overlayfs", hostTimeout, node.checkOverlay},
 		{"programs", hostTimeout, node.checkPrograms},

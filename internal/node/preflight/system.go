@@ -104,6 +104,27 @@ func (n node) checkDisk(context.Context) (problem.List, error) {
 	return findings, nil
 }
 
+// checkExec finds a mount that would refuse the node's programs. Pods are not affected, as each has a mount of its own.
+func (n node) checkExec(context.Context) (problem.List, error) {
+	paths := []string{layout.StateDir, "/opt/cni/bin"}
+	if n.Config.Distribution == config.K3s {
+		paths = []string{layout.StateDir, "/var/lib/rancher"}
+	}
+	var findings problem.List
+	for _, path := range paths {
+		d, err := n.freeSpace(path)
+		if err != nil {
+			return findings, err
+		}
+		if d.NoExec {
+			findings = append(findings, failure("the node's programs in "+path+" cannot run", "That folder is on a file system that is mounted noexec.",
+				fmt.Sprintf("Give it a mount of its own that allows programs. Run: mkdir -p %[1]s && mount --bind %[1]s %[1]s && mount -o remount,bind,exec %[1]s\n"+
+					"To keep that across boots, add this line to /etc/fstab: %[1]s %[1]s none bind,exec", path))...)
+		}
+	}
+	return findings, nil
+}
+
 func (n node) checkSwap(context.Context) (problem.List, error) {
 	table := strings.TrimSpace(n.text("proc/swaps"))
 	if !strings.Contains(table, "\n") { // only the heading

@@ -19,14 +19,18 @@ import (
 
 // The checks whose repairs other packages refer to.
 const (
-	Files        = "files"
-	HostFit      = "host-fit"
-	Address      = "address"
-	Certificates = "certificates"
-	Datastore    = "datastore"
-	BackOff      = "back-off"
-	KubeletState = "kubelet-state"
-	ForwardRules = "forward-rules"
+	Files          = "files"
+	HostFit        = "host-fit"
+	Address        = "address"
+	Certificates   = "certificates"
+	Datastore      = "datastore"
+	BackOff        = "back-off"
+	KubeletState   = "kubelet-state"
+	ForwardRules   = "forward-rules"
+	ServiceRules   = "service-rules"
+	RuntimeStore   = "runtime-store"
+	StrayManifests = "stray-manifests"
+	Quota          = "datastore-quota"
 )
 
 // CodeMaintenance reminds the operator that nothing is being repaired.
@@ -50,7 +54,7 @@ type Gate struct {
 // New returns the gate of a node.
 func New(deps *member.Deps) *Gate {
 	g := &Gate{Deps: deps, history: &history{store: deps.Store}, operating: semaphore.NewWeighted(allRepairs)}
-	g.keeper = &upkeep.Keeper{Permit: g.permit, Unwell: deps.Status.Unwell, CPUTime: deps.Host.CPUTime, History: g.history, Publish: deps.Status.Publish}
+	g.keeper = &upkeep.Keeper{Permit: g.permit, Unwell: deps.Status.Troubled, CPUTime: deps.Host.CPUTime, History: g.history, Publish: deps.Status.Publish}
 	return g
 }
 
@@ -66,7 +70,7 @@ func (g *Gate) Refill() error { return g.history.refill() }
 // Exclude waits for the repairs that are under way, and holds off others until release is called.
 func (g *Gate) Exclude(ctx context.Context) (release func(), err error) {
 	// Refuse any pending request first: its check holds a permit while it waits, so Acquire would block.
-	if request := g.Take(); request != nil {
+	if request := g.Pending(); request != nil && request.Name != Address && g.request.CompareAndSwap(request, nil) {
 		request.Answer(ErrBusy)
 	}
 	if err := g.operating.Acquire(ctx, allRepairs); err != nil {
@@ -100,6 +104,15 @@ func (g *Gate) permit(name string) (release func(), err error) {
 	if err := g.Allow(name); err != nil {
 		return nil, err
 	}
+	// The operation under way may be waiting for the address that the node has lost, and has to give way.
+	if name == Address && g.Store.Get().Operation.Name != string(lifecycle.DoRepair) {
+		return func() {}, nil
+	}
+	return g.Share()
+}
+
+// Share holds operations off until release is called. It fails if one is under way.
+func (g *Gate) Share() (release func(), err error) {
 	if g.Store.Get().Operation.Name == string(lifecycle.DoRepair) || !g.operating.TryAcquire(1) {
 		return nil, ErrBusy
 	}

@@ -2,6 +2,7 @@ package repair
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
@@ -38,7 +39,8 @@ func (g *Gate) Ask(ctx context.Context, name string) error {
 	if (name == Files || name == Certificates) && time.Since(g.Status.FilesReplaced()) < startupGrace {
 		return upkeep.HeldError("the node is still starting after the last repair")
 	}
-	request := &Request{name, name != Address && name != BackOff && g.NeedsLock(ctx), make(chan error, 1)}
+	// These repair what is down already. A full etcd could not even store the lock.
+	request := &Request{name, !slices.Contains([]string{Address, BackOff, Quota}, name) && g.NeedsLock(ctx), make(chan error, 1)}
 	if err := g.checkLock(); request.Locks && err != nil {
 		return err
 	}

@@ -51,6 +51,7 @@ type Board struct {
 	mu           sync.Mutex
 	notes        [topics]problem.List
 	members      *cluster.MemberStatus
+	nodes        []cluster.Node
 	membersOf    string // the node instance that members applies to
 	waiting      problem.List
 	waitingSince time.Time
@@ -66,7 +67,7 @@ func New(publish func(event.Event), requestJob func()) *Board {
 	if requestJob != nil {
 		b.RequestJob = requestJob
 	}
-	b.health.unwellSince, b.health.probing = time.Now(), semaphore.NewWeighted(1)
+	b.health.unwellSince, b.health.probing, b.health.workloadChanged = time.Now(), semaphore.NewWeighted(1), make(chan struct{})
 	return b
 }
 
@@ -109,7 +110,7 @@ func (b *Board) Notes() (list problem.List) {
 }
 
 // ForgetCluster drops the notes about a cluster that the node is no longer in.
-func (b *Board) ForgetCluster() { b.locked(func() { clear(b.notes[AboutQuorum:]) }) }
+func (b *Board) ForgetCluster() { b.locked(func() { clear(b.notes[AboutQuorum:]); b.nodes = nil }) }
 
 // SetWaiting says what a step has been waiting for since a time. Nil ends the wait.
 func (b *Board) SetWaiting(problems problem.List, since time.Time) {
@@ -139,4 +140,13 @@ func (b *Board) Members(st state.State) *cluster.MemberStatus {
 		return nil
 	}
 	return b.members
+}
+
+// SetNodes posts the cluster's Nodes, in the order of their names.
+func (b *Board) SetNodes(nodes []cluster.Node) { b.locked(func() { b.nodes = nodes }) }
+
+// Nodes returns the cluster's Nodes as they were last seen. The caller must not change them.
+func (b *Board) Nodes() (nodes []cluster.Node) {
+	b.locked(func() { nodes = b.nodes })
+	return nodes
 }

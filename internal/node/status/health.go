@@ -20,6 +20,11 @@ type healthRecord struct {
 	unwellSince   time.Time
 	lastWell      time.Time
 	filesReplaced time.Time
+
+	// outages counts how often the node has ceased to be well.
+	outages         int
+	workload        Workload
+	workloadChanged chan struct{}
 }
 
 // Probe checks every component now. It returns nil unless this daemon has brought the node up.
@@ -53,10 +58,14 @@ func (b *Board) SetProbes(probes []health.Probe) {
 func (h *healthRecord) note(well bool, at time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if well != h.unwellSince.IsZero() {
+		defer h.signalWorkload()
+	}
 	if h.broughtUp = h.probes != nil; well {
 		h.unwellSince, h.filesReplaced, h.lastWell = time.Time{}, time.Time{}, at
 	} else if h.unwellSince.IsZero() {
-		h.unwellSince = time.Now()
+		h.unwellSince, h.workload.Works = time.Now(), false
+		h.outages++
 	}
 }
 

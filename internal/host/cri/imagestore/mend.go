@@ -12,6 +12,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +29,8 @@ import (
 	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
+
+	"github.com/kubetend/kubetend/internal/base/durable"
 )
 
 // Compare lists the files of an unpacked image that are gone or have another size
@@ -49,6 +52,43 @@ func (s *Store) Compare(ctx context.Context, name string, mend bool) (damaged []
 		return damaged, s.sync()
 	}
 	return damaged, nil
+}
+
+// Restore unpacks layers again into folders that are gone. Those are given by chain ID.
+func (s *Store) Restore(ctx context.Context, folders map[string]string) error {
+	ctx = namespaces.WithNamespace(ctx, namespace)
+	records, err := s.client.ImageService().List(ctx)
+	if err != nil {
+		return fmt.Errorf("list the images: %w", err)
+	}
+	blobs := map[string]ocispec.Descriptor{}
+	for _, record := range records {
+		// An image that cannot be read supplies no layers.
+		manifest, _ := images.Manifest(ctx, s.client.ContentStore(), record.Target, platforms.Default())
+		diffIDs, _ := client.NewImage(s.client, record).RootFS(ctx)
+		for i := range min(len(manifest.Layers), len(diffIDs)) {
+			blobs[identity.ChainID(diffIDs[:i+1]).String()] = manifest.Layers[i]
+		}
+	}
+	for chainID, dir := range folders {
+		blob, found := blobs[chainID]
+		if !found {
+			return fmt.Errorf("no image has the layer of %s", dir)
+		}
+		// The folder gets its name once it is whole.
+		draft := dir + ".draft"
+		if err := errors.Join(os.RemoveAll(draft), os.MkdirAll(filepath.Dir(dir), 0o700), os.Mkdir(draft, 0o755)); err != nil {
+			return err
+		}
+		// containerd writes straight into the upper folder of an overlay, without mounting it.
+		if _, err := (syncingApplier{s}).Apply(ctx, blob, []mount.Mount{{Type: "overlay", Source: "overlay", Options: []string{"upperdir=" + draft}}}); err != nil {
+			return fmt.Errorf("unpack %s: %w", dir, err)
+		}
+		if err := durable.Rename(draft, dir); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // layersOf returns an image's layers and the folders that they are unpacked in, lowest first.
