@@ -17,13 +17,16 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/event"
 	"github.com/kubetend/kubetend/internal/base/layout"
+	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/control"
+	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/eve"
 	"github.com/kubetend/kubetend/internal/host/service"
 	"github.com/kubetend/kubetend/internal/node/linux"
 	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/state"
 )
 
 // process is a daemon on this host, with its signals, its sockets and its logs.
@@ -128,7 +131,23 @@ func (d *process) open(observer Observer) (*member.Deps, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Open(observer)
+	deps, err := Open(observer)
+	// A node that its files still identify can do without them.
+	if problem.Has(err, state.CodeDamaged) && recognizable() {
+		if err := distro.SetAside([]string{layout.StateFile, layout.StateCopy}, layout.Aside(time.Now(), "state")); err != nil {
+			return nil, err
+		}
+		return Open(observer)
+	}
+	return deps, err
+}
+
+func recognizable() bool {
+	recognizer, can := Drivers().Of(ReadInput().Config).(distro.Recognizer)
+	if can {
+		_, can = recognizer.Recognize()
+	}
+	return can
 }
 
 func (d *process) follow(e event.Event) {

@@ -2,6 +2,7 @@ package distro
 
 import (
 	"context"
+	"net/netip"
 
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
@@ -64,6 +65,26 @@ type Swapper interface {
 type Encrypter interface {
 	// MayEncrypt reports false if another tool or the operator has decided how the cluster encrypts Secrets.
 	MayEncrypt(Node) bool
+}
+
+// Recognizer is a driver that can tell a node of kubetend's by its files alone.
+type Recognizer interface {
+	// Recognize reports false for a node that another tool has made, or that has been released.
+	Recognize() (Identity, bool)
+}
+
+// Identity is what a node's files say about it. It is enough to start the node, whose cluster knows the rest.
+type Identity struct {
+	Name  string
+	Votes bool
+	// Addresses, ControlPlane and Port are zero if the files do not tell. ControlPlane is a version.
+	Addresses    []netip.Addr
+	ControlPlane string
+	Port         int
+	// Replicated means that the data is in etcd.
+	Replicated bool
+	// Servers are the API servers that a worker has last used.
+	Servers []string
 }
 
 // StaticPodOwner is a driver whose control plane runs from a folder of manifests.

@@ -48,6 +48,12 @@ func (Proxy) Reach(node Node) error {
 	return apiproxy.WriteBackends(backendsFile, backends)
 }
 
+// Peers returns the other servers that Reach has last told the proxy of.
+func (Proxy) Peers() []string {
+	backends, _ := apiproxy.ReadBackends(backendsFile) // A file that is gone or damaged has none.
+	return backends.Peers
+}
+
 // Check asks for the API's readiness by way of the endpoint.
 func (p Proxy) Check(ctx context.Context, node Node, running Running, access kube.Access) error {
 	if err := ChildUp(running.Child(ProxyName)); err != nil {

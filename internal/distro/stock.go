@@ -112,6 +112,16 @@ func Flags(words []string) map[string][]string {
 	return flags
 }
 
+// Addresses reads a list of addresses with commas between them. It skips what is none.
+func Addresses(list string) (addresses []netip.Addr) {
+	for text := range strings.SplitSeq(list, ",") {
+		if address, err := netip.ParseAddr(text); err == nil {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
+}
+
 // Prefixes reads a list of networks with commas between them.
 func Prefixes(list string) (prefixes []netip.Prefix, err error) {
 	for text := range strings.SplitSeq(list, ",") {

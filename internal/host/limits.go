@@ -66,7 +66,7 @@ type Use struct {
 
 // Limits measures those limits that the kernel shows.
 func Limits() (uses []Use) {
-	note := func(name string, used uint64) {
+	measure := func(name string, used uint64) {
 		path, _ := sysctlPath(name) // The names are valid.
 		if limit, _ := numberAt(path, 0); limit > 0 {
 			uses = append(uses, Use{name, used, limit})
@@ -76,15 +76,15 @@ func Limits() (uses []Use) {
 		"fs.file-max": "fs/file-nr", "fs.aio-max-nr": "fs/aio-nr", "net.netfilter.nf_conntrack_max": "net/netfilter/nf_conntrack_count",
 	} {
 		used, _ := numberAt("/proc/sys/"+counter, 0)
-		note(name, used)
+		measure(name, used)
 	}
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) == nil {
-		note("kernel.pid_max", uint64(info.Procs))
+		measure("kernel.pid_max", uint64(info.Procs))
 	}
 	instances, watches := inotifyUse()
-	note(inotifyInstances, instances)
-	note("fs.inotify.max_user_watches", watches)
+	measure(inotifyInstances, instances)
+	measure("fs.inotify.max_user_watches", watches)
 	slices.SortFunc(uses, func(a, b Use) int { return strings.Compare(a.Sysctl, b.Sysctl) })
 	return uses
 }

@@ -8,7 +8,6 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -21,103 +20,6 @@ var (
 	chaosFaults = flag.Int("chaos.faults", 8, "how many faults TestChaos brings about")
 	chaosTime   = flag.Duration("chaos.time", time.Hour, "after how long TestChaos begins no more")
 )
-
-// fault is one item of a schedule.
-type fault struct {
-	kind string
-	node int
-	// target is a process, a file, or how long a partition lasts.
-	target string
-}
-
-func (f fault) String() string {
-	return strings.TrimSpace(fmt.Sprintf("%s n%d %s", f.kind, f.node, f.target))
-}
-
-// schedule deals the kinds in shuffled rounds, so that a short one has them all.
-func schedule(seed uint64, count int) (faults []fault) {
-	random := rand.New(rand.NewPCG(seed, 0))
-	for len(faults) < count {
-		kinds := []string{"power-cut", "kill", "kill", "hang", "partition", "address", "file", "datastore"}
-		random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
-		for _, kind := range kinds {
-			f := fault{kind: kind, node: 1 + random.IntN(4)}
-			if kind == "datastore" {
-				f.node = 1 + random.IntN(3)
-			}
-			targets := map[string][]string{
-				"kill": {"daemon", "kubelet", "containerd", "api-proxy"}, "hang": {"kubelet", "containerd", "api-proxy"},
-				"partition": {"until-noticed", "until-noticed", "until-unknown"},
-				"file":      {"/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/config.yaml", "/var/lib/kubetend/state.json"},
-			}
-			if f.node < 4 {
-				targets["kill"] = append(targets["kill"], "etcd", "kube-apiserver", "etcd", "kube-apiserver")
-				targets["file"] = append(targets["file"], manifests+"/etcd.yaml", manifests+"/kube-apiserver.yaml", pki+"/apiserver.key", pki+"/etcd/peer.crt", "/etc/kubernetes/admin.conf")
-			}
-			if list := targets[kind]; list != nil {
-				f.target = list[random.IntN(len(list))]
-			}
-			faults = append(faults, f)
-		}
-	}
-	return faults[:count]
-}
-
-// bringAbout returns once the fault's cause is over, with a test of whether it has been undone.
-func (f fault) bringAbout(h host) (undone func() bool) {
-	other := h.n(f.node%3 + 1)
-	switch f.kind {
-	case "power-cut":
-		h.reboot()
-	case "partition":
-		h.Partition()
-		h.awaitStatus("the node to notice", func(s status) bool { return !s.Ready })
-		if f.target == "until-unknown" {
-			other.await("Unknown", "kubectl", "--request-timeout=5s", "get", "node", h.Name, "-o", `jsonpath={..conditions[?(@.type=="Ready")].status}`)
-		}
-		h.lab.Heal()
-	case "kill", "hang":
-		pid := h.pidOf(f.target)
-		h.signal(map[string]string{"kill": "KILL", "hang": "STOP"}[f.kind], pid)
-		return func() bool { now := h.pidOf(f.target); return now != 0 && now != pid }
-	case "address":
-		address := fmt.Sprint("10.77.0.1", f.node)
-		if h.status().Address == address {
-			address = fmt.Sprint("10.77.0.2", f.node)
-		}
-		h.SetAddress(address)
-		return func() bool {
-			return strings.Contains(other.Run("kubectl", "--request-timeout=5s", "get", "node", h.Name, "-o", "wide").Stdout, address+" ")
-		}
-	case "file":
-		size := h.sh("size=$(($(stat -c %s " + f.target + ") / 2)); truncate -s $size " + f.target + "; echo $size")
-		return func() bool {
-			return h.Run("test", "0"+strings.TrimSpace(h.Run("stat", "-c", "%s", f.target).Stdout), "-gt", size).Code == 0
-		}
-	case "datastore":
-		before := len(h.mustListRepairs("datastore"))
-		h.sh(zeroPages(h.d.etcd+"/snap/db") + "; pkill -KILL -x etcd || true")
-		return func() bool { return len(h.repairs("datastore")) > before }
-	}
-	return func() bool { return true }
-}
-
-// pidOf returns 0 for a process that does not run.
-func (h host) pidOf(name string) int {
-	switch s := h.status(); name {
-	case "daemon":
-		return s.Daemon.PID
-	case "etcd", "kube-apiserver":
-		return h.pidOfProgram(name)
-	default:
-		return s.pid(name)
-	}
-}
-
-func (h host) pidOfProgram(name string) (pid int) {
-	_, _ = fmt.Sscan(h.Run("pgrep", "-x", name).Stdout, &pid)
-	return pid
-}
 
 // witness writes through each control plane in turn, and keeps what was acknowledged.
 func (h host) witness(ctx context.Context) (acknowledged []string) {
@@ -138,33 +40,46 @@ func TestChaos(t *testing.T) {
 
 func chaos(h host) {
 	faults, recoveries := schedule(*chaosSeed, *chaosFaults), map[string][]time.Duration{}
-	h.t.Logf("seed %d, schedule: %q", *chaosSeed, faults)
-	objects := h.kubectl("get", "nodes", "-o", "jsonpath={..metadata.uid}")
+	objects := h.kubectl("get", "namespaces", "-o", "jsonpath={..metadata.uid}")
+	h.sh(clients)
+	h.awaitRecovery(nil, nil)
 
 	ctx, cancel := context.WithCancel(h.t.Context())
 	var wg sync.WaitGroup
 	var acknowledged []string
+	var stretches [4][]stretch
 	wg.Go(func() { acknowledged = h.witness(ctx) })
+	for i := range stretches {
+		wg.Go(func() { stretches[i] = h.n(i + 1).watchClient(ctx) })
+	}
 	defer wg.Wait()
 	defer cancel()
-	for i, end := 0, time.Now().Add(*chaosTime); i < len(faults) && time.Now().Before(end); i++ {
+	var open []fault
+	var undone []func() bool
+	for i, end := 0, time.Now().Add(*chaosTime); i < len(faults) && (open != nil || time.Now().Before(end)); i++ {
 		f := faults[i]
-		undone, began := f.bringAbout(h.n(f.node)), time.Now()
-		h.n(f.node).within(2*waitTimeout, fmt.Sprintf("the end of fault %d, %s", i+1, f), func() error {
-			if !undone() {
-				return errors.New("it has not been undone")
-			}
-			return h.allWell()
-		})
-		took := time.Since(began).Round(time.Second)
-		recoveries[f.kind] = append(recoveries[f.kind], took)
-		h.t.Logf("fault %d, %s: %s", i+1, f, took)
+		h.t.Logf("%s fault %d, %s", time.Now().Format(time.TimeOnly), i+1, f)
+		if open, undone = append(open, f), append(undone, f.kind.bringAbout(h.n(f.node), f.target)); f.overlaps {
+			continue
+		}
+		kind, took := f.kind.name, h.awaitRecovery(open, undone)
+		if len(open) > 1 {
+			kind = "two at once"
+		}
+		h.t.Logf("recovered from %s after %s", kind, took)
+		recoveries[kind], open, undone = append(recoveries[kind], took), nil, nil
 	}
 	cancel()
 	wg.Wait()
 
+	for _, s := range slices.Concat(stretches[:]...) {
+		length := s.end.Sub(s.began).Round(time.Second)
+		if h.t.Logf("false ready: %s for %s from %s", s.node, length, s.began.Format(time.TimeOnly)); length > namedWithin {
+			h.t.Errorf("that is longer than %s", namedWithin)
+		}
+	}
 	h.awaitMembers("n1 n2 n3 n4", "n1 n2 n3")
-	h.equal("the Nodes", h.kubectl("get", "nodes", "-o", "jsonpath={..metadata.uid}"), objects)
+	h.equal("the namespaces", h.kubectl("get", "namespaces", "-o", "jsonpath={..metadata.uid}"), objects)
 	for n := 1; n <= 3; n++ {
 		stored := strings.Fields(h.n(n).kubectl("get", "configmaps", "-o", "jsonpath={.items[*].metadata.name}"))
 		h.empty("lost writes", strings.Join(slices.DeleteFunc(slices.Clone(acknowledged), func(name string) bool { return slices.Contains(stored, name) }), " "))
@@ -178,6 +93,28 @@ func chaos(h host) {
 		times := slices.Sorted(slices.Values(recoveries[kind]))
 		h.t.Logf("%s: %d faults, median %s, worst %s", kind, len(times), times[len(times)/2], times[len(times)-1])
 	}
+}
+
+// awaitRecovery returns how long it takes until the faults are undone, every node is well, and every client has got its page.
+func (h host) awaitRecovery(faults []fault, undone []func() bool) time.Duration {
+	began := time.Now()
+	h.within(2*waitTimeout, fmt.Sprintf("the end of %q", faults), func() error {
+		for i, done := range undone {
+			if done != nil && !done() {
+				return fmt.Errorf("%s has not been undone:\n%s", faults[i], h.n(faults[i].node).Run("kubetend", "status"))
+			}
+		}
+		if err := h.allWell(); err != nil {
+			return err
+		}
+		for n := 1; n <= 4; n++ {
+			if fetched := h.n(n).lastFetch(); fetched.Before(began) || time.Since(fetched) > clientSlack {
+				return fmt.Errorf("the client on n%d has had no page since %s", n, fetched)
+			}
+		}
+		return nil
+	})
+	return time.Since(began).Round(time.Second)
 }
 
 // allWell wants every node ready with three voters up, every API server ready, and every Node Ready.

@@ -17,6 +17,7 @@ func TestFaultsOfAWorker(t *testing.T) {
 			chapter{"pods cannot reach those of other nodes", peersUnreachable},
 			chapter{"the Node is deleted by mistake", deletedNode},
 			chapter{"a disk turns read-only", readOnlyDisk},
+			chapter{"both copies of the state are lost", func(h host) { h.n(2).loseState("rm", h) }},
 			chapter{"the disk is copied", copiedDisk(2)},
 			chapter{"the control plane's address changes and changes back", addressChangesBack},
 			chapter{"a pod that names the node does not hold up its leave", pinnedPods},
@@ -136,6 +137,7 @@ func TestFieldFaultsOfVoters(t *testing.T) {
 		chapter{"the API proxy passes over a server that has lost its etcd", serverLosesEtcd},
 		chapter{"status leads with the lost quorum, and forgets a refused leave", causeComesFirst},
 		chapter{"the quota is raised", quotaIsRaised},
+		chapter{"both copies of the state are lost", func(h host) { h.n(3).loseState("rm", h); h.awaitMembers("n1 n2 n3", "n1 n2 n3") }},
 		chapter{"a voter's disk is copied", copiedDisk(1)},
 		chapter{"a pending change of config does not hold back a new address", addressBeforeConfig},
 	)

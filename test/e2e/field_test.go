@@ -30,6 +30,7 @@ func TestFaultsOfProgramsAndStores(t *testing.T) {
 		d.faults(t, 1, chapter{"up", upWithWeb},
 			chapter{"programs are damaged or gone", damagedPrograms},
 			chapter{"kubetend's folder is deleted", lostFolder},
+			chapter{"both copies of the state are lost", lostState},
 			chapter{"the runtime's store is damaged", damagedStore},
 			chapter{"a copy shadows a static pod", strayManifest},
 			chapter{"the disk is nearly full", nearlyFullDisk},
@@ -267,6 +268,32 @@ func lostFolder(h host) {
 	h.awaitReady()
 	h.runsAPod()
 	h.equal("the objects", h.objects(), objects)
+}
+
+// loseState does something to both copies of the state, and boots. The node has to come back as the same one.
+func (h host) loseState(command string, controlPlane host) {
+	h.t.Helper()
+	identity := func() string {
+		s := h.status()
+		return fmt.Sprint(s.Name, s.Role, s.Version, s.Address, s.Cluster.ID, controlPlane.kubectl("get", "node", h.Name, "-o", "jsonpath={.metadata.uid} {.metadata.labels}"))
+	}
+	before := identity()
+	h.sh(fmt.Sprintf("kill -STOP %d; %s /var/lib/kubetend/state.json /var/lib/kubelet/kubetend-state.json; sync -f /var", h.status().Daemon.PID, command))
+	h.reboot()
+	h.awaitReady()
+	h.equal("the node", identity(), before)
+}
+
+func lostState(h host) {
+	objects := h.objects()
+	for _, command := range []string{"rm", "truncate -s 100"} {
+		h.loseState(command, h)
+		h.awaitWeb()
+	}
+	h.equal("the objects", h.objects(), objects)
+	if h.changed("up") {
+		h.t.Error("the rebuilt state does not match the config")
+	}
 }
 
 func damagedStore(h host) {

@@ -201,6 +201,7 @@ func (p programs) Copy(map[string]string, []string, bool, string) error {
 func (programs) Link(map[string]string) error                 { return nil }
 func (programs) Unlink(map[string]string) error               { return nil }
 func (programs) Reports(context.Context, string, string) bool { return false }
+func (programs) Linked(string) string                         { return "" }
 func (programs) Version(context.Context, string) string       { return "" }
 
 // hooks has one, which must pass.

@@ -148,3 +148,12 @@ func checkOtherFiles() error {
 	}
 	return nil
 }
+
+// Recognize implements [distro.Recognizer]. A release moves the token's file, which the drop-in names.
+func (Driver) Recognize() (distro.Identity, bool) {
+	s, sound := installed()
+	votes := s.Port != 0
+	return distro.Identity{
+		Name: s.NodeName, Votes: votes, Addresses: distro.Addresses(s.NodeIP), Port: s.Port, Replicated: votes && s.Datastore == "", Servers: proxy.Peers(),
+	}, sound
+}

@@ -5,10 +5,11 @@ type Standing string
 
 // The standings.
 const (
-	Fresh   Standing = "fresh"   // it has no cluster
-	Partial Standing = "partial" // kubetend has begun to make one
-	Member  Standing = "member"
-	Foreign Standing = "foreign" // it has a cluster that kubetend did not make
+	Fresh     Standing = "fresh"   // it has no cluster
+	Partial   Standing = "partial" // kubetend has begun to make one
+	Member    Standing = "member"
+	Foreign   Standing = "foreign"   // it has a cluster that kubetend did not make
+	Stateless Standing = "stateless" // it is a node of kubetend's whose state has been lost
 )
 
 // Difference says what it takes to go from the node's config to another.
@@ -89,6 +90,7 @@ const (
 	DoStop        Action = "stop"
 	DoReset       Action = "reset"
 	DoAdopt       Action = "adopt"
+	DoRebuild     Action = "rebuild-state"
 	DoRelease     Action = "release"
 	DoJoin        Action = "join"
 	DoLeave       Action = "leave"
@@ -132,6 +134,13 @@ func Classify(want Desired, have Observed) Action {
 		return DoAdopt
 	case have.Standing == Foreign:
 		return Refuse
+	// Until the state is whole, no other operation would know what it acts on.
+	case have.Pending == DoRebuild:
+		return Resume
+	case have.Standing == Stateless && want.Unknown:
+		return Refuse
+	case have.Standing == Stateless:
+		return DoRebuild
 	// A restore is allowed whatever state the node is in.
 	case have.Pending == DoRestore && !have.PendingOutdated:
 		return Resume

@@ -40,7 +40,8 @@ func WriteBackends(path string, b Backends) error {
 	return durable.WriteFile(path, data, 0o600)
 }
 
-func readBackends(path string) (Backends, error) {
+// ReadBackends returns what WriteBackends has stored.
+func ReadBackends(path string) (Backends, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return Backends{}, err

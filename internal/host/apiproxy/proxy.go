@@ -82,7 +82,7 @@ type proxy struct {
 func (p *proxy) candidates() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	backends, err := readBackends(p.file)
+	backends, err := ReadBackends(p.file)
 	if err == nil {
 		p.backends = backends
 	} else if !p.damaged {

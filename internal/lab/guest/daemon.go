@@ -48,7 +48,7 @@ func keepDaemon(c *children) {
 
 func installed() bool {
 	// A real service outlasts the loss of kubetend's folder.
-	return slices.ContainsFunc([]string{layout.StateFile, layout.StateCopy}, func(path string) bool {
+	return slices.ContainsFunc([]string{layout.StateFile, layout.StateCopy, layout.ArtifactDir}, func(path string) bool {
 		_, err := os.Stat(path)
 		return err == nil
 	})

@@ -42,6 +42,15 @@ func (programs) Unlink(tools map[string]string) error {
 	return err
 }
 
+func (programs) Linked(name string) string {
+	target, _ := os.Readlink(filepath.Join(toolDir, name)) // What is no link leads nowhere.
+	if rest, ours := strings.CutPrefix(target, layout.ArtifactDir+"/"); ours {
+		version, _, _ := strings.Cut(rest, "/")
+		return version
+	}
+	return ""
+}
+
 func ownLink(tools map[string]string, path string) bool {
 	target, err := os.Readlink(path)
 	return err == nil && (strings.HasPrefix(target, layout.ArtifactDir+"/") || target == tools[filepath.Base(path)])

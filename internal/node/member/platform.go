@@ -166,6 +166,8 @@ type Programs interface {
 	// Copy copies the tools, and every file in dirs, onto PATH. It moves the files that they
 	// replace to aside. With keepHosts, it copies a tool only over kubetend's own symlink.
 	Copy(tools map[string]string, dirs []string, keepHosts bool, aside string) error
+	// Linked returns the version of kubetend's program that a link on PATH leads to, or "".
+	Linked(name string) string
 	// Reports says whether the program at path reports the given version.
 	Reports(ctx context.Context, path, version string) bool
 	// Version returns a program's version, or "".

@@ -93,7 +93,7 @@ type Undone struct {
 func All() []Definition {
 	return []Definition{
 		initOp(), joinOp(), startOp(), updateOp(), reconfigureOp(), restartOp(), stopOp(), leaveOp(), convertOp(),
-		recoverOp(), upgradeOp(), runtimeOp(), restoreOp(), repairOp(), withdrawOp(), adoptOp(), releaseOp(), resetOp(),
+		recoverOp(), upgradeOp(), runtimeOp(), restoreOp(), repairOp(), withdrawOp(), adoptOp(), rebuildOp(), releaseOp(), resetOp(),
 	}
 }
 

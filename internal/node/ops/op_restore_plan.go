@@ -172,6 +172,11 @@ func PlanRestore(e Env, contents backup.Contents, bundle string, input desired.I
 
 func checkRestore(e Env, st state.State, d desired.Config, was state.Life) error {
 	switch have := Observe(e, st, d); {
+	case have.Standing == lifecycle.Stateless, have.Pending == lifecycle.DoRebuild:
+		return &problem.Problem{
+			Code: state.CodeDamaged, Severity: problem.Error, Message: "kubetend's state has been lost, and is not rebuilt yet",
+			Remedy: "wait for that; if the node cannot start, run 'kubetend reset', which sets its data aside, and restore then",
+		}
 	case have.Standing == lifecycle.Foreign:
 		return Refusal(e, st, d, have)
 	case was.Node.Config.Distribution != d.Config.Distribution:
