@@ -78,7 +78,8 @@ func (n *node) files() map[string]string {
 	files := map[string]string{}
 	for path := range n.stamps() {
 		if data, err := os.ReadFile(path); err == nil {
-			files[path] = string(data)
+			// A receipt also notes when its programs were written.
+			files[path], _, _ = strings.Cut(string(data), `,"changed":`)
 		}
 	}
 	return files

@@ -10,6 +10,10 @@ import (
 	"github.com/kubetend/kubetend/internal/base/event"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
+	"github.com/kubetend/kubetend/internal/node"
+	"github.com/kubetend/kubetend/internal/node/member"
+	"github.com/kubetend/kubetend/internal/node/ops"
+	"github.com/kubetend/kubetend/internal/node/status"
 )
 
 func TestTheLogFollowsItsFormat(t *testing.T) {
@@ -37,6 +41,7 @@ func TestTheLogFollowsItsFormat(t *testing.T) {
 func TestAliveAsksTheLoop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &process{Daemon: New(Sources{})}
+		d.node = &node.Node{Env: ops.Env{Deps: &member.Deps{Status: status.New(nil, nil)}}}
 		alive := func() bool {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()

@@ -20,7 +20,7 @@ func TestFaultsOfOtherHosts(t *testing.T) {
 			repeatedCrashes(h)
 			namedGuards(h)
 			crowd(h)
-			lostState(h)
+			lostStateWhileRunning(h)
 		}},
 	)
 }
@@ -157,20 +157,11 @@ func crowd(h host) {
 	h.awaitReady()
 }
 
-// lostState takes both copies away.
-func lostState(h host) {
-	const (
-		files = "cat " + pki + "/ca.key " + manifests + "/*.yaml | sha256sum; pgrep -x 'etcd|kube-apiserver|kubelet'"
-		moves = "kill -STOP %[1]d; %[2]s; kill -KILL %[1]d"
-	)
-	before, s, id := h.sh(files), h.status(), h.clusterID()
-	h.sh(fmt.Sprintf(moves, s.Daemon.PID, "mv /var/lib/kubetend/state.json /root; rm /var/lib/kubelet/*kubetend*"))
-	// The lab's init starts no daemon without a state.
-	h.await("daemon-down", "sh", "-c", "kubetend status || true")
-	h.sh("setsid kubetend run >/var/log/console.log 2>&1 &")
-	daemon := h.awaitProblem("foreign-node").Daemon.PID
-	h.want(h.Run("kubetend", "up", "--bundle", bundle), 1, "foreign-node")
+// lostStateWhileRunning takes both copies away from a node whose processes go on.
+func lostStateWhileRunning(h host) {
+	const files = "cat " + pki + "/ca.key " + manifests + "/*.yaml | sha256sum; pgrep -x 'etcd|kube-apiserver|kubelet'"
+	before, daemon, id := h.sh(files), h.status().Daemon.PID, h.clusterID()
+	h.sh(fmt.Sprintf("kill -STOP %[1]d; rm /var/lib/kubetend/state.json /var/lib/kubelet/*kubetend*; kill -KILL %[1]d", daemon))
+	h.awaitStatus("the same cluster", func(now status) bool { return now.Ready && now.Daemon.PID != daemon && now.Cluster.ID == id })
 	h.equal("the cluster's files and processes", h.sh(files), before)
-	h.sh(fmt.Sprintf(moves, daemon, "mv /root/state.json /var/lib/kubetend"))
-	h.awaitStatus("the same cluster", func(now status) bool { return now.Ready && now.Cluster.ID == id })
 }

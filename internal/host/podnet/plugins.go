@@ -122,11 +122,15 @@ func (inv inventory) damaged(name string) bool {
 	} else if info.Size() == entry.Size {
 		return !inv.owns(name)
 	}
-	program, err := elf.Open(path)
-	if err == nil {
-		program.Close()
+	file, err := os.Open(path)
+	if err != nil {
+		return false
 	}
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	defer file.Close()
+	// An add-on may also have put a script there.
+	magic, _ := io.ReadAll(io.LimitReader(file, int64(len(elf.ELFMAG))))
+	_, err = elf.NewFile(file)
+	return string(magic) == elf.ELFMAG && err != nil
 }
 
 func removePlugins() error {
