@@ -54,7 +54,7 @@ func (p boardState) statusLine() string {
 		line += ", held at a breakpoint"
 	}
 	problems := p.failure
-	if p.state == lifecycle.Degraded {
+	if p.shown == lifecycle.Degraded {
 		problems = p.report.Problems()
 	}
 	var codes []string

@@ -56,13 +56,13 @@ func TestStatusLine(t *testing.T) {
 		sick := &problem.Problem{Code: health.Unhealthy, Message: "secret\nREADY=1"}
 		report := health.Report{{Problem: sick}, {Healthy: true}, {Problem: sick}}
 		for want, p := range map[string]boardState{
-			"ready":                       {state: lifecycle.Ready},
-			"working: init":               {state: lifecycle.Working, operation: control.Operation{Name: "init"}, report: report},
-			"working: init/start-kubelet": {state: lifecycle.Working, operation: control.Operation{Name: "init", Step: "start-kubelet", Detail: "secret"}},
+			"ready":                       {shown: lifecycle.Ready},
+			"working: init":               {shown: lifecycle.Working, operation: control.Operation{Name: "init"}, report: report},
+			"working: init/start-kubelet": {shown: lifecycle.Working, operation: control.Operation{Name: "init", Step: "start-kubelet", Detail: "secret"}},
 
-			"working: join/enter, held at a breakpoint":             {state: lifecycle.Working, operation: control.Operation{Name: "join", Step: "enter", Held: "before"}},
-			"degraded (component-unhealthy); see 'kubetend status'": {state: lifecycle.Degraded, report: report},
-			"failed (disk, ports); see 'kubetend status'":           {state: lifecycle.Failed, failure: problem.List{{Code: "ports"}, {Code: "disk"}}},
+			"working: join/enter, held at a breakpoint":             {shown: lifecycle.Working, operation: control.Operation{Name: "join", Step: "enter", Held: "before"}},
+			"degraded (component-unhealthy); see 'kubetend status'": {shown: lifecycle.Degraded, report: report},
+			"failed (disk, ports); see 'kubetend status'":           {shown: lifecycle.Failed, failure: problem.List{{Code: "ports"}, {Code: "disk"}}},
 		} {
 			d.board.update(func(b *board) { b.boardState = p })
 			expect(0, "STATUS="+want)

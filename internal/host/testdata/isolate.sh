@@ -14,6 +14,10 @@ rm -rf /etc/cni /etc/resolv.conf
 for dir in /var/lib /opt /lib/modules; do
 	[ ! -d $dir ] || mount -t tmpfs tmpfs $dir
 done
+# So do the sysctls, except for those of the network namespace.
+mount --bind /proc/sys/net /proc/sys/net
+mount --rbind /proc/sys /proc/sys
+mount -o remount,bind,ro /proc/sys
 ip link set lo up
 # A new network namespace may inherit these.
 echo 0 >/proc/sys/net/ipv4/ip_forward

@@ -256,7 +256,7 @@ func TestSlowChecksAreBoundedAndRunTogether(t *testing.T) {
 		f.Images = f.Runtime
 		start := time.Now()
 		findings := f.run(t.Context(), checks())
-		if got, took := summary(findings), time.Since(start); got != "disk:warning runtime:error images:error" || took != imagesTimeout {
+		if got, took := summary(findings), time.Since(start); got != "disk:warning noexec:warning runtime:error images:error" || took != imagesTimeout {
 			t.Errorf("got %s after %s", got, took)
 		}
 	})

@@ -112,11 +112,8 @@ func (n node) checkExec(context.Context) (problem.List, error) {
 	}
 	var findings problem.List
 	for _, path := range paths {
-		d, err := n.freeSpace(path)
-		if err != nil {
-			return findings, err
-		}
-		if d.NoExec {
+		// The check of the disk reports a folder that cannot be measured.
+		if d, _ := n.freeSpace(path); d.NoExec {
 			findings = append(findings, failure("the node's programs in "+path+" cannot run", "That folder is on a file system that is mounted noexec.",
 				fmt.Sprintf("Give it a mount of its own that allows programs. Run: mkdir -p %[1]s && mount --bind %[1]s %[1]s && mount -o remount,bind,exec %[1]s\n"+
 					"To keep that across boots, add this line to /etc/fstab: %[1]s %[1]s none bind,exec", path))...)
