@@ -134,3 +134,22 @@ func TestConnectionsToASilentServerAreClosed(t *testing.T) {
 		}
 	}
 }
+
+func TestAServerThatIsNotReadyIsPassedOver(t *testing.T) {
+	local, peer, former := server(t, "local"), server(t, "peer"), server(t, "former")
+	address, file := startProxy(t, Backends{Local: local.Addr().String(), Peers: []string{peer.Addr().String()}, Former: []string{former.Addr().String()}})
+	expect(t, address, "local?")
+	check(t, Avoid(file+".unready", []string{local.Addr().String()}))
+	for answer, end := "", time.Now().Add(time.Minute); answer != "peer"; {
+		conn := dial(t, address)
+		_ = conn.CloseWrite()
+		text, _ := io.ReadAll(conn)
+		if answer = string(text); conn.Close() != nil || time.Now().After(end) {
+			t.Fatalf("still got %q", answer)
+		}
+	}
+	peer.Close()
+	expect(t, address, "local?")
+	local.Close()
+	expect(t, address, "former?")
+}

@@ -29,8 +29,9 @@ type attachment struct {
 	config *libcni.NetworkConfigList
 	pod    *libcni.RuntimeConf
 	// veth names the host's end of the pod's link.
-	veth      string
-	addresses []netip.Addr
+	veth           string
+	mac, bridgeMAC string
+	addresses      []netip.Addr
 	// gateways are the bridge's addresses.
 	gateways []netip.Prefix
 }
@@ -64,7 +65,7 @@ func newAttachment(config *libcni.NetworkConfigList, pod *libcni.RuntimeConf, ca
 		return a, false
 	}
 	pod.NetNS = result.Interfaces[2].Sandbox
-	a = attachment{config: config, pod: pod, veth: result.Interfaces[1].Name}
+	a = attachment{config: config, pod: pod, veth: result.Interfaces[1].Name, mac: result.Interfaces[2].Mac, bridgeMAC: result.Interfaces[0].Mac}
 	for _, ip := range result.IPs {
 		address, _ := netip.AddrFromSlice(ip.Address.IP)
 		gateway, _ := netip.AddrFromSlice(ip.Gateway)
@@ -86,11 +87,12 @@ func (a attachment) String() string {
 	return "the pod " + args["K8S_POD_NAMESPACE"] + "/" + args["K8S_POD_NAME"]
 }
 
-// renew has the plugins connect the pod again, at the same address. Its processes keep running.
+// renew has the plugins connect the pod again, at the same addresses, which its neighbours know. Its processes keep running.
 func (a attachment) renew(ctx context.Context, d Dirs) error {
 	pod := *a.pod
 	// CNI_ARGS takes one address. The second of a dual-stack pod goes in the config, which only the bridge plugin passes on.
-	pod.Args = append(slices.DeleteFunc(slices.Clone(pod.Args), func(arg [2]string) bool { return arg[0] == "IP" }), [2]string{"IP", a.addresses[0].String()})
+	pod.Args = append(slices.DeleteFunc(slices.Clone(pod.Args), func(arg [2]string) bool { return arg[0] == "IP" || arg[0] == "MAC" }),
+		[2]string{"IP", a.addresses[0].String()}, [2]string{"MAC", a.mac})
 	config := *a.config
 	first, err := libcni.InjectConf(config.Plugins[0], map[string]any{"args": map[string]any{"cni": map[string]any{"ips": a.addresses[1:]}}})
 	if err != nil {

@@ -115,7 +115,9 @@ func (s *survey) bridge(running []attachment) {
 	switch {
 	case bridge == nil:
 		s.found("the bridge "+Bridge+" is gone", func() error {
-			return netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: Bridge, Flags: net.FlagUp, TxQLen: -1}})
+			// Without a hardware address of its own, it would take another whenever a pod comes or goes.
+			mac, _ := net.ParseMAC(running[0].bridgeMAC)
+			return netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: Bridge, HardwareAddr: mac, Flags: net.FlagUp, TxQLen: -1}})
 		})
 	case bridge.Attrs().Flags&net.FlagUp == 0:
 		s.found("the bridge "+Bridge+" is down", func() error { return netlink.LinkSetUp(bridge) })

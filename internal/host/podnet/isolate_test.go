@@ -1,13 +1,13 @@
 package podnet
 
 import (
-	"bytes"
-	"encoding/json"
 	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/containernetworking/cni/libcni"
 
 	"github.com/kubetend/kubetend/internal/base/testdata/testenv"
 )
@@ -82,23 +82,12 @@ func dualStack(t *testing.T) Network {
 func addPod(t *testing.T, name string, hostPort int) {
 	t.Helper()
 	sh(t, "ip netns add "+name+"; ip netns exec "+name+" sh -c 'ip link set lo up; echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad'")
-	var list struct {
-		CNIVersion, Name string
-		Plugins          []map[string]any
+	list, err := libcni.ConfListFromFile(confFile)
+	noError(t, err)
+	pod := &libcni.RuntimeConf{ContainerID: name, NetNS: "/run/netns/" + name, IfName: "eth0", Args: [][2]string{{cniArgsIgnoreUnknown, "1"}, {"K8S_POD_NAME", name}}}
+	if hostPort != 0 {
+		pod.CapabilityArgs = map[string]any{"portMappings": []any{map[string]any{"hostPort": hostPort, "containerPort": 80, "protocol": "tcp"}}}
 	}
-	noError(t, json.Unmarshal([]byte(sh(t, "cat "+confFile)), &list))
-	var previous json.RawMessage
-	for _, conf := range list.Plugins {
-		conf["cniVersion"], conf["name"], conf["prevResult"] = list.CNIVersion, list.Name, previous
-		if hostPort != 0 && conf["capabilities"] != nil {
-			conf["runtimeConfig"] = map[string]any{"portMappings": []any{map[string]any{"hostPort": hostPort, "containerPort": 80, "protocol": "tcp"}}}
-		}
-		input, err := json.Marshal(conf)
-		noError(t, err)
-		kind, _ := conf["type"].(string)
-		cmd := exec.CommandContext(t.Context(), BinDir+"/"+kind)
-		cmd.Stdin = bytes.NewReader(input)
-		cmd.Env = append(os.Environ(), "CNI_COMMAND=ADD", "CNI_CONTAINERID="+name, "CNI_NETNS=/run/netns/"+name, "CNI_IFNAME=eth0", "CNI_PATH="+BinDir)
-		previous = json.RawMessage(run(t, cmd))
-	}
+	_, err = Dirs{}.OrUsual().plugins().AddNetworkList(t.Context(), list, pod)
+	noError(t, err)
 }
