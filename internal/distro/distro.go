@@ -94,7 +94,7 @@ type Driver interface {
 	Traces(config.Config) Traces
 	// Ports lists the ports that the node needs and does not hold already.
 	Ports(context.Context, Node, Running) []Port
-	// PeerPorts lists the TCP ports that other nodes have to reach.
+	// PeerPorts lists the TCP ports that other nodes have to reach, kubelet's first.
 	PeerPorts(Node) []int
 	// Images lists the images that the node needs. Without programs it lists
 	// those that follow from the config alone.

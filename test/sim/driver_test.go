@@ -91,7 +91,7 @@ func (d driver) LearnerGone(remedy string) error                  { return d.rea
 func (k3sDriver) StartsAfter(node distro.Node) int                { return k3s.Driver{}.StartsAfter(node) }
 
 func (driver) Ports(context.Context, distro.Node, distro.Running) []distro.Port { return nil }
-func (driver) PeerPorts(distro.Node) []int                                      { return nil }
+func (driver) PeerPorts(distro.Node) []int                                      { return []int{kubeletPort} }
 func (driver) Tools(distro.Node) map[string]string                              { return nil }
 func (driver) Certificates(distro.Node) []pki.Use                               { return nil }
 func (driver) Validate(context.Context, distro.Node) error                      { return nil }
