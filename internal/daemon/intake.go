@@ -62,8 +62,12 @@ func (d *Daemon) accept(m *message, request control.Request) error {
 	if request.Verb != lifecycle.Leave {
 		m.Job.Verb = lifecycle.Reconcile
 	}
-	defer d.reload(m, input)
-	return Record(d.node, request, input)
+	// A config whose request has failed is left for the watcher, which acts only on one that is new to the daemon.
+	if err := Record(d.node, request, input); err != nil {
+		return err
+	}
+	d.reload(m, input)
+	return nil
 }
 
 // Consult makes the queries to the cluster that a request needs. Call it before [Record]

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/kubetend/kubetend/internal/base/layout"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
@@ -24,7 +25,27 @@ func (d driver) Processes(node distro.Node) (main supervisor.Spec, helpers []sup
 	return supervisor.Spec{Name: d.Main(), Path: node.Programs.Kubelet, Args: settings.Args, Ports: []int{kubeletPort}}, nil, nil
 }
 
+// ownFile marks a node of kubetend's, as the real drivers' files in its folder do.
+const ownFile = layout.StateDir + "/own"
+
+// Recognize implements [distro.Recognizer].
+func (d driver) Recognize() (id distro.Identity, ours bool) {
+	d.locked(func() {
+		who, _ := decode[identity](d.host.disk.read(identityFile))
+		api, _ := decode[manifest](d.host.disk.read(manifestOf(apiPod)))
+		id = distro.Identity{Name: who.Node, Votes: who.Admin, ControlPlane: api.Version, Replicated: d.k3s && d.host.disk.exists(memberDir)}
+		id.Servers, _ = decode[[]string](d.host.disk.read(backendsFile))
+		ours = who.Node != "" && d.host.disk.exists(ownFile)
+	})
+	return id, ours
+}
+
 func (d driver) Reach(node distro.Node) error {
+	if !d.files().Exists(ownFile) {
+		if err := d.files().WriteFile(ownFile, nil, 0o600); err != nil {
+			return err
+		}
+	}
 	backends := node.PeerAPIs()
 	if node.Config.Role.Votes() {
 		backends = append([]string{node.LocalAPI()}, backends...)

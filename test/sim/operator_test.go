@@ -93,6 +93,10 @@ func (w *world) submit(h *machine, request control.Request) error {
 	}
 	_, reply, err := p.daemon.Submit(p.ctx, request)
 	if err != nil {
+		// The real daemon's watcher sees the config that the command has installed.
+		if request.Verb == lifecycle.Reconcile && request.Token == "" || h.stored().Node.HasCluster() {
+			p.daemon.Reconcile(lifecycle.ConfigChange)
+		}
 		return err
 	}
 	select {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -72,6 +73,18 @@ func losing(number int, paths ...string) func(*world) {
 		w.cutPower(h, outage)
 		for _, path := range paths {
 			h.disk.put(path, nil)
+		}
+	}
+}
+
+func losingTheState(number int) func(*world) {
+	return func(w *world) {
+		h := w.n(number)
+		losing(number)(w)
+		for _, path := range []string{layout.StateFile, layout.StateCopy} {
+			dir := h.disk.find(filepath.Dir(path))
+			delete(dir.names, filepath.Base(path))
+			delete(dir.syncedNames, filepath.Base(path))
 		}
 	}
 }

@@ -76,6 +76,9 @@ func ofALoneNode(s sites) []scenario {
 		{"upgrade-undone", s.lone, 1, nil, upgrading(brokenVersion), runs(oldVersion)},
 		{"restore", s.lone, 1, nil, restoring, inNewEpoch},
 		{"restore-elsewhere", s.lone, 2, switchingOff(1), restoring, inNewEpoch},
+		{"rebuild-state", s.lone, 1, losingTheState(1), nil, isUp},
+		{"rebuild-state-worker", s.pair, 4, losingTheState(4), nil, inFirstCluster},
+		{"rebuild-state-voter", s.trio, 3, losingTheState(3), nil, inFirstCluster},
 		{"repair-certificates", s.lone, 1, nil, command(lifecycle.Renew), isUp},
 		{"repair-files", s.lone, 1, func(w *world) { w.n(1).disk.put(manifestOf(apiPod), nil) }, nil, isUp},
 		{"repair-host-fit", s.lone, 1, func(w *world) { w.n(1).resolvConf = "/run/resolv.conf" }, nil, func(w *world, h *machine, st state.State) bool {
