@@ -41,18 +41,18 @@ func lowLimits(configured map[string]string) map[string]string {
 	for name, floor := range floors() {
 		_, overridden := configured[name]
 		path, _ := sysctlPath(name) // The names are valid.
-		if have, known := numberAt(path, 0); known && have < floor && !overridden && unix.Access(path, unix.W_OK) == nil {
+		if have, known := numberAt(path); known && have < floor && !overridden && unix.Access(path, unix.W_OK) == nil {
 			low[name] = strconv.FormatUint(floor, 10)
 		}
 	}
 	return low
 }
 
-// numberAt reads one of the numbers in a file.
-func numberAt(path string, field int) (n uint64, known bool) {
+// numberAt reads the first number in a file.
+func numberAt(path string) (n uint64, known bool) {
 	data, _ := os.ReadFile(path) // A file that cannot be read has none.
-	if fields := strings.Fields(string(data)); field < len(fields) {
-		n, err := strconv.ParseUint(fields[field], 10, 64)
+	if fields := strings.Fields(string(data)); len(fields) > 0 {
+		n, err := strconv.ParseUint(fields[0], 10, 64)
 		return n, err == nil
 	}
 	return 0, false
@@ -68,14 +68,14 @@ type Use struct {
 func Limits() (uses []Use) {
 	measure := func(name string, used uint64) {
 		path, _ := sysctlPath(name) // The names are valid.
-		if limit, _ := numberAt(path, 0); limit > 0 {
+		if limit, _ := numberAt(path); limit > 0 {
 			uses = append(uses, Use{name, used, limit})
 		}
 	}
 	for name, counter := range map[string]string{
 		"fs.file-max": "fs/file-nr", "fs.aio-max-nr": "fs/aio-nr", "net.netfilter.nf_conntrack_max": "net/netfilter/nf_conntrack_count",
 	} {
-		used, _ := numberAt("/proc/sys/"+counter, 0)
+		used, _ := numberAt("/proc/sys/" + counter)
 		measure(name, used)
 	}
 	var info unix.Sysinfo_t
@@ -120,7 +120,7 @@ type Capacity struct{ Machine, Host uint64 }
 func capacity(machine uint64, limitFiles ...string) Capacity {
 	c := Capacity{machine, machine}
 	for _, file := range limitFiles {
-		if limit, known := numberAt(filepath.Join(cgroupRoot, file), 0); known {
+		if limit, known := numberAt(filepath.Join(cgroupRoot, file)); known {
 			c.Host = min(c.Host, limit)
 		}
 	}
@@ -128,7 +128,7 @@ func capacity(machine uint64, limitFiles ...string) Capacity {
 }
 
 func pidCapacity() Capacity {
-	pids, _ := numberAt("/proc/sys/kernel/pid_max", 0)
-	threads, _ := numberAt("/proc/sys/kernel/threads-max", 0)
+	pids, _ := numberAt("/proc/sys/kernel/pid_max")
+	threads, _ := numberAt("/proc/sys/kernel/threads-max")
 	return capacity(min(pids, threads), "pids.max", "pids/pids.max")
 }

@@ -52,7 +52,7 @@ func faultKinds() []*faultKind {
 		{name: "runtime-store", bringAbout: beforeABoot, targets: []string{
 			"pkill -STOP -x containerd; dd if=/dev/urandom of=" + root + "metadata.v1.bolt/meta.db bs=1024 count=32 conv=notrunc",
 			"pkill -STOP -x containerd; truncate -s 16384 " + root + "snapshotter.v1.overlayfs/metadata.db",
-			"rm -r $(dirname $(dirname $(ls " + root + "snapshotter.v1.overlayfs/snapshots/*/fs/pause)))",
+			withoutPauseLayer(root + "snapshotter.v1.overlayfs"),
 		}},
 		{name: "state", bringAbout: beforeABoot, targets: []string{
 			"kill -STOP $(cat /run/kubetend/daemon.pid); rm /var/lib/kubetend/state.json /var/lib/kubelet/kubetend-state.json",

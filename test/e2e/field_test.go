@@ -296,6 +296,10 @@ func lostState(h host) {
 	}
 }
 
+func withoutPauseLayer(overlay string) string {
+	return "rm -r $(find " + overlay + "/snapshots -type f -name pause | sed 's|/fs/.*||')"
+}
+
 func damagedStore(h host) {
 	root := "/var/lib/containerd"
 	if h.d == k3s {
@@ -308,7 +312,7 @@ func damagedStore(h host) {
 	for runs, fault := range []string{
 		"dd if=/dev/urandom of=" + root + "/io.containerd.metadata.v1.bolt/meta.db bs=1024 count=32 conv=notrunc",
 		"truncate -s 16384 " + overlay + "/metadata.db",
-		"rm -r $(dirname $(dirname $(ls " + overlay + "/snapshots/*/fs/pause)))",
+		withoutPauseLayer(overlay),
 	} {
 		h.t.Log(fault)
 		h.heals("runtime-store", func() {

@@ -37,7 +37,8 @@ func (p *proxy) followAvoided(ctx context.Context, path string) error {
 		case <-ctx.Done():
 			return nil
 		case <-watcher.Events:
-		case <-watcher.Errors:
+		case err := <-watcher.Errors:
+			p.log.Warn("a change of the servers to pass over may have been missed", "error", err)
 		}
 	}
 }

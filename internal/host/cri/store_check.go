@@ -41,7 +41,7 @@ func (r Runtime) CheckStore(ctx context.Context) (damage StoreDamage, err error)
 	if err != nil {
 		return damage, err
 	}
-	defer os.RemoveAll(copies)
+	defer func() { err = errors.Join(err, os.RemoveAll(copies)) }()
 	files := []string{filepath.Join(r.Folder(), imagestore.MetadataFile), filepath.Join(r.Folder(), imagestore.SnapshotsFile)}
 	digest := func() (sums string) {
 		for _, file := range files {
@@ -69,7 +69,8 @@ func checkInChild(ctx context.Context, root, copies string) (damage StoreDamage,
 		return damage, err
 	}
 	out, err := command.New(ctx, self, CheckCommand, root, copies).Output()
-	for lines := json.NewDecoder(bytes.NewReader(out)); lines.Decode(&damage) == nil; {
+	for line := range bytes.Lines(out) {
+		_ = json.Unmarshal(line, &damage) // The last may be cut short.
 	}
 	// A check that was killed, for example for lack of memory, is no evidence of damage.
 	if exit, failed := errors.AsType[*exec.ExitError](err); failed && exit.Exited() && damage.File != "" {

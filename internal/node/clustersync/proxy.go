@@ -25,7 +25,7 @@ func (g *proxyGuide) reconcile(ctx context.Context, r round) (time.Duration, err
 		unready = r.UnreadyServers(ctx)
 	}
 	if ctx.Err() != nil || g.told && slices.Equal(unready, g.unready) {
-		return 2 * busyInterval, nil
+		return 2 * busyInterval, ctx.Err()
 	}
 	err := r.Network.AvoidServers(unready)
 	g.unready, g.told = unready, err == nil

@@ -58,7 +58,7 @@ func (m *Member) FindOriginal(ctx context.Context) *problem.Problem {
 	stored, name := m.Store.Get().Node, m.Node.Config.Name
 	network, err := m.Network.Read()
 	if err != nil || !m.Node.Cluster.Others || stored.Stage != state.Member {
-		return nil
+		return nil //nolint:nilerr // Preflight reports a network that cannot be read.
 	}
 	addresses := stored.Addresses[:1:1]
 	if api, err := m.AnyAPI(ctx); err == nil {

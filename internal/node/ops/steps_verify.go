@@ -150,7 +150,7 @@ func clearKubeletState(r *Run, main supervisor.Spec) supervisor.Spec {
 // setAsideStrays needs kubelet to be stopped. One that runs would take the removal of the copy for that of the pod.
 func setAsideStrays(r *Run) error {
 	strays := r.Member.StrayManifests()
-	if strays == nil || r.Repairs.Allow(repair.StrayManifests) != nil {
+	if allowed := r.Repairs.Allow(repair.StrayManifests) == nil; len(strays) == 0 || !allowed {
 		return nil
 	}
 	// They are the operator's files, so they do not go where a repair's are deleted in time.

@@ -45,11 +45,12 @@ type Prober struct {
 func (p *Prober) Run(ctx context.Context) {
 	for pause := shortestPause; ; pause *= 2 {
 		_, changed := p.Status.Workload()
-		if p.round(ctx) {
+		switch works := p.round(ctx); {
+		case works:
 			pause = whileWorking
-		} else if pause >= whileWorking {
+		case pause >= whileWorking:
 			pause = shortestPause
-		} else {
+		default:
 			pause = min(pause, whileFailing)
 		}
 		select {
