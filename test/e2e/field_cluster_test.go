@@ -32,8 +32,9 @@ func upWithAWorker(h host) {
 }
 
 func peersUnreachable(h host) {
+	const pods = "{ 10.42.0.0/16, 10.244.0.0/16 }"
 	n2 := h.n(2)
-	fault, cure := n2.dropping("forward", "ip saddr 10.0.0.0/8 tcp dport != '{ 53, 443, 6443 }'")
+	fault, cure := n2.dropping("forward", "ip saddr "+pods+" ip daddr "+pods+" meta l4proto tcp")
 	n2.names("peer-pods-unreachable", fault, cure, "n1")
 	h.awaitReady()
 	// A lost peer is no fault of this node.

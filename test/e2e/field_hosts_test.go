@@ -17,7 +17,8 @@ import (
 func TestAHardenedHost(t *testing.T) {
 	eachDriver(t, func(t *testing.T, d driver) {
 		d.story(t, 1, chapter{"noexec is named", func(h host) {
-			h.sh("hostname edge_01; echo 128 >/proc/sys/fs/inotify/max_user_instances; echo 9999999 >/proc/sys/fs/inotify/max_user_watches")
+			// The program hostname refuses such a name, and the kernel does not.
+			h.sh("busybox hostname edge_01; echo 128 >/proc/sys/fs/inotify/max_user_instances; echo 9999999 >/proc/sys/fs/inotify/max_user_watches")
 			h.sh("mount --bind /var /var; mount -o remount,bind,noexec /var")
 			h.want(h.Run("kubetend", "up", "--bundle", h.bundle()), 1, "noexec", "/var/lib/kubetend")
 			// The commands in the remedy work as they stand.

@@ -33,5 +33,7 @@ func Follow(ctx context.Context, connect Connect, source func(*Connection) *cach
 	}
 	// The usual back-off would leave routes stale for a minute after an outage.
 	backoff := wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 1, Cap: 4 * time.Second, Steps: math.MaxInt32}
-	cache.NewReflectorWithOptions(lister, kind, into, cache.ReflectorOptions{Backoff: &backoff}).RunWithContext(ctx)
+	// A reflector that is backing off does not notice that ctx is done. It then ends without touching the store.
+	go cache.NewReflectorWithOptions(lister, kind, into, cache.ReflectorOptions{Backoff: &backoff}).RunWithContext(ctx)
+	<-ctx.Done()
 }

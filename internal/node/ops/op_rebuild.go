@@ -112,5 +112,12 @@ func commitRebuilt(ctx context.Context, r *Run) error {
 	}
 	r.Node.Config, r.Node.Cluster = target.Config, membership
 	r.Status.Warn("the state was lost, and has been rebuilt; settings that the config's files no longer have are back at their defaults")
-	return commitAnd(ctx, r, func(s *state.State) { s.Cluster, s.HostSettings = membership, r.Member.HostSettings() })
+	if err := commitAnd(ctx, r, func(s *state.State) { s.Cluster, s.HostSettings = membership, r.Member.HostSettings() }); err != nil {
+		return err
+	}
+	// A main process that this operation has started lacks the reservations, and the start that follows adds them.
+	if err := beginReserving(ctx, r); err != nil || r.Children.Status(r.Driver.Main()).Since.Before(r.Entry.Started) {
+		return err
+	}
+	return stopMain(ctx, r)
 }
