@@ -53,6 +53,8 @@ type Drain struct {
 	// data by moving, are then left running.
 	Returning bool
 	Notice    func(message string)
+	// Spares, if set, is asked once about each pod that would be evicted.
+	Spares func(*corev1.Pod) bool
 
 	chosen    map[types.UID]bool
 	described bool
@@ -110,7 +112,7 @@ func (d *Drain) choose(ctx context.Context, api kube.API, node string, pods []co
 		case err != nil:
 			return nil, err
 		case d.Returning && ended(&pod):
-		case stays:
+		case stays, d.Spares != nil && d.Spares(&pod):
 			staying = append(staying, &pod)
 		case d.Returning && why != "":
 			staying = append(staying, &pod)

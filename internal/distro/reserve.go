@@ -1,10 +1,12 @@
 package distro
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/host"
 )
 
@@ -26,7 +28,10 @@ const MemoryThreshold = 100 * mebibyte
 
 // DiskThreshold returns the free space below which kubelet evicts pods. kubelet's own threshold is a
 // share of the disk, which on a large one evicts pods while there is room for all of them.
-func DiskThreshold(size uint64) uint64 { return min(size/20, 1024*mebibyte) }
+func DiskThreshold(size uint64) uint64 {
+	const most = 1024 * mebibyte
+	return min(max(cmp.Or(size/20, most), 4*mebibyte), most)
+}
 
 // Reserve fits a reservation to a host. disk and imageDisk are the sizes of kubelet's and the runtime's
 // disks. withControlPlane means that the control plane does not run in pods, whose requests would count it.
@@ -67,4 +72,10 @@ func (r Reservation) Flags(own string) map[string]string {
 	// By default, the node turns pods away for five more minutes once there is room again.
 	set("eviction-pressure-transition-period", "30s")
 	return flags
+}
+
+// SetsThresholds reports whether the config has eviction thresholds of its own.
+func SetsThresholds(cfg config.Config) bool {
+	own := fmt.Sprint(string(cfg.Documents.Kubelet), cfg.Components.Kubelet.Args, string(cfg.K3s.Override))
+	return Reservation{PIDs: 1}.Flags(own)["eviction-hard"] == ""
 }

@@ -41,14 +41,13 @@ func Nameservers(path string) []netip.Addr {
 	return servers
 }
 
-// HasOldNameServers reports whether a container's resolv.conf is older than the host's file, and has
-// other name servers. A pod gets its copy only when it is created.
-func HasOldNameServers(pid int, hostFile string) bool {
-	const most = 3 // kubelet passes on no more
-	podFile := fmt.Sprintf("/proc/%d/root%s", pid, resolvConf)
-	theirs, ours := Nameservers(podFile), Nameservers(hostFile)
-	return theirs != nil && slices.ContainsFunc(ours, ReachableFromPods) && durable.Changed(podFile) < durable.Changed(hostFile) &&
-		!slices.Equal(theirs, ours[:min(len(ours), most)])
+// PodNameServers returns the servers of a resolv.conf that kubelet would pass on to a pod, or "" if a pod could reach none.
+func PodNameServers(path string) string {
+	const most = 3
+	if servers := Nameservers(path); slices.ContainsFunc(servers, ReachableFromPods) {
+		return fmt.Sprint(servers[:min(len(servers), most)])
+	}
+	return ""
 }
 
 // ReachableFromPods reports whether a name server's address means the same in a

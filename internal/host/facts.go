@@ -38,7 +38,9 @@ type Facts struct {
 	Memory uint64
 	// MemoryLimit is what the host's own cgroup allows of that.
 	MemoryLimit uint64
-	PIDs        Capacity
+	// PodMemory is how much of it the pods hold that the kernel cannot take back.
+	PodMemory uint64
+	PIDs      Capacity
 	// Systemd says that systemd is the running init.
 	Systemd  bool
 	CgroupV2 bool
@@ -81,6 +83,7 @@ func Inspect() (Facts, error) {
 		ResolvConf:       podResolvConf(),
 	}
 	f.MemoryLimit, f.PIDs = capacity(f.Memory, "memory.max", "memory/memory.limit_in_bytes").Host, pidCapacity()
+	f.PodMemory = podMemory()
 	if f.Systemd {
 		f.CgroupDriver = "systemd"
 	}

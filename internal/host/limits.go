@@ -132,3 +132,15 @@ func pidCapacity() Capacity {
 	threads, _ := numberAt("/proc/sys/kernel/threads-max")
 	return capacity(min(pids, threads), "pids.max", "pids/pids.max")
 }
+
+func podMemory() (used uint64) {
+	for _, group := range []string{"kubepods", "kubepods.slice", "memory/kubepods", "memory/kubepods.slice"} {
+		stat, _ := os.ReadFile(filepath.Join(cgroupRoot, group, "memory.stat")) // At most one is there.
+		for line := range strings.Lines(string(stat)) {
+			if name, value, _ := strings.Cut(strings.TrimSpace(line), " "); name == "anon" || name == "total_rss" {
+				used, _ = strconv.ParseUint(value, 10, 64)
+			}
+		}
+	}
+	return used
+}

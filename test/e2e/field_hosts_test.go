@@ -133,7 +133,7 @@ func TestAnExistingNodeBeginsToReserve(t *testing.T) {
 	h.reboot()
 	h.awaitReady()
 	h.equal("the CPUs after a boot", allocatable(), all)
-	h.want(h.Run("kubetend", "restart"), 0, "its pods request too much cpu")
+	h.want(h.Run("kubetend", "restart"), 0, "its pods take too much cpu")
 	h.equal("the CPUs of a full node", allocatable(), all)
 	h.kubectl("delete", "pod", "large", "--now")
 	h.Must("kubetend", "restart")

@@ -59,7 +59,7 @@ func (k kernel) Hostname() (string, error)                             { return 
 func (kernel) Preflight(context.Context, preflight.Input) problem.List { return nil }
 func (kernel) ChangedSysctls(config.Config) []string                   { return nil }
 func (kernel) Limits() []host.Use                                      { return nil }
-func (kernel) HasOldNameServers(int, string) bool                      { return false }
+func (kernel) NameServers(string) string                               { return "" }
 func (kernel) HasSRIOV() bool                                          { return false }
 func (kernel) Capacity() (cpus, memory int64, err error)               { return 2, 4 << 30, nil }
 func (kernel) CPUTime() time.Duration                                  { return 0 }

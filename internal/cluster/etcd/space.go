@@ -1,9 +1,11 @@
 package etcd
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -45,9 +47,9 @@ type Space struct {
 // Crowded reports whether the keys themselves take so much that the quota would soon be reached again.
 func (s Space) Crowded() bool { return s.Quota > 0 && s.InUse > s.Quota/4*3 }
 
-// Compact drops the history, and returns what is left on the member at a URL.
-func (c *Client) Compact(ctx context.Context, url string) (space Space, err error) {
-	err = c.call(ctx, url, defragmentTimeout, func(ctx context.Context, member *clientv3.Client) error {
+// Compact drops the history, by way of the member at a URL.
+func (c *Client) Compact(ctx context.Context, url string) error {
+	err := c.call(ctx, url, defragmentTimeout, func(ctx context.Context, member *clientv3.Client) error {
 		now, err := member.Get(ctx, epochKey)
 		if err != nil {
 			return err
@@ -56,19 +58,49 @@ func (c *Client) Compact(ctx context.Context, url string) (space Space, err erro
 			return err
 		}
 		// Pages count as free only after the next commit, which hashing forces.
-		if _, err := member.HashKV(ctx, url, 0); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+		if _, err := member.HashKV(ctx, url, 0); !errors.Is(err, rpctypes.ErrCompacted) {
 			return err
 		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("compact etcd: %w", err)
+	}
+	return nil
+}
+
+// SpaceAt asks the member at a URL for its use of its quota.
+func (c *Client) SpaceAt(ctx context.Context, url string) (space Space, err error) {
+	err = c.call(ctx, url, askTimeout, func(ctx context.Context, member *clientv3.Client) error {
 		status, err := member.Status(ctx, url)
 		if err == nil {
 			space = Space{status.DbSizeInUse, status.DbSizeQuota}
 		}
 		return err
 	})
+	return space, err
+}
+
+// Quota returns the local member's quota from its metrics, or zero.
+func (a Access) Quota(ctx context.Context) int64 {
+	client := a.metrics()
+	defer client.CloseIdleConnections()
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.MetricsURL+"/metrics", http.NoBody)
 	if err != nil {
-		return space, fmt.Errorf("compact etcd: %w", err)
+		return 0
 	}
-	return space, nil
+	response, err := client.Do(request)
+	if err != nil {
+		return 0
+	}
+	defer response.Body.Close()
+	var quota float64
+	for lines := bufio.NewScanner(response.Body); quota == 0 && lines.Scan(); {
+		_, _ = fmt.Sscanf(lines.Text(), "etcd_server_quota_backend_bytes %g", &quota) // Most lines are others.
+	}
+	return int64(quota)
 }
 
 // Leads reports whether a member is the leader.

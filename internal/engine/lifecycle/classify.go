@@ -135,6 +135,8 @@ func Classify(want Desired, have Observed) Action {
 	case have.Standing == Foreign:
 		return Refuse
 	// Until the state is whole, no other operation would know what it acts on.
+	case have.Pending == DoRebuild && have.PendingOutdated:
+		return Abandon
 	case have.Pending == DoRebuild:
 		return Resume
 	case have.Standing == Stateless && want.Unknown:

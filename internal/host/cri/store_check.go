@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/kubetend/kubetend/internal/artifact/download"
@@ -72,8 +73,9 @@ func checkInChild(ctx context.Context, root, copies string) (damage StoreDamage,
 	for line := range bytes.Lines(out) {
 		_ = json.Unmarshal(line, &damage) // The last may be cut short.
 	}
-	// A check that was killed, for example for lack of memory, is no evidence of damage.
-	if exit, failed := errors.AsType[*exec.ExitError](err); failed && exit.Exited() && damage.File != "" {
+	// A check that was killed, or has run out of memory or threads, is no evidence of damage.
+	if exit, failed := errors.AsType[*exec.ExitError](err); failed && exit.Exited() && damage.File != "" &&
+		!regexp.MustCompile(`out of memory|cannot allocate memory|new OS thread`).Match(exit.Stderr) {
 		damage.Why, _, _ = strings.Cut(string(exit.Stderr), "\n")
 		return damage, nil
 	}

@@ -39,6 +39,8 @@ type Expected struct {
 	Dirs
 	// Sandboxes has the IDs of the runtime's sandboxes, and whether each runs.
 	Sandboxes map[string]bool
+	// HadPorts has the sandboxes whose host ports have been seen. Faults keeps it up to date.
+	HadPorts map[string]bool
 	// Stop ends a sandbox, which kubelet then replaces.
 	Stop func(ctx context.Context, id string) error
 }
@@ -235,12 +237,18 @@ func lease(dir string, address netip.Addr, a attachment) error {
 // hostPorts looks for each pod's ID in portmap's rules. The plugin's own CHECK would take several processes for each pod.
 func (s *survey) hostPorts(ctx context.Context, running []attachment) error {
 	running = slices.DeleteFunc(running, func(a attachment) bool { return !a.hasHostPorts() || s.links[a.veth] == nil })
+	maps.DeleteFunc(s.HadPorts, func(id string, _ bool) bool { return !s.Sandboxes[id] })
 	if len(running) == 0 {
 		return nil
 	}
 	rules, err := portMapRules(ctx)
 	for _, a := range running {
-		if err == nil && !strings.Contains(rules, a.pod.ContainerID) {
+		switch id := a.pod.ContainerID; {
+		case err != nil:
+		case strings.Contains(rules, id):
+			s.HadPorts[id] = true
+		// The portmap of k3s may use an iptables of its own, whose rules the host's does not show.
+		case s.HadPorts[id] || s.BinDir == BinDir:
 			s.faults = append(s.faults, Fault{fmt.Sprintf("the host ports of %s are gone", a), func(ctx context.Context) error { return a.renewPortMaps(ctx, s.Dirs) }})
 		}
 	}

@@ -12,7 +12,7 @@ func TestEachFaultIsFoundAndMended(t *testing.T) {
 	if !inside {
 		return
 	}
-	want := Expected{Network: dualStack(t), Dirs: Dirs{}.OrUsual(), Sandboxes: map[string]bool{"first-pod": true, "second-pod": true}}
+	want := Expected{Network: dualStack(t), Dirs: Dirs{}.OrUsual(), HadPorts: map[string]bool{}, Sandboxes: map[string]bool{"first-pod": true, "second-pod": true}}
 	noError(t, InstallPlugins(plugins), Ensure(want.Network))
 	addPod(t, "first-pod", 0)
 	addPod(t, "second-pod", 8080)

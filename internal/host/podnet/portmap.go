@@ -91,10 +91,11 @@ func portMapRules(ctx context.Context) (string, error) {
 			comments.WriteString(comment + "\n")
 		}
 	}
-	for _, program := range []string{"iptables-save", "ip6tables-save"} {
-		// A program that is missing, or has no table to show, has written no rules either.
-		if saved, _ := runTool(ctx, "", program, "-t", "nat"); strings.Contains(saved, "-A PREROUTING -m addrtype --dst-type LOCAL -j "+portMapDispatch) {
-			comments.WriteString(saved)
+	for _, program := range []string{"iptables", "ip6tables"} {
+		// A program that is missing, or lacks the chain, has no such rules.
+		if entry, _ := runTool(ctx, "", program, "--wait", "-t", "nat", "-S", "PREROUTING"); strings.Contains(entry, "-j "+portMapDispatch) {
+			rules, _ := runTool(ctx, "", program, "--wait", "-t", "nat", "-S", portMapDispatch)
+			comments.WriteString(rules)
 		}
 	}
 	return comments.String(), err

@@ -38,7 +38,7 @@ func (c *checker) datastoreChecks() []upkeep.Check {
 	data := &datastoreWatch{checker: c}
 	return []upkeep.Check{
 		{Name: repair.Datastore, Grace: 5 * time.Second, Window: day, Detect: data.find, Repair: data.repair},
-		{Name: "datastore-space", Budget: 10, Detect: c.findFullDatastore, Repair: c.reclaimSpace},
+		{Name: "datastore-space", Budget: 10, Detect: c.findFullDatastore, Repair: (&quotaRepair{checker: c}).repair},
 		{Name: "clear-secrets", Every: 10 * time.Second, Unhurried: true, Detect: (&backups.ClearText{Keeper: c.Backups}).Find},
 	}
 }

@@ -58,8 +58,8 @@ func (c *checker) findLowDisk() error {
 	for _, path := range c.Current().PodFolders() {
 		disk, err := c.Storage.DiskOf(path)
 		warnAt := 3 * distro.DiskThreshold(disk.Size)
-		// kubelet's own thresholds are shares of the disk, and reach 15%.
-		if !c.Store.Get().Reserves {
+		// kubelet's own thresholds are shares of the disk, and reach 15%. Most operators' are no higher.
+		if st := c.Store.Get(); !st.Reserves || distro.SetsThresholds(st.Node.Config) {
 			warnAt = disk.Size / 5
 		}
 		if err == nil && disk.Free < warnAt {

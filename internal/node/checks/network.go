@@ -3,6 +3,7 @@ package checks
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
+	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
@@ -26,11 +28,11 @@ const (
 )
 
 func (c *checker) networkChecks() []upkeep.Check {
-	pods := &networkWatch{checker: c}
+	pods, resolver := &networkWatch{checker: c, hadPorts: map[string]bool{}}, &resolverWatch{checker: c}
 	return []upkeep.Check{
 		{Name: "pod-network", Every: 10 * time.Second, Grace: 2 * time.Second, Budget: 20, Detect: pods.find, Repair: pods.repair},
 		{Name: repair.ServiceRules, Every: 10 * time.Second, Grace: 5 * time.Second, Budget: 10, Detect: c.findLostServices, Repair: c.restartProxy},
-		{Name: "name-servers", Grace: 5 * time.Second, Budget: 20, Unhurried: true, Detect: c.findOldNameServers, Repair: c.restartOldDNS},
+		{Name: "name-servers", Grace: 5 * time.Second, Budget: 20, Unhurried: true, Detect: resolver.find, Repair: resolver.repair},
 		{Name: repair.ForwardRules, Budget: 20, Detect: c.findDroppedPods, Repair: c.admitPods},
 		{Name: "network-policy", Every: time.Minute, Unhurried: true, Detect: c.findIdlePolicies},
 	}
@@ -39,8 +41,9 @@ func (c *checker) networkChecks() []upkeep.Check {
 // networkWatch is the check of the pod network's links, addresses, rules and files.
 type networkWatch struct {
 	*checker
-	// hadTunnel means that the main process has been seen with its tunnel to the other nodes.
-	hadTunnel bool
+	// hadTunnel is the ID of the main process that has been seen with a tunnel to the other nodes.
+	hadTunnel int
+	hadPorts  map[string]bool
 }
 
 func (w *networkWatch) faults(ctx context.Context) ([]podnet.Fault, error) {
@@ -49,7 +52,7 @@ func (w *networkWatch) faults(ctx context.Context) ([]podnet.Fault, error) {
 	if err != nil {
 		return nil, err
 	}
-	want := podnet.Expected{Network: w.Started.Network(), Dirs: m.NetworkDirs(), Stop: client.StopSandbox}
+	want := podnet.Expected{Network: w.Started.Network(), Dirs: m.NetworkDirs(), Stop: client.StopSandbox, HadPorts: w.hadPorts}
 	// The runtime's probe reports a runtime that is down.
 	if want.Sandboxes, err = client.Sandboxes(ctx); err != nil {
 		return nil, nil //nolint:nilerr // See above.
@@ -59,8 +62,11 @@ func (w *networkWatch) faults(ctx context.Context) ([]podnet.Fault, error) {
 		want.NodeCIDRs = own.PodCIDRs
 	}
 	faults, err := w.PodNetwork.Faults(ctx, want)
-	hasTunnel := m.Node.Config.Network.CNI.BringsPlugins() && w.Network.HasLink(podnet.FlannelTunnel)
-	if w.hadTunnel = hasTunnel || w.hadTunnel && w.Status.BroughtUp(); w.hadTunnel && !hasTunnel {
+	switch main := w.Children.Status(m.Driver.Main()); {
+	case !m.Node.Config.Network.CNI.BringsPlugins() || !main.Running:
+	case w.Network.HasLink(podnet.FlannelTunnel):
+		w.hadTunnel = main.PID
+	case w.hadTunnel == main.PID && w.Repairs.Allow(repair.ServiceRules) == nil:
 		faults = append(faults, podnet.Fault{What: "the link " + podnet.FlannelTunnel + " is gone", Mend: func(ctx context.Context) error {
 			return w.Repairs.Ask(ctx, repair.ServiceRules)
 		}})
@@ -121,10 +127,28 @@ func (c *checker) restartProxy(ctx context.Context) (string, error) {
 	return done, client.RemoveSystemPods(ctx, kube.KubeProxy+"-")
 }
 
-// oldDNS returns a pod of CoreDNS that was made with other name servers than the host has now, or "".
-func (c *checker) oldDNS(ctx context.Context) (pod string, client member.CRI, err error) {
-	st := c.Store.Get()
-	if client, err = c.Dial(st.Node.Runtime); err != nil || c.Status.Unwell() {
+// resolverWatch is the check of CoreDNS's name servers. A pod gets its copy of the host's only when it is created.
+type resolverWatch struct {
+	*checker
+	// current is the host's list, since when it has had it, and former the lists from before.
+	current string
+	since   time.Time
+	former  []string
+}
+
+// oldPod returns a pod of CoreDNS that has a former list of the host's, or "". One with any other list has it from its own settings.
+func (w *resolverWatch) oldPod(ctx context.Context) (pod string, client member.CRI, err error) {
+	st := w.Store.Get()
+	if now := w.Host.NameServers(st.HostSettings.ResolvConf); now != "" && now != w.current {
+		w.former = append(slices.DeleteFunc(w.former, func(list string) bool { return list == now }), w.current)
+		w.current, w.since = now, time.Now()
+	}
+	// The hosts of one network get new name servers together, and not all of their pods should restart at once.
+	place := slices.IndexFunc(w.Status.Nodes(), func(n cluster.Node) bool { return n.Name == st.Node.Config.Name }) % 4
+	if len(w.former) < 2 || w.Status.Unwell() || time.Since(w.since) < time.Duration(place)*20*time.Second {
+		return "", nil, nil
+	}
+	if client, err = w.Dial(st.Node.Runtime); err != nil {
 		return "", nil, err
 	}
 	containers, _ := client.Containers(ctx, metav1.NamespaceSystem) // The runtime's probe reports a failure.
@@ -132,15 +156,16 @@ func (c *checker) oldDNS(ctx context.Context) (pod string, client member.CRI, er
 		if container.Name != kube.CoreDNS || !container.Running {
 			continue
 		}
-		if pid, err := client.PID(ctx, container.ID); err == nil && c.Host.HasOldNameServers(pid, st.HostSettings.ResolvConf) {
+		pid, _ := client.PID(ctx, container.ID) // One that has just ended has no list.
+		if list := w.Host.NameServers(fmt.Sprintf("/proc/%d/root/etc/resolv.conf", pid)); list != "" && slices.Contains(w.former, list) {
 			return container.PodName, client, nil
 		}
 	}
 	return "", nil, nil
 }
 
-func (c *checker) findOldNameServers(ctx context.Context) error {
-	pod, _, err := c.oldDNS(ctx)
+func (w *resolverWatch) find(ctx context.Context) error {
+	pod, _, err := w.oldPod(ctx)
 	if pod == "" {
 		return err
 	}
@@ -150,9 +175,9 @@ func (c *checker) findOldNameServers(ctx context.Context) error {
 	}
 }
 
-// restartOldDNS restarts one pod, so that the other keeps answering. The next round finds that one.
-func (c *checker) restartOldDNS(ctx context.Context) (string, error) {
-	pod, client, err := c.oldDNS(ctx)
+// repair restarts one pod, so that the other keeps answering. That one's round comes once the node is well again.
+func (w *resolverWatch) repair(ctx context.Context) (string, error) {
+	pod, client, err := w.oldPod(ctx)
 	if pod == "" {
 		return "found it restarted already", err
 	}

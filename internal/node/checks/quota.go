@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strconv"
+	"time"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster/etcd"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/repair"
@@ -27,35 +26,52 @@ func (c *checker) findFullDatastore(ctx context.Context) error {
 	}
 }
 
-// reclaimSpace raises this member's quota if compacting is not enough. The rest is done only on the node
+// quotaRepair is the repair of a full etcd.
+type quotaRepair struct {
+	*checker
+	compacted time.Time
+}
+
+// repair raises this member's quota if compacting is not enough. The rest is done only on the node
 // of etcd's leader. The disruption lock would also do, but a full etcd accepts no write to it.
-func (c *checker) reclaimSpace(ctx context.Context) (string, error) {
-	m := c.Current()
+func (q *quotaRepair) repair(ctx context.Context) (string, error) {
+	m := q.Current()
 	d := m.Datastore()
 	defer d.Close()
 	s := d.SurveyAll(ctx)
 	if !s.Agreed {
 		return "", upkeep.HeldError("etcd has no quorum")
 	}
-	space, err := d.Compact(ctx, d.Local)
+	// A repair that is held back is tried again within seconds.
+	if time.Since(q.compacted) > time.Minute {
+		if err := d.Compact(ctx, d.Local); err != nil {
+			return "", err
+		}
+		q.compacted = time.Now()
+	}
+	own, err := d.SpaceAt(ctx, d.Local)
 	if err != nil {
 		return "", err
 	}
-	configured, _ := strconv.ParseInt(m.Node.Config.Components.Etcd.Args[distro.QuotaFlag], 10, 64)
-	if space.Quota = cmp.Or(space.Quota, max(m.Node.Cluster.Quota, cmp.Or(configured, etcd.DefaultQuota))); space.Crowded() {
-		return c.raiseQuota(ctx, m, space)
-	}
-	if !s.Leads(m.Node.Cluster.Member) {
-		return "", upkeep.HeldError("only the node of etcd's leader makes this repair")
-	}
-	// The alarm is how the other members know that they have to raise theirs.
+	own.Quota = cmp.Or(own.Quota, d.Quota(ctx))
+	// The members restart in the order of their IDs. The leader lifts the alarm last, as that is how the others know of it.
 	for _, peer := range s.Members {
-		if peer.Up && peer.ID != m.Node.Cluster.Member {
-			if theirs, _ := d.Compact(ctx, peer.URL); theirs.Crowded() {
-				return "", upkeep.HeldError(peer.String() + " has yet to raise its quota")
-			}
+		if peer.ID == m.Node.Cluster.Member || own.Crowded() && peer.ID > m.Node.Cluster.Member || !peer.Up {
+			continue
+		}
+		if theirs, _ := d.SpaceAt(ctx, peer.URL); theirs.Crowded() {
+			return "", upkeep.HeldError(peer.String() + " has yet to raise its quota")
 		}
 	}
+	switch quorum := s.Quorum(); {
+	case own.Crowded() && len(quorum.Down) > 0 && quorum.Tolerates() == 0:
+		return "", upkeep.HeldError("restarting this member would break the quorum")
+	case own.Crowded():
+		return q.raiseQuota(ctx, m, own)
+	case !s.Leads(m.Node.Cluster.Member):
+		return "", upkeep.HeldError("only the node of etcd's leader makes this repair")
+	}
+	q.compacted = time.Time{}
 	size, err := d.Reclaim(ctx, s)
 	return fmt.Sprintf("compacted, defragmented each member in turn to %d MiB, and lifted the alarm", size>>20), err
 }

@@ -28,15 +28,15 @@ type storeWatch struct {
 	*checker
 	read   time.Time
 	damage cri.StoreDamage
+	// failing is since when the runtime has been unable to start a pod.
+	failing time.Time
 }
 
 func (s *storeWatch) find(ctx context.Context) error {
 	runtime := cri.Runtime(s.Store.Get().Node.Runtime)
 	verdict, _ := s.Status.Workload()
 	every := time.Hour
-	if s.damage.File != "" || s.damage.Folders != nil {
-		every = 0
-	} else if verdict.Cause != nil || s.Status.UnwellFor() > 15*time.Second {
+	if s.damage.File != "" || s.damage.Folders != nil || verdict.Cause != nil || s.Status.UnwellFor() > 15*time.Second {
 		every = 15 * time.Second
 	}
 	if time.Since(s.read) >= every {
@@ -51,6 +51,7 @@ func (s *storeWatch) find(ctx context.Context) error {
 	case s.damage.Folders != nil:
 		p.Message = "folders of containerd's unpacked images are gone, such as " + slices.Min(slices.Collect(maps.Values(s.damage.Folders)))
 	default:
+		s.failing = time.Time{}
 		return nil
 	}
 	if !ownsStore(runtime) {
@@ -60,7 +61,9 @@ func (s *storeWatch) find(ctx context.Context) error {
 }
 
 // ownsStore reports whether only the node's pods depend on what the runtime keeps.
-func ownsStore(r cri.Runtime) bool { return r.Embedded() || r.Managed && r.At == state.Folders{} }
+func ownsStore(r cri.Runtime) bool {
+	return r.Embedded() || r.Managed && (r.OwnsData || r.OwnPrograms) && r.At == state.Folders{}
+}
 
 func (s *storeWatch) repair(ctx context.Context) (string, error) {
 	runtime := s.Store.Get().Node.Runtime
@@ -74,14 +77,31 @@ func (s *storeWatch) repair(ctx context.Context) (string, error) {
 			return "", upkeep.HeldError("the runtime does not answer")
 		}
 		if failure = client.RestoreSnapshots(ctx, s.damage.Folders); failure == nil {
+			s.read, s.damage = time.Time{}, cri.StoreDamage{}
 			return "unpacked them again", nil
 		}
 	}
 	switch {
 	case !ownsStore(cri.Runtime(runtime)):
 		return "", cmp.Or[error](failure, upkeep.HeldError("other programs may use this runtime"))
-	case !s.Status.Troubled():
-		return "", cmp.Or[error](failure, upkeep.HeldError("that would restart every pod, and the node still works"))
+	case !s.cannotStartPods(ctx):
+		return "", cmp.Or[error](failure, upkeep.HeldError("that would restart every pod, and the runtime may still work"))
 	}
+	s.read, s.failing = time.Time{}, time.Time{}
 	return "set the runtime's store aside in " + layout.AsideDir, s.Repairs.Ask(ctx, repair.RuntimeStore)
+}
+
+// cannotStartPods reports whether the runtime has been unable to for longer than it takes to restart.
+func (s *storeWatch) cannotStartPods(ctx context.Context) bool {
+	const restart = 15 * time.Second
+	st := s.Store.Get()
+	client, err := s.Dial(st.Node.Runtime)
+	if err != nil || !s.Status.Troubled() || client.TrySandbox(ctx, st.HostSettings.CgroupDriver, true) == nil {
+		s.failing = time.Time{}
+		return false
+	}
+	if s.failing.IsZero() {
+		s.failing = time.Now()
+	}
+	return time.Since(s.failing) > restart
 }

@@ -59,9 +59,7 @@ func (kernel) ChangedSysctls(cfg config.Config) []string { return host.ChangedSy
 
 func (kernel) Limits() []host.Use { return host.Limits() }
 
-func (kernel) HasOldNameServers(pid int, hostFile string) bool {
-	return host.HasOldNameServers(pid, hostFile)
-}
+func (kernel) NameServers(resolvConf string) string { return host.PodNameServers(resolvConf) }
 
 func (kernel) CPUTime() time.Duration { return host.CPUTime() }
 

@@ -74,7 +74,7 @@ type Host interface {
 	HasSRIOV() bool
 	ChangedSysctls(config.Config) []string
 	Limits() []host.Use
-	HasOldNameServers(pid int, hostFile string) bool
+	NameServers(resolvConf string) string
 	// Capacity returns the number of processors and the bytes of memory.
 	Capacity() (cpus, memory int64, err error)
 	// CPUTime returns the CPU time that the daemon has used.

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/kubetend/kubetend/internal/base/problem"
-	"github.com/kubetend/kubetend/internal/base/release"
 	"github.com/kubetend/kubetend/internal/base/token"
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
@@ -32,7 +31,8 @@ func rebuildOp() Definition {
 				commitStep(commitRebuilt),
 			)
 		},
-		Outdated: func(*Run, desired.Config, bool) bool { return false },
+		// Until the node is recognized, a new config may say what was missing.
+		Outdated: func(r *Run, _ desired.Config, unwanted bool) bool { return unwanted && !r.Node.Founded },
 	}
 }
 
@@ -47,7 +47,11 @@ func recognize(driver distro.Driver) (distro.Identity, bool) {
 func recognizeNode(ctx context.Context, r *Run) error {
 	id, _ := recognize(r.Driver)
 	cfg := &r.Entry.Target.Config
-	cfg.Name, cfg.API.Port, cfg.Version = id.Name, cmp.Or(id.Port, cfg.API.Port), cmp.Or(installedVersion(r, id.ControlPlane), cfg.Version)
+	version, err := installedVersion(r, id.ControlPlane)
+	if err != nil {
+		return err
+	}
+	cfg.Name, cfg.API.Port, cfg.Version = id.Name, cmp.Or(id.Port, cfg.API.Port), version
 	if cfg.Role.Votes() != id.Votes {
 		cfg.Role = map[bool]config.Role{true: config.ControlPlane, false: config.Worker}[id.Votes]
 	}
@@ -61,26 +65,39 @@ func recognizeNode(ctx context.Context, r *Run) error {
 		membership.Servers[address] = state.Server{API: address}
 	}
 	r.Node.Config, r.Node.ComponentVersions, r.Node.Cluster = *cfg, r.Entry.Target.ComponentVersions, membership
-	err := errors.Join(r.Member.ChooseRuntime(ctx), r.Member.ChooseAddresses())
-	if err != nil {
+	if err := errors.Join(r.Member.ChooseRuntime(ctx), r.Member.ChooseAddresses()); err != nil {
 		return err
 	}
 	if id.Addresses != nil {
 		r.Node.Addresses[0] = id.Addresses[0]
 	}
+	// A runtime that answers may be a child of the last daemon.
+	r.Member.Runtime.Managed = r.Member.Runtime.Managed || r.Children.Status(string(r.Member.Runtime.Kind)).Running
 	// If the programs are lost too, kubetend's may have written the data, and the host's may be too old for it.
-	r.Member.Runtime.OwnPrograms = r.Member.Runtime.Managed && r.Member.Runtime.Kind == config.Containerd && r.Artifacts.Staged() == nil
+	r.Member.Runtime.OwnPrograms = r.Member.Runtime.Managed && r.Member.Runtime.Kind == config.Containerd && len(r.Artifacts.Staged()) == 0
 	r.Node.Founded = true
 	return r.Store.Update(func(s *state.State) {
 		recordNode(r, s, state.Founded)
-		s.Cluster, s.Operation = membership, r.Entry
+		// Without its reservations, kubelet would evict the pods of a node whose disk is 90% full.
+		s.Cluster, s.Operation, s.Reserves = membership, r.Entry, true
 	})
 }
 
-// installedVersion returns the version of the main program, or "" if nothing on the host tells.
-func installedVersion(r *Run, controlPlane string) string {
-	staged := slices.DeleteFunc(r.Artifacts.Staged(), func(version string) bool { return controlPlane != "" && release.Older(controlPlane, version) })
-	return cmp.Or(r.Programs.Linked(r.Driver.Main()), append(staged, controlPlane)[0])
+// installedVersion returns the version of the main program. It never guesses, as the node may
+// also have a version that it has only prepared, or has gone back from.
+func installedVersion(r *Run, controlPlane string) (string, error) {
+	staged := r.Artifacts.Staged()
+	if version := cmp.Or(r.Programs.Linked(r.Driver.Main()), controlPlane); version != "" {
+		return version, nil
+	} else if len(staged) == 1 {
+		return staged[0], nil
+	} else if asked := r.Entry.Target.Asked.Version; asked != "" {
+		return asked, nil
+	}
+	return "", &problem.Problem{
+		Code: state.CodeDamaged, Severity: problem.Error, Message: "kubetend's state is lost, and nothing on the host tells which version of Kubernetes it ran",
+		Remedy: "set version in the config to the one that 'kubectl get nodes' shows for this node",
+	}
 }
 
 // commitRebuilt takes the node's place in its cluster from the record and the Node.
@@ -112,12 +129,5 @@ func commitRebuilt(ctx context.Context, r *Run) error {
 	}
 	r.Node.Config, r.Node.Cluster = target.Config, membership
 	r.Status.Warn("the state was lost, and has been rebuilt; settings that the config's files no longer have are back at their defaults")
-	if err := commitAnd(ctx, r, func(s *state.State) { s.Cluster, s.HostSettings = membership, r.Member.HostSettings() }); err != nil {
-		return err
-	}
-	// A main process that this operation has started lacks the reservations, and the start that follows adds them.
-	if err := beginReserving(ctx, r); err != nil || r.Children.Status(r.Driver.Main()).Since.Before(r.Entry.Started) {
-		return err
-	}
-	return stopMain(ctx, r)
+	return commitAnd(ctx, r, func(s *state.State) { s.Cluster, s.HostSettings = membership, r.Member.HostSettings() })
 }

@@ -88,8 +88,8 @@ func enterClusterAnd(_ context.Context, r *Run, also func(*state.State)) error {
 	return r.Store.Update(func(s *state.State) {
 		recordNode(r, s, state.Founded)
 		s.Life, s.Stopped = state.Life{Node: s.Node, Cluster: r.Node.Cluster}, false
-		// No pod runs yet, so all fit.
-		s.Rewound, s.Reserves = false, true
+		// A cluster that is new to the node has no pods on it, so all fit. A restored one has those of its backup.
+		s.Rewound, s.Reserves = false, s.Reserves || r.Entry.Unpacked == "" && r.Entry.From.Cluster.ID != r.Node.Cluster.ID
 		also(s)
 	})
 }

@@ -17,7 +17,7 @@ import (
 
 // reservation returns the one that fits the host.
 func reservation(m *member.Member) distro.Reservation {
-	// A disk that cannot be measured gets no threshold.
+	// A disk that cannot be measured gets the threshold of a large one.
 	disk, _ := m.Storage.DiskOf(layout.KubeletDir)
 	imageDisk, _ := m.Storage.DiskOf(m.Runtime.Folder())
 	return distro.Reserve(m.Node.Facts, disk.Size, imageDisk.Size, m.Node.Config.Role.Votes() && m.Driver.ControlPlanePods(m.Node) == nil)
@@ -42,11 +42,15 @@ func beginReserving(ctx context.Context, r *Run) error {
 		corev1.ResourceCPU:    *resource.NewMilliQuantity(int64(want.MilliCPUs), resource.DecimalSI),
 		corev1.ResourceMemory: *resource.NewQuantity(int64(want.Memory+distro.MemoryThreshold), resource.BinarySI),
 	})
+	// Pods without requests count by what they use.
+	if facts := now.Node.Facts; lacks == "" && facts.PodMemory+want.Memory+distro.MemoryThreshold > facts.Memory && facts.PodMemory > 0 {
+		lacks = corev1.ResourceMemory
+	}
 	switch {
 	case err != nil:
 		r.Status.Warn(err.Error())
 	case lacks != "":
-		r.Status.Warn("kubelet still reserves nothing for the node's own processes, because its pods request too much " + string(lacks))
+		r.Status.Warn("kubelet still reserves nothing for the node's own processes, because its pods take too much " + string(lacks))
 	default:
 		return r.Store.Update(func(s *state.State) { s.Reserves = true })
 	}

@@ -45,10 +45,11 @@ const ErrBusy upkeep.HeldError = "an operation is under way"
 // Gate decides when repairs may run. It is safe for concurrent use.
 type Gate struct {
 	*member.Deps
-	keeper    *upkeep.Keeper
-	history   *history
-	request   atomic.Pointer[Request] // until a job takes it
-	operating *semaphore.Weighted     // a journalled operation acquires allRepairs, and each repair acquires 1
+	keeper       *upkeep.Keeper
+	history      *history
+	request      atomic.Pointer[Request] // until a job takes it
+	cancelBeside atomic.Pointer[context.CancelFunc]
+	operating    *semaphore.Weighted // a journalled operation acquires allRepairs, and each repair acquires 1
 }
 
 // New returns the gate of a node.
@@ -72,6 +73,9 @@ func (g *Gate) Exclude(ctx context.Context) (release func(), err error) {
 	// Refuse any pending request first: its check holds a permit while it waits, so Acquire would block.
 	if request := g.Pending(); request != nil && request.Name != Address && g.request.CompareAndSwap(request, nil) {
 		request.Answer(ErrBusy)
+	}
+	if cancel := g.cancelBeside.Load(); cancel != nil {
+		(*cancel)()
 	}
 	if err := g.operating.Acquire(ctx, allRepairs); err != nil {
 		return nil, err
@@ -108,11 +112,23 @@ func (g *Gate) permit(name string) (release func(), err error) {
 	if name == Address && g.Store.Get().Operation.Name != string(lifecycle.DoRepair) {
 		return func() {}, nil
 	}
-	return g.Share()
+	return g.share()
 }
 
-// Share holds operations off until release is called. It fails if one is under way.
-func (g *Gate) Share() (release func(), err error) {
+// Beside is for work that must not run during an operation, and that no operation should wait for.
+// It fails if one is under way, and its context ends when one begins. Calls must not overlap.
+func (g *Gate) Beside(ctx context.Context) (_ context.Context, release func(), err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	g.cancelBeside.Store(&cancel)
+	leave, err := g.share()
+	if err != nil {
+		cancel()
+		return nil, nil, err
+	}
+	return ctx, func() { cancel(); leave() }, nil
+}
+
+func (g *Gate) share() (release func(), err error) {
 	if g.Store.Get().Operation.Name == string(lifecycle.DoRepair) || !g.operating.TryAcquire(1) {
 		return nil, ErrBusy
 	}

@@ -1,8 +1,6 @@
 package status
 
 import (
-	"reflect"
-
 	"github.com/kubetend/kubetend/internal/base/problem"
 )
 
@@ -16,6 +14,13 @@ type Workload struct {
 
 // Known reports whether there is a verdict.
 func (w Workload) Known() bool { return w.Works || w.Cause != nil }
+
+func (w Workload) code() problem.Code {
+	if w.Cause == nil {
+		return ""
+	}
+	return w.Cause.Code
+}
 
 // Workload returns the latest verdict, and a channel that is closed when it changes or a new one is due.
 func (b *Board) Workload() (Workload, <-chan struct{}) {
@@ -35,10 +40,11 @@ func (b *Board) BeginWorkload() (post func(Workload)) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		verdict.Works = verdict.Works && outages == h.outages
-		if !reflect.DeepEqual(verdict, h.workload) {
-			h.workload = verdict
+		// The evidence may differ at every try.
+		if was := h.workload; verdict.Works != was.Works || verdict.code() != was.code() {
 			h.signalWorkload()
 		}
+		h.workload = verdict
 	}
 }
 

@@ -95,7 +95,7 @@ func (t *trial) dns(ctx context.Context) error {
 		resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) { return t.dial(ctx, network, server) }}
 		err = attempt(ctx, func(ctx context.Context, _ int) error { return t.lookUp(ctx, &resolver, name, server) })
 	}
-	if err == nil || t.dnsIsGuarded(ctx, service) {
+	if failed, _ := errors.AsType[*net.DNSError](err); err == nil || failed != nil && failed.IsTimeout && t.dnsIsGuarded(ctx, service) {
 		return nil
 	}
 	return failure(CodeDNS, "pods cannot resolve names", err, "see 'kubectl -n kube-system get pods,endpointslices -l k8s-app=kube-dns', and CoreDNS's log")
@@ -114,15 +114,16 @@ func (t *trial) lookUp(ctx context.Context, resolver *net.Resolver, name, server
 	return err
 }
 
-// dnsIsGuarded reports whether a NetworkPolicy decides who may ask CoreDNS. It may admit every pod and still not the probe, which is none.
+// dnsIsGuarded reports whether a policy may decide who gets to ask CoreDNS. It may admit every pod and still
+// not the probe, which is none. The networks that have no probe have policies of their own kinds too.
 func (t *trial) dnsIsGuarded(ctx context.Context, service *corev1.Service) bool {
-	if t.member.Node.Config.Network.CNI == config.CNIBridge || service == nil {
-		return false
+	if !t.sandbox.probe.IsValid() || t.member.Node.Config.Network.CNI == config.CNIBridge {
+		return !t.sandbox.probe.IsValid()
 	}
 	policies, err := t.api.NetworkingV1().NetworkPolicies(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{ResourceVersion: cached})
 	return err == nil && slices.ContainsFunc(policies.Items, func(policy networkingv1.NetworkPolicy) bool {
 		selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector)
-		return err == nil && selector.Matches(labels.Set(service.Spec.Selector))
+		return err == nil && slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) && selector.Matches(labels.Set(service.Spec.Selector))
 	})
 }
 

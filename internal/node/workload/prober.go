@@ -122,14 +122,18 @@ func (p *Prober) try(ctx context.Context) (err error) {
 		return err
 	}
 	// An operation may be removing the pods and their network.
-	release, err := p.Repairs.Share()
+	ctx, release, err := p.Repairs.Beside(ctx)
 	if err != nil {
 		return errNotNow
 	}
 	defer release()
 	t := &trial{Prober: p, member: m, api: api, node: node}
 	for _, link := range []func(context.Context) error{t.kubelet, t.runtime, t.service, t.dns, t.peer} {
-		if err := link(ctx); err != nil {
+		if err := link(ctx); ctx.Err() != nil {
+			// A sandbox that was cut short says nothing.
+			p.sandbox = sandboxTrial{}
+			return errNotNow
+		} else if err != nil {
 			return err
 		}
 	}
