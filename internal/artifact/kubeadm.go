@@ -74,18 +74,24 @@ func (k localKubeadm) version(ctx context.Context) (string, error) {
 	return ParseVersion(strings.TrimSpace(out))
 }
 
+// AnyNode follows a ClusterConfiguration for 'kubeadm config images list'. Without it, kubeadm describes
+// this host as a node, and fails if its name is none that a Node can have.
+const AnyNode = `
+---
+{"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "InitConfiguration",
+"nodeRegistration": {"name": "any", "criSocket": "unix:///any"}, "localAPIEndpoint": {"advertiseAddress": "192.0.0.8"}}`
+
 // images lists what a node of this version needs. The operator's
 // ClusterConfiguration, if any, may move or retag each of them.
 func (k localKubeadm) images(ctx context.Context, version string, cluster json.RawMessage) ([]string, error) {
-	selector := "--kubernetes-version=" + version
-	if cluster != nil {
-		file := filepath.Join(k.work, "cluster.json")
-		if err := writeClusterConfiguration(file, cluster, version); err != nil {
-			return nil, fmt.Errorf("pass the ClusterConfiguration to kubeadm: %w", err)
-		}
-		selector = "--config=" + file
+	if cluster == nil {
+		cluster = json.RawMessage(`{"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration"}`)
 	}
-	out, err := k.run(ctx, "config", "images", "list", selector)
+	file := filepath.Join(k.work, "cluster.json")
+	if err := writeClusterConfiguration(file, cluster, version); err != nil {
+		return nil, fmt.Errorf("pass the ClusterConfiguration to kubeadm: %w", err)
+	}
+	out, err := k.run(ctx, "config", "images", "list", "--config="+file)
 	return strings.Fields(out), err
 }
 
@@ -103,5 +109,5 @@ func writeClusterConfiguration(file string, cluster json.RawMessage, version str
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(file, data, 0o600)
+	return os.WriteFile(file, append(data, AnyNode...), 0o600)
 }

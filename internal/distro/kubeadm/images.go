@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubetend/kubetend/internal/artifact"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/distro"
 )
@@ -82,6 +83,6 @@ func listImages(ctx context.Context, node distro.Node) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	out, err := kubeadm(ctx, node, doc, "config", "images", "list")
+	out, err := kubeadm(ctx, node, append(doc, artifact.AnyNode...), "config", "images", "list")
 	return strings.Fields(out), err
 }

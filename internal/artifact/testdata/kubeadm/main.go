@@ -18,13 +18,14 @@ func main() {
 		return
 	}
 	cluster := struct{ ImageRepository, KubernetesVersion string }{ImageRepository: "registry.k8s.io"}
-	if file, ok := strings.CutPrefix(args, "config images list --config="); ok {
-		data, err := os.ReadFile(file)
-		if err != nil || json.Unmarshal(data, &cluster) != nil {
-			log.Fatalf("cannot read %s", file)
-		}
-	} else if cluster.KubernetesVersion, ok = strings.CutPrefix(args, "config images list --kubernetes-version="); !ok {
+	file, ok := strings.CutPrefix(args, "config images list --config=")
+	if !ok {
 		log.Fatalf("unexpected arguments: %s", args)
+	}
+	data, err := os.ReadFile(file)
+	first, _, _ := strings.Cut(string(data), "\n---\n")
+	if err != nil || json.Unmarshal([]byte(first), &cluster) != nil {
+		log.Fatalf("cannot read %s", file)
 	}
 	fmt.Printf("%[1]s/kube-apiserver:%s\n%[1]s/pause:3.10\n", cluster.ImageRepository, cluster.KubernetesVersion)
 }
