@@ -51,13 +51,13 @@ func peersUnreachable(h host) {
 }
 
 func deletedNode(h host) {
-	far := func() string { return h.kubectl("get", "pod", "far", "-o", "jsonpath={..containerID} {.status.podIP}") }
+	far := func() string { return h.kubectl("get", "pod", "far", "-o", "jsonpath={.status.podIP} {..containerID}") }
 	h.await("True", "kubectl", "get", "pod", "far", "-o", `jsonpath={..conditions[?(@.type=="Ready")].status}`)
 	before := far()
 	h.kubectl("delete", "node", "n2")
 	h.await("True", "kubectl", "get", "node", "n2", "-o", `jsonpath={..conditions[?(@.type=="Ready")].status}`)
 	h.n(2).awaitReady()
-	h.awaitPage("deployment/client", strings.Fields(before)[1]+":8080", "far")
+	h.awaitPage("deployment/client", strings.Fields(before)[0]+":8080", "far")
 	h.equal("the pod", far(), before)
 	// It also returns if it was off meanwhile.
 	h.n(2).PowerCut()
