@@ -156,7 +156,8 @@ func (d driver) Examine(context.Context, kube.Connections) (f distro.Finding, er
 		f.Config, f.Addresses, f.Replicated = d.host.input.Config, []netip.Addr{d.host.address}, d.host.disk.exists(memberDir)
 		f.Config.Name, f.Config.Version, f.Config.Role, f.Config.Join = d.host.name, settings.Version, config.Worker, config.Default().Join
 		if settings.Votes {
-			f.Config.Role = config.ControlPlane
+			api, _ := decode[manifest](d.host.disk.read(manifestOf(apiPod)))
+			f.Config.Role, f.Config.Secrets.EncryptAtRest = config.ControlPlane, api.Encrypts
 		}
 		f.Access, f.Service = d.Access(distro.Node{Config: f.Config, Addresses: f.Addresses}), service.Stock{Name: d.Main(), Path: settings.Version}
 		return nil

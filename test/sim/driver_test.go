@@ -53,6 +53,8 @@ type manifest struct {
 	Replicated, MayFound, PromotesItself bool
 	// These are for kubelet.
 	K3s, Votes bool
+	// Encrypts is for the API server.
+	Encrypts bool
 }
 
 func (m manifest) self() peer { return peer{name: m.Name, url: m.URL, peerURL: m.PeerURL} }
@@ -196,7 +198,7 @@ func (r rendered) list(node distro.Node) []namedFile {
 			CA: ca, Etcd: etcdOf(parts.Datastore), Name: member.name, URL: member.url, PeerURL: member.peerURL,
 			Replicated: replicated, MayFound: r.k3s && node.Cluster.Peers == nil && !node.Cluster.Learner, PromotesItself: r.k3s,
 		})},
-		{manifestOf(apiPod), encode(manifest{CA: ca, Version: parts.ControlPlane, Args: flags(cfg.Components.APIServer)})},
+		{manifestOf(apiPod), encode(manifest{CA: ca, Version: parts.ControlPlane, Args: flags(cfg.Components.APIServer), Encrypts: cfg.Secrets.EncryptAtRest})},
 	})
 }
 
