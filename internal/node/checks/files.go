@@ -26,7 +26,7 @@ const (
 func (c *checker) fileChecks() []upkeep.Check {
 	programs := &programWatch{checker: c, read: time.Now()}
 	return []upkeep.Check{
-		{Name: "programs", Every: 10 * time.Second, Grace: 2 * time.Second, Budget: 10, Detect: programs.find, Repair: programs.repair},
+		{Name: "programs", Every: 30 * time.Second, Grace: 2 * time.Second, Budget: 10, Detect: programs.find, Repair: programs.repair},
 		{Name: repair.StrayManifests, Grace: 3 * time.Second, Detect: c.findStrayManifests, Repair: c.byOperation(repair.StrayManifests, "moved it to "+layout.AsideDir)},
 		{Name: "state", Detect: c.findDamagedState, Repair: c.rewriteState},
 		{Name: repair.Files, Every: 30 * time.Second, Grace: 3 * time.Second, Budget: 20, Detect: c.findDamagedFiles, Repair: c.byOperation(repair.Files, "replaced them, and kept the old in "+layout.AsideDir)},

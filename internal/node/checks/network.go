@@ -102,7 +102,7 @@ func (w *networkWatch) repair(ctx context.Context) (string, error) {
 func (c *checker) findLostServices(ctx context.Context) error {
 	m := c.Current()
 	service := m.APIService()
-	if c.Status.Unwell() || !c.Network.Routable(service.Addr()) {
+	if !c.Status.Suspect() || c.Status.Unwell() || !c.Network.Routable(service.Addr()) {
 		return nil
 	}
 	// Each connection may go to another API server, and one of those may be down.

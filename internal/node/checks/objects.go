@@ -39,7 +39,7 @@ func (o *objectWatch) find(ctx context.Context) error {
 	if o.copies == nil || o.copies.Cluster() != m.Node.Cluster.ID {
 		o.copies, o.missing = system.Open(o.Disk, m.Node.Cluster.ID), nil
 	}
-	if verdict, _ := o.Status.Workload(); o.missing == nil && verdict.Works && time.Since(o.compared) < compareObjectsEvery {
+	if o.missing == nil && !o.Status.Suspect() && time.Since(o.compared) < compareObjectsEvery {
 		return nil
 	}
 	api, err := m.API()

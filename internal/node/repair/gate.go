@@ -55,7 +55,7 @@ type Gate struct {
 // New returns the gate of a node.
 func New(deps *member.Deps) *Gate {
 	g := &Gate{Deps: deps, history: &history{store: deps.Store}, operating: semaphore.NewWeighted(allRepairs)}
-	g.keeper = &upkeep.Keeper{Permit: g.permit, Unwell: deps.Status.Troubled, CPUTime: deps.Host.CPUTime, History: g.history, Publish: deps.Status.Publish}
+	g.keeper = &upkeep.Keeper{Permit: g.permit, Unwell: deps.Status.Suspect, CPUTime: deps.Host.CPUTime, History: g.history, Publish: deps.Status.Publish}
 	return g
 }
 

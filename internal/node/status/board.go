@@ -4,6 +4,7 @@ package status
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -46,7 +47,8 @@ type Board struct {
 	// other than its config. It does not block.
 	RequestJob func()
 
-	health healthRecord
+	health  healthRecord
+	suspect atomic.Bool
 
 	mu           sync.Mutex
 	notes        [topics]problem.List

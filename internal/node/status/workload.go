@@ -59,3 +59,9 @@ func (b *Board) Troubled() bool {
 	verdict, _ := b.Workload()
 	return b.Unwell() || verdict.Cause != nil
 }
+
+// SetSuspect says whether a link has failed in the last try, even if that does not count yet.
+func (b *Board) SetSuspect(failing bool) { b.suspect.Store(failing) }
+
+// Suspect reports whether the checks should look for a cause.
+func (b *Board) Suspect() bool { return b.suspect.Load() || b.Troubled() }

@@ -84,6 +84,7 @@ func (p *Prober) round(ctx context.Context) bool {
 			p.Status.Warn(cause.Message)
 		}
 	}
+	p.Status.SetSuspect(!p.failingSince.IsZero())
 	return err == nil
 }
 
