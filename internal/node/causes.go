@@ -41,6 +41,7 @@ func causes() []cause {
 		{checks.CodeDatastoreFull, apiDown},
 		{cluster.CodeNoQuorum, apiDown},
 		{kube.CodeWebhook, apiDown},
+		{checks.CodeNodeDeleted, apiDown},
 		{checks.CodeObjectsMissing, nil},
 		{checks.CodeSysctls, nil},
 		{checks.CodeNetworkDamaged, nil},

@@ -59,6 +59,7 @@ func deletedNode(h host) {
 	h.n(2).awaitReady()
 	h.awaitPage("deployment/client", strings.Fields(before)[0]+":8080", "far")
 	h.equal("the pod", far(), before)
+	h.runOn("n2", "afterwards")
 	// It also returns if it was off meanwhile.
 	h.n(2).PowerCut()
 	h.kubectl("delete", "node", "n2")

@@ -209,6 +209,7 @@ func Explanations() []Explanation {
 		{"programs-damaged", areaRepair, "A program that kubetend installed, or its copy of the bundle, is gone or has been changed.", "If the repair fails, bring a bundle of the same version before the next boot, and run `kubetend up --bundle FILE`."},
 		{"stray-manifest", areaRepair, "A second file in the folder of static pods describes a pod of the control plane.", "Wait for the repair, which moves the file aside. Keep copies of manifests in another folder."},
 		{"objects-missing", areaRepair, "Objects that kubetend or the distribution published have been deleted.", "Wait for the repair. To replace CoreDNS or kube-proxy on purpose, turn it off in the config."},
+		{"node-deleted", areaRepair, "The Node has been deleted, although the node has not left its cluster.", "Wait for the repair. To take a node out for good, run `kubetend leave` or `kubetend member remove`."},
 		{"cgroup-driver", areaRepair, "The host's runtime uses the systemd cgroup driver, but systemd is not running.", "Set the runtime's cgroup driver to cgroupfs, and restart the runtime."},
 		{"host-changed", areaRepair, "The runtime's cgroup driver or the host's resolver has changed since kubelet was configured.", "Wait for the repair. If repairs are off, turn them on or undo the change on the host."},
 		{"name-servers-changed", areaRepair, "The host's name servers have changed since a pod of CoreDNS was created.", "Wait for the repair, or restart CoreDNS."},

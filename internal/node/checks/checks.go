@@ -40,7 +40,7 @@ func All(env ops.Env) []upkeep.Check {
 // checks gathers the list of each file.
 func (c *checker) checks() []upkeep.Check {
 	return slices.Concat(c.fileChecks(), c.hostChecks(), c.addressChecks(), c.networkChecks(), c.certificateChecks(),
-		c.datastoreChecks(), c.processChecks(), c.imageChecks(), c.runtimeChecks(), c.objectChecks(), c.diskChecks(), c.supportChecks())
+		c.datastoreChecks(), c.processChecks(), c.imageChecks(), c.runtimeChecks(), c.objectChecks(), c.registrationChecks(), c.diskChecks(), c.supportChecks())
 }
 
 // RepairNames lists the repairs that can be switched off.

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"net/netip"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,7 +12,6 @@ import (
 
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/node/status"
 )
 
@@ -23,19 +20,13 @@ type nodeKeeper struct {
 	drain *cluster.Drain // of a tie-breaker, while pods are left
 	// returning has the controllers whose pods have been evicted, by UID.
 	returning map[types.UID]eviction
-	// podCIDRs are those that the Node was last seen with.
-	podCIDRs []netip.Prefix
 }
 
 func (k *nodeKeeper) reconcile(ctx context.Context, r round) (time.Duration, error) {
 	cfg := r.Node.Config
 	own, found := r.view.Node(cfg.Name)
-	if found {
-		k.podCIDRs = own.PodCIDRs
-	}
 	switch {
 	case !found:
-		return idleInterval, k.registerAgain(ctx, r)
 	case !cfg.Role.Votes():
 		r.Status.NoteError(status.AboutVersion, cluster.CheckSkew(cfg.Version, r.view.Version, false))
 		if r.Status.Noted(status.AboutMetadata) {
@@ -92,28 +83,4 @@ func (k *nodeKeeper) spares(pod *corev1.Pod) bool {
 	}
 	k.returning[owner.UID] = eviction{time.Now(), min(max(4*last.pause, shortest), longest)}
 	return false
-}
-
-// registerAgain recreates a Node that was deleted by mistake, which a kubelet does only when it starts.
-// With the same addresses for its pods, and soon enough, the pods keep running.
-func (k *nodeKeeper) registerAgain(ctx context.Context, r round) error {
-	// Deleting the Node of such a voter removes its member of the datastore.
-	if _, removes := r.Driver.(distro.NameKeeper); removes && r.Node.Config.Role.Votes() || !r.state.Idle() {
-		return nil
-	}
-	// A removal is in the record before the Node goes, and the view may not show it yet.
-	if verdict, err := r.AskAPI(ctx, r.api); err != nil || verdict != nil {
-		return err
-	}
-	taken := slices.ContainsFunc(r.view.Nodes, func(n cluster.Node) bool {
-		return slices.ContainsFunc(n.PodCIDRs, func(cidr netip.Prefix) bool { return slices.Contains(k.podCIDRs, cidr) })
-	})
-	if taken {
-		k.podCIDRs = nil
-	}
-	if err := r.Claim(ctx, r.api, k.podCIDRs); err != nil {
-		return err
-	}
-	r.Status.Notice("registered the Node again, which had been deleted; 'kubetend leave' or 'kubetend member remove' takes a node out for good")
-	return nil
 }

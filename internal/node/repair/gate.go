@@ -30,6 +30,7 @@ const (
 	ServiceRules   = "service-rules"
 	RuntimeStore   = "runtime-store"
 	StrayManifests = "stray-manifests"
+	Registration   = "node"
 	Quota          = "datastore-quota"
 )
 

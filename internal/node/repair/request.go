@@ -40,7 +40,7 @@ func (g *Gate) Ask(ctx context.Context, name string) error {
 		return upkeep.HeldError("the node is still starting after the last repair")
 	}
 	// These repair what is down already. A full etcd could not even store the lock.
-	request := &Request{name, !slices.Contains([]string{Address, BackOff, Quota}, name) && g.NeedsLock(ctx), make(chan error, 1)}
+	request := &Request{name, !slices.Contains([]string{Address, BackOff, Registration, Quota}, name) && g.NeedsLock(ctx), make(chan error, 1)}
 	if err := g.checkLock(); request.Locks && err != nil {
 		return err
 	}
