@@ -100,7 +100,9 @@ func (s *site) get(t *testing.T) *world {
 		})
 		s.world = w
 	})
-	if s.world == nil || s.world.violations != nil {
+	if s.world == nil {
+		t.Fatalf("what comes before %s cannot be set up", s.name)
+	} else if s.world.violations != nil {
 		t.Fatalf("%s cannot be set up: %s", s.name, s.world.story())
 	}
 	return s.world

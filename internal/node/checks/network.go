@@ -66,7 +66,7 @@ func (w *networkWatch) faults(ctx context.Context) ([]podnet.Fault, error) {
 	case !m.Node.Config.Network.CNI.BringsPlugins() || !main.Running:
 	case w.Network.HasLink(podnet.FlannelTunnel):
 		w.hadTunnel = main.PID
-	case w.hadTunnel == main.PID && w.Repairs.Allow(repair.ServiceRules) == nil:
+	case w.hadTunnel != 0 && w.hadTunnel == main.PID && w.Repairs.Allow(repair.ServiceRules) == nil:
 		faults = append(faults, podnet.Fault{What: "the link " + podnet.FlannelTunnel + " is gone", Mend: func(ctx context.Context) error {
 			return w.Repairs.Ask(ctx, repair.ServiceRules)
 		}})
