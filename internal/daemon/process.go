@@ -133,21 +133,15 @@ func (d *process) open(observer Observer) (*member.Deps, error) {
 	}
 	deps, err := Open(observer)
 	// A node that its files still identify can do without them.
-	if problem.Has(err, state.CodeDamaged) && recognizable() {
+	if !problem.Has(err, state.CodeDamaged) {
+		return deps, err
+	} else if _, ours := Drivers().Recognize(ReadInput().Config); ours {
 		if err := distro.SetAside([]string{layout.StateFile, layout.StateCopy}, layout.Aside(time.Now(), "state")); err != nil {
 			return nil, err
 		}
 		return Open(observer)
 	}
 	return deps, err
-}
-
-func recognizable() bool {
-	recognizer, can := Drivers().Of(ReadInput().Config).(distro.Recognizer)
-	if can {
-		_, can = recognizer.Recognize()
-	}
-	return can
 }
 
 func (d *process) follow(e event.Event) {

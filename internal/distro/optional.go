@@ -73,6 +73,14 @@ type Recognizer interface {
 	Recognize() (Identity, bool)
 }
 
+// Recognize asks the driver that a config names.
+func (d Drivers) Recognize(cfg config.Config) (Identity, bool) {
+	if recognizer, can := d.Of(cfg).(Recognizer); can {
+		return recognizer.Recognize()
+	}
+	return Identity{}, false
+}
+
 // Identity is what a node's files say about it. It is enough to start the node, whose cluster knows the rest.
 type Identity struct {
 	Name  string

@@ -190,7 +190,12 @@ func causeComesFirst(h host) {
 
 func quotaIsRaised(h host) {
 	const create = "head -c 700000 /dev/urandom >/tmp/blob; kubectl create configmap big-$RANDOM$RANDOM --from-file /tmp/blob"
-	h.heals("datastore-space", h.script("for i in $(seq 60); do "+create+" 2>/tmp/refusal || break; done; grep 'space exceeded' /tmp/refusal"), "raised the quota")
+	h.heals("datastore-space", func() {
+		// These take more than the quota. The first refusals may end with a compaction.
+		for range 30 {
+			h.await("created", shell(create)...)
+		}
+	}, "raised the quota")
 	for n := 1; n <= 3; n++ {
 		h.n(n).awaitReady()
 		h.n(n).sh(create)

@@ -99,6 +99,7 @@ func ofMembership(s sites) []scenario {
 		{"join-control-plane", s.ready, 2, nil, joiningAs(config.ControlPlane), inFirstCluster},
 		{"join-tie-breaker", moved, 3, nil, joiningAs(config.TieBreaker), inFirstCluster},
 		{"reconfigure-tie-breaker", tieBroken, 3, nil, applying("role: tie-breaker", kubeletSetting), hasKubeletArgs(1)},
+		{"rebuild-state-tie-breaker", tieBroken, 3, losingTheState(3), nil, inFirstCluster},
 		{"leave-tie-breaker", tieBroken, 3, nil, command(lifecycle.Leave), standsAlone},
 		{"join-with-a-cluster", twoClusters, 2, nil, joiningAs(config.ControlPlane), inFirstCluster},
 		{"join-undone", twoClusters, 2, nil, joiningAs(config.ControlPlane, brokenSetting, "join: {watchdog: {attempts: 1}}"), func(w *world, h *machine, st state.State) bool {

@@ -94,6 +94,13 @@ func (src *Source) shape(input Input, st state.State, bundle string) (d Config) 
 	}()
 	defer problem.Recover(&bug)
 	d = Config{Settings: SettingsOf(input, st), Bundle: bundle}
+	// A node that has lost its state is no new one, and the rebuild fills in what the files leave open.
+	if st.Node.Stage == state.Untouched && !st.Adopting {
+		if _, ours := src.Drivers.Recognize(d.Config); ours {
+			d.Request = RequestOf(d.Config.Join)
+			return d
+		}
+	}
 	d.weighRequest(st)
 	if d.Objections != nil {
 		return d

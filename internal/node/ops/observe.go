@@ -24,7 +24,7 @@ func Observe(e Env, st state.State, d desired.Config) lifecycle.Observed {
 		have.Standing = lifecycle.Partial
 	case len(foreignFiles(e, d)) > 0:
 		have.Standing = lifecycle.Foreign
-		if _, ours := recognize(e.Drivers.Of(d.Config)); ours && !st.Adopting {
+		if _, ours := e.Drivers.Recognize(d.Config); ours && !st.Adopting {
 			have.Standing = lifecycle.Stateless
 		}
 	case st.Node.Stage == state.Claimed:

@@ -11,7 +11,6 @@ import (
 	"github.com/kubetend/kubetend/internal/cluster"
 	"github.com/kubetend/kubetend/internal/cluster/kube"
 	"github.com/kubetend/kubetend/internal/config"
-	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/lifecycle"
 	"github.com/kubetend/kubetend/internal/node/desired"
 	"github.com/kubetend/kubetend/internal/state"
@@ -36,23 +35,15 @@ func rebuildOp() Definition {
 	}
 }
 
-// recognize returns the identity of a node of kubetend's that the host's files show.
-func recognize(driver distro.Driver) (distro.Identity, bool) {
-	if recognizer, can := driver.(distro.Recognizer); can {
-		return recognizer.Recognize()
-	}
-	return distro.Identity{}, false
-}
-
 func recognizeNode(ctx context.Context, r *Run) error {
-	id, _ := recognize(r.Driver)
+	id, _ := r.Drivers.Recognize(r.Entry.Target.Config)
 	cfg := &r.Entry.Target.Config
 	version, err := installedVersion(r, id.ControlPlane)
 	if err != nil {
 		return err
 	}
 	cfg.Name, cfg.API.Port, cfg.Version = id.Name, cmp.Or(id.Port, cfg.API.Port), version
-	if cfg.Role.Votes() != id.Votes {
+	if cfg.Role == "" || cfg.Role.Votes() != id.Votes {
 		cfg.Role = map[bool]config.Role{true: config.ControlPlane, false: config.Worker}[id.Votes]
 	}
 	r.Entry.Target.SetParts(state.Parts{Kubelet: cfg.Version, ControlPlane: id.ControlPlane, Datastore: id.ControlPlane}.With(cfg.Version))
