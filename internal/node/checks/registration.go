@@ -8,8 +8,11 @@ import (
 
 	"github.com/kubetend/kubetend/internal/base/problem"
 	"github.com/kubetend/kubetend/internal/cluster"
+	"github.com/kubetend/kubetend/internal/config"
 	"github.com/kubetend/kubetend/internal/distro"
 	"github.com/kubetend/kubetend/internal/engine/upkeep"
+	"github.com/kubetend/kubetend/internal/host"
+	"github.com/kubetend/kubetend/internal/host/podnet"
 	"github.com/kubetend/kubetend/internal/node/member"
 	"github.com/kubetend/kubetend/internal/node/repair"
 )
@@ -25,18 +28,13 @@ func (c *checker) registrationChecks() []upkeep.Check {
 // registration is the check of the node's Node, which a kubelet creates only when it starts.
 type registration struct {
 	*checker
-	// podCIDRs are those that the Node was last seen with.
-	podCIDRs []netip.Prefix
 	// restart means that the Node has been created, and lacks what kubelet and the pod network add to it as they start.
 	restart bool
 }
 
 func (r *registration) find(ctx context.Context) error {
 	m := r.Current()
-	if own, found := m.OwnNode(); found && !r.restart {
-		r.podCIDRs = own.PodCIDRs
-		return nil
-	} else if !r.restart && !r.deleted(ctx, m) {
+	if _, found := m.OwnNode(); !r.restart && (found || !r.deleted(ctx, m)) {
 		return nil
 	}
 	return &problem.Problem{
@@ -65,12 +63,9 @@ func (r *registration) deleted(ctx context.Context, m *member.Member) bool {
 // repair asks for the same addresses for the pods, which then keep running.
 func (r *registration) repair(ctx context.Context) (string, error) {
 	m := r.Current()
-	if slices.ContainsFunc(r.Status.Nodes(), func(n cluster.Node) bool { return n.Name != m.Node.Config.Name && slices.Equal(n.PodCIDRs, r.podCIDRs) }) {
-		r.podCIDRs = nil
-	}
 	api, err := m.API()
 	if err == nil {
-		err = m.Claim(ctx, api, r.podCIDRs)
+		err = m.Claim(ctx, api, r.podCIDRs(m.Node.Config))
 	}
 	if err != nil {
 		return "", err
@@ -78,4 +73,21 @@ func (r *registration) repair(ctx context.Context) (string, error) {
 	err = r.Repairs.Ask(ctx, repair.Registration)
 	r.restart = err != nil
 	return "registered it again, and restarted " + m.Driver.Main(), err
+}
+
+// podCIDRs returns the networks that the bridge has for the pods, unless the cluster has given one to another node.
+func (r *registration) podCIDRs(cfg config.Config) (cidrs []netip.Prefix) {
+	network, _ := r.Network.Read() // Without them, the cluster allots others.
+	for _, all := range cfg.Network.PodCIDRs {
+		at := slices.IndexFunc(network.Addresses, func(a host.LinkAddress) bool { return a.Link == podnet.Bridge && all.Contains(a.Prefix.Addr()) })
+		if at < 0 {
+			return nil
+		}
+		cidr := network.Addresses[at].Prefix.Masked()
+		if slices.ContainsFunc(r.Status.Nodes(), func(n cluster.Node) bool { return n.Name != cfg.Name && slices.Contains(n.PodCIDRs, cidr) }) {
+			return nil
+		}
+		cidrs = append(cidrs, cidr)
+	}
+	return cidrs
 }
