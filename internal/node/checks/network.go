@@ -105,8 +105,12 @@ func (c *checker) findLostServices(ctx context.Context) error {
 	if !c.Status.Suspect() || c.Status.Unwell() || !c.Network.Routable(service.Addr()) {
 		return nil
 	}
-	// Each connection may go to another API server, and one of those may be down.
-	if c.Network.Listening(ctx, slices.Repeat([]string{service.String()}, min(1+4*len(m.Servers()), 9))) != "" || m.Driver.Services(ctx, m.Node, c.Kube).NoProxy {
+	// After a start, the Service may for a while still lead to an address that the API has left. Restarting k3s would begin that anew.
+	if time.Since(c.Children.Status(m.Driver.Main()).Since) < time.Minute {
+		return nil
+	}
+	// Each connection may go to another address of the API, and one of those may be dead.
+	if c.Network.Listening(ctx, slices.Repeat([]string{service.String()}, 8)) != "" || m.Driver.Services(ctx, m.Node, c.Kube).NoProxy {
 		return nil
 	}
 	return &problem.Problem{
